@@ -1,0 +1,103 @@
+// npm test [-- FILTER...] [--core ts|native] [--verbose]
+// Runs each test/**/*.test.js whose path contains a filter, in a process of its own.
+import { spawn, spawnSync } from 'node:child_process'
+import { once } from 'node:events'
+import { join } from 'node:path'
+import { parseArgs } from 'node:util'
+import './build.js'
+import { redisServer } from './redis-server.js'
+import { fail, listFiles, root, say } from './toolchain.js'
+
+const PARALLEL_FILES = 2
+const FILE_TIMEOUT_MS = 10 * 60_000
+const ON_EACH_CORE = /^test\/(counter|engine)\//
+const TALLY = /^(\d+) passed, (\d+) failed\n/m
+
+const { values: flags, positionals: filters } = parseArgs({
+  allowPositionals: true,
+  options: { core: { type: 'string', default: process.env.HOTLANE_CORE }, verbose: { type: 'boolean' } },
+})
+
+function chooseFiles() {
+  const all = listFiles(join(root, 'test'))
+    .filter((file) => file.endsWith('.test.js'))
+    .map((file) => `test/${file}`)
+  const idle = filters.find((filter) => !all.some((file) => file.includes(filter)))
+  if (idle !== undefined || all.length === 0) fail(`no test file matches '${idle ?? 'test/'}'`)
+  return all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)))
+}
+
+function chooseCores() {
+  if (flags.core && flags.core !== 'auto') return [flags.core]
+  const probe = "require('hotlane').createEngine({ core: 'native' }).close()"
+  const { status, stderr } = spawnSync(process.execPath, ['-e', probe], { cwd: root, timeout: 30_000 })
+  if (status === 0) return ['ts', 'native']
+  if (process.env.CI === 'true') fail(`CI tests both cores, and the native one does not load:\n${String(stderr)}`)
+  say('the native core does not load, so only the TypeScript core is tested')
+  return ['ts']
+}
+
+// Each file leads a process group, so that one signal also ends the servers and children it left behind.
+const groups = new Set()
+function endGroup(pid) {
+  groups.delete(pid)
+  try {
+    process.kill(-pid, 'SIGKILL')
+  } catch (error) {
+    if (error.code !== 'ESRCH' && error.code !== 'EPERM') throw error
+  }
+}
+
+async function runFile({ file, core }) {
+  const started = performance.now()
+  const child = spawn(process.execPath, [file], {
+    cwd: root,
+    env: { ...process.env, ...(core && { HOTLANE_CORE: core }) },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    detached: true,
+  })
+  groups.add(child.pid)
+  let output = ''
+  for (const stream of [child.stdout, child.stderr]) stream.setEncoding('utf8').on('data', (text) => (output += text))
+  const timer = setTimeout(() => {
+    output += `\nkilled after ${FILE_TIMEOUT_MS / 1000} s\n`
+    endGroup(child.pid)
+  }, FILE_TIMEOUT_MS)
+  child.once('exit', () => endGroup(child.pid))
+  const [status, signal] = await once(child, 'close')
+  clearTimeout(timer)
+
+  let [passed, failed] = TALLY.exec(output)?.slice(1).map(Number) ?? [0, 0]
+  if (failed === 0 && (status !== 0 || passed === 0)) {
+    failed = 1
+    output += `\nthe file ended with ${signal ?? `status ${status}`} after reporting ${passed} passed tests\n`
+  }
+  const seconds = ((performance.now() - started) / 1000).toFixed(1)
+  console.log(
+    `${failed ? 'FAIL' : 'ok  '} ${file}${core ? ` [${core}]` : ''} (${passed}/${passed + failed}, ${seconds} s)`,
+  )
+  if (failed || flags.verbose) console.log(output.replace(TALLY, ''))
+  return { passed, failed }
+}
+
+const files = chooseFiles()
+const cores = files.some((file) => ON_EACH_CORE.test(file)) ? chooseCores() : []
+const queue = files.flatMap((file) => (ON_EACH_CORE.test(file) ? cores.map((core) => ({ file, core })) : [{ file }]))
+process.env.HOTLANE_REDIS_SERVER = redisServer()
+// A developer's own server is never a test's default.
+delete process.env.REDIS_URL
+
+process.on('exit', () => groups.forEach(endGroup))
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => fail(`stopped by ${signal}`))
+
+const total = { passed: 0, failed: 0 }
+async function work() {
+  for (let job = queue.shift(); job; job = queue.shift()) {
+    const { passed, failed } = await runFile(job)
+    total.passed += passed
+    total.failed += failed
+  }
+}
+await Promise.all(Array.from({ length: PARALLEL_FILES }, work))
+console.log(`\n${total.passed} passed, ${total.failed} failed`)
+process.exitCode = total.failed === 0 ? 0 : 1
