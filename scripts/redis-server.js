@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { condaPrefix, findProgram, installFromConda, run, say } from './toolchain.js'
@@ -15,6 +16,12 @@ export function redisServer() {
   const found = process.env.HOTLANE_REDIS_SERVER || installed() || fromConda() || fromSystem()
   if (found) return found
   throw new Error('found no redis-server or valkey-server: put one on PATH, or name it in HOTLANE_REDIS_SERVER')
+}
+
+/** Such as 'Redis 7.0.15'. */
+export function redisVersion() {
+  const [, product, version] = /^(\w+).* v=(\S+)/.exec(execFileSync(redisServer(), ['--version'], { encoding: 'utf8' }))
+  return `${product} ${version}`
 }
 
 function installed() {

@@ -1,0 +1,190 @@
+// The cost of one add, over 10,000 Zipf ids, while flushing to Redis. Each case checks its total afterwards.
+import assert from 'node:assert/strict'
+import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { getHeapSpaceStatistics } from 'node:v8'
+import { Worker } from 'node:worker_threads'
+import { createEngine } from '../../dist/index.js'
+import { zipf } from '../../test/support/random.js'
+
+const IDS = 10_000
+const OPS = 65_536
+const MIB = 2 ** 20
+
+const integers = Int32Array.from({ length: OPS }, zipf(IDS))
+// Texts are made in advance, for every contender: building one costs more than counting it.
+const names = Array.from({ length: IDS }, (_, id) => `post-${id}`)
+const texts = Array.from(integers, (id) => names[id])
+
+const sum = (values) => [...values].reduce((total, value) => total + Number(value), 0)
+const storedTotal = async ({ client }) => sum(await client.mget(await client.keys('likes:*')))
+
+/** `prepare` gets a counter and returns the loop. */
+const hotlane =
+  (prepare) =>
+  async ({ time, redis }) => {
+    const engine = createEngine({ redis: redis.url })
+    await engine.ready()
+    const loop = prepare(engine.counter('likes'))
+    let total
+    const timing = await time(loop, { ops: OPS, verify: (ops) => (total = ops) })
+    const bytesPerAdd = allocatedBy(loop) / OPS
+    await engine.close()
+    assert.equal(await storedTotal(redis), total + ALLOCATION_SAMPLES * OPS)
+    return { ...timing, bytesPerAdd }
+  }
+
+const ALLOCATION_SAMPLES = 5
+
+/** The median growth of the young generation during one call, less what looking at it costs. */
+function allocatedBy(loop) {
+  const young = () => getHeapSpaceStatistics().find((space) => space.space_name === 'new_space').space_used_size
+  const growth = (action) => {
+    const samples = Array.from({ length: ALLOCATION_SAMPLES }, () => {
+      globalThis.gc({ type: 'minor' })
+      const before = young()
+      action()
+      return young() - before
+    })
+    return samples.sort((a, b) => a - b)[ALLOCATION_SAMPLES >> 1]
+  }
+  return Math.max(0, growth(loop) - growth(() => {}))
+}
+
+const mapOfCounts =
+  (ids) =>
+  ({ time }) => {
+    const counts = new Map()
+    function loop() {
+      for (let i = 0; i < OPS; i++) counts.set(ids[i], (counts.get(ids[i]) ?? 0) + 1)
+    }
+    return time(loop, { ops: OPS, verify: (ops) => assert.equal(sum(counts.values()), ops) })
+  }
+
+const promClient =
+  (ids) =>
+  async ({ time }) => {
+    const { Counter } = await import('prom-client')
+    const likes = new Counter({ name: 'likes', help: 'Likes', labelNames: ['id'] })
+    function loop() {
+      for (let i = 0; i < OPS; i++) likes.inc({ id: ids[i] })
+    }
+    const verify = async (ops) => assert.equal(sum((await likes.get()).values.map(({ value }) => value)), ops)
+    return time(loop, { ops: OPS, verify })
+  }
+
+const incr =
+  (inFlight, options) =>
+  ({ time, redis }) => {
+    const client = redis.connect(options)
+    const keys = Array.from(integers, (id) => `likes:${id}`)
+    const ops = inFlight * 256
+    let next = 0
+    async function caller() {
+      for (let i = 0; i < 256; i++) await client.incr(keys[next++ % OPS])
+    }
+    const loop = () => Promise.all(Array.from({ length: inFlight }, caller))
+    return time(loop, { ops, verify: async (total) => assert.equal(await storedTotal(redis), total) })
+  }
+
+const threadsOnOneId =
+  (threads) =>
+  async ({ time, redis }) => {
+    const adds = 10_000_000
+    const engine = createEngine({ redis: redis.url })
+    await engine.ready()
+    const script = new URL('incr/thread.js', import.meta.url)
+    const workers = Array.from({ length: threads }, () => new Worker(script, { workerData: engine.handle }))
+    const round = (worker) => {
+      worker.postMessage(adds)
+      return once(worker, 'message')
+    }
+    async function verify(ops) {
+      await engine.close()
+      assert.equal(await storedTotal(redis), ops)
+    }
+    return time(() => Promise.all(workers.map(round)), { ops: threads * adds, verify })
+  }
+
+export const cases = {
+  'hotlane, bound handle': hotlane((likes) => {
+    const post = likes.bind(42)
+    return () => {
+      for (let i = 0; i < OPS; i++) post.incr()
+    }
+  }),
+  'hotlane, integer id': hotlane((likes) => () => {
+    for (let i = 0; i < OPS; i++) likes.incr(integers[i])
+  }),
+  'hotlane, text id': hotlane((likes) => () => {
+    for (let i = 0; i < OPS; i++) likes.incr(texts[i])
+  }),
+
+  'Atomics.add'({ time }) {
+    const cell = new Uint32Array(new SharedArrayBuffer(4))
+    function loop() {
+      for (let i = 0; i < OPS; i++) Atomics.add(cell, 0, 1)
+    }
+    return time(loop, { ops: OPS, verify: (ops) => assert.equal(cell[0], ops % 2 ** 32) })
+  },
+  'Map, integer id': mapOfCounts(integers),
+  'Map, text id': mapOfCounts(texts),
+  'prom-client, integer label': promClient(integers),
+  'prom-client, text label': promClient(texts),
+
+  async 'OpenTelemetry, integer attribute'({ time }) {
+    const { MeterProvider, MetricReader } = await import('@opentelemetry/sdk-metrics')
+    const reader = new MetricReader({ cardinalitySelector: () => IDS + 1 })
+    const likes = new MeterProvider({ readers: [reader] }).getMeter('bench').createCounter('likes')
+    const attributes = Array.from({ length: IDS }, (_, id) => ({ id }))
+    function loop() {
+      for (let i = 0; i < OPS; i++) likes.add(1, attributes[integers[i]])
+    }
+    async function verify(ops) {
+      const { dataPoints } = (await reader.collect()).resourceMetrics.scopeMetrics[0].metrics[0]
+      assert.equal(sum(dataPoints.map(({ value }) => value)), ops)
+    }
+    return time(loop, { ops: OPS, verify })
+  },
+
+  'INCR, awaited': incr(1),
+  'INCR, auto-pipelined': incr(256, { enableAutoPipelining: true }),
+
+  'one thread on one id': threadsOnOneId(1),
+  'two threads on one id': threadsOnOneId(2),
+
+  async 'idle engine'({ redis }) {
+    const seconds = 3
+    globalThis.gc()
+    const before = process.memoryUsage.rss()
+    const engine = createEngine({ redis: redis.url })
+    engine.counter('likes').incr(1)
+    await engine.flush()
+    await sleep(1000)
+    const started = process.cpuUsage()
+    await sleep(seconds * 1000)
+    const { user, system } = process.cpuUsage(started)
+    const addedMiB = (process.memoryUsage.rss() - before) / MIB
+    await engine.close()
+    return { addedMiB, percentOfCore: (user + system) / (seconds * 10_000) }
+  },
+}
+
+export const targets = [
+  { case: 'hotlane, bound handle', versus: 'Atomics.add', atLeast: 4 },
+  { case: 'hotlane, integer id', versus: 'Map, integer id', atLeast: 4 },
+  { case: 'hotlane, integer id', versus: 'INCR, auto-pipelined', atLeast: 500 },
+  { case: 'hotlane, integer id', versus: 'prom-client, integer label', atLeast: 25 },
+  { case: 'hotlane, integer id', versus: 'hotlane, bound handle', atLeast: 0.5 },
+  { case: 'hotlane, text id', versus: 'Map, text id', atLeast: 1 },
+  { case: 'hotlane, text id', versus: 'prom-client, text label', atLeast: 4 },
+  { case: 'two threads on one id', versus: 'one thread on one id', atLeast: 1.7 },
+  // The smallest object is 12 bytes, so this bound is noise and not one allocation in a hundred adds.
+  ...['bound handle', 'integer id', 'text id'].map((path) => ({
+    case: `hotlane, ${path}`,
+    figure: 'bytesPerAdd',
+    atMost: 0.1,
+  })),
+  { case: 'idle engine', figure: 'addedMiB', atMost: 40 },
+  { case: 'idle engine', figure: 'percentOfCore', atMost: 1 },
+]
