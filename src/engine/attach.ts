@@ -1,0 +1,53 @@
+import { threadId } from 'node:worker_threads'
+import { closedError } from '../errors.js'
+import { Control } from './control.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { announce, checkHandle, type EngineHandle, type Shared } from './handle.js'
+import { Link } from './link.js'
+import { type Invitation, invitationKey } from './protocol.js'
+
+const attached = new Map<string, AttachedEngine>()
+
+/**
+ * In a worker thread: joins the engine that `handle` names, or else the one engine that was open when
+ * this thread was started. Throws if there is none, or several. Cheap to call again.
+ */
+export function attachEngine(handle?: EngineHandle): Engine {
+  const shared = checkHandle(handle)
+  if (new Control(shared.control).closed) throw closedError()
+  return attached.get(shared.id) ?? new AttachedEngine(shared)
+}
+
+class AttachedEngine extends ThreadEngine {
+  readonly #invitation: string
+
+  constructor(shared: Shared) {
+    super(shared, new Control(shared.control).takeSeat(threadId), new Link(() => this.#detach()))
+    this.#invitation = invitationKey(shared.id, this.seat, this.control.turnOf(this.seat))
+    process.on('workerMessage', this.#accept)
+    attached.set(shared.id, this)
+    announce(shared)
+  }
+
+  protected override async end(): Promise<void> {
+    attached.delete(this.handle.id)
+    this.closeClients()
+    // A thread that only counted has nothing open on the service thread, so it need not wait for a port.
+    if (this.link.used) await this.service.call('leave').catch(() => {})
+    this.control.leaveSeat(this.seat)
+    this.#detach()
+  }
+
+  readonly #accept = (message: Partial<Invitation> | null): void => {
+    if (message?.hotlane !== this.#invitation || !message.port) return
+    process.off('workerMessage', this.#accept)
+    this.link.connect(message.port)
+  }
+
+  #detach(): void {
+    if (attached.get(this.handle.id) === this) attached.delete(this.handle.id)
+    process.off('workerMessage', this.#accept)
+    this.closeClients()
+    this.link.close()
+  }
+}

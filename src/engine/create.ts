@@ -1,0 +1,108 @@
+import { randomBytes } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads'
+import { HotlaneError, messageOf } from '../errors.js'
+import { invalid } from '../input/check.js'
+import { Control, type Exit, OWNER_SEAT } from './control.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { allocateMemory } from './features.js'
+import { announce, HANDLE_VERSION, type Shared, withdraw } from './handle.js'
+import { Link } from './link.js'
+import { checkSettings, type EngineOptions, type Settings } from './options.js'
+import { onShutdown } from './shutdown.js'
+
+/** What the service thread starts with. */
+export interface ServiceData {
+  settings: Settings
+  shared: Shared
+  port: MessagePort
+}
+
+/** How much longer than `shutdown.timeout` the service thread has to say what it could not do. */
+const EXIT_GRACE_MS = 500
+
+/** Starts an engine. Returns at once: counting works before the store is connected. */
+export function createEngine(options?: EngineOptions): Engine {
+  const settings = checkSettings(options)
+  const entry = serviceEntry()
+  const shared: Shared = {
+    __brand: 'EngineHandle',
+    version: HANDLE_VERSION,
+    id: randomBytes(9).toString('hex'),
+    core: 'ts',
+    control: Control.allocate(),
+    memory: allocateMemory(settings),
+  }
+  return new OwnedEngine(entry, settings, shared)
+}
+
+function serviceEntry(): URL {
+  const entry = URL.canParse('../service.js', import.meta.url) ? new URL('../service.js', import.meta.url) : undefined
+  if (entry && import.meta.url.endsWith('/engine/create.js') && existsSync(entry)) return entry
+  throw invalid(
+    'createEngine',
+    "cannot find hotlane's service thread; a bundler must leave it external (--external:hotlane)",
+  )
+}
+
+/** The engine on the thread that created it, which also owns the service thread. */
+class OwnedEngine extends ThreadEngine {
+  readonly #worker: Worker
+  readonly #unhook: (() => void) | undefined
+  #stopped = false
+
+  constructor(entry: URL, settings: Settings, shared: Shared) {
+    // The worker's `exit` event follows a lost port, and knows the reason.
+    super(shared, OWNER_SEAT, new Link(() => this.#worker.ref()))
+    const { port1, port2: port } = new MessageChannel()
+    // The application's preloads would run a second time in the service thread.
+    const { NODE_OPTIONS: _, ...env } = process.env
+    const workerData: ServiceData = { settings, shared, port }
+    this.#worker = new Worker(entry, { name: 'hotlane', workerData, transferList: [port], env, execArgv: [] })
+    this.#worker.on('error', (error) => this.#died(messageOf(error)))
+    this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
+    this.#worker.unref()
+    this.link.connect(port1)
+    const { shutdownMs } = settings
+    if (shutdownMs !== undefined) this.#unhook = onShutdown((exit) => this.#exit(exit, shutdownMs))
+    announce(shared)
+  }
+
+  protected override async end(): Promise<void> {
+    this.control.markClosed()
+    withdraw(this.handle)
+    this.closeClients()
+    try {
+      await this.service.call('close')
+    } finally {
+      this.#stop()
+      await this.#worker.terminate()
+    }
+  }
+
+  #exit(exit: Exit, timeoutMs: number): void {
+    this.link.send()
+    const done = this.control.awaitExit(exit, timeoutMs + EXIT_GRACE_MS)
+    this.exiting = true
+    this.link.receiveNow()
+    if (!done)
+      this.emit(new HotlaneError('COUNTS_LOST', `the last flush did not end in ${timeoutMs} ms; counts may be lost`))
+    this.exiting = false
+  }
+
+  #died(reason: string): void {
+    if (this.#stopped) return
+    const error = new HotlaneError('CLOSED', `the engine closed because its service thread died: ${reason}`)
+    this.control.markClosed()
+    withdraw(this.handle)
+    this.closeClients()
+    this.#stop(error)
+    this.emit(error)
+  }
+
+  #stop(reason?: HotlaneError): void {
+    this.#stopped = true
+    this.#unhook?.()
+    this.link.close(reason)
+  }
+}

@@ -1,0 +1,134 @@
+import { writeSync } from 'node:fs'
+import { closedError, fromPlain, type HotlaneError } from '../errors.js'
+import { checkChoice, invalid, show } from '../input/check.js'
+import type { ErrorNotice } from './alarm.js'
+import { Control, OWNER_SEAT } from './control.js'
+import { type Clients, openClients } from './features.js'
+import type { EngineHandle, Shared } from './handle.js'
+import type { EngineCalls } from './host.js'
+import type { Link, Remote } from './link.js'
+import type { Stats } from './stats.js'
+
+export interface Engine extends AsyncDisposable {
+  readonly core: 'native' | 'ts'
+  /** Survives structured cloning, so it fits in workerData or a task. */
+  readonly handle: EngineHandle
+  /** Resolves once the store answers. */
+  ready(): Promise<void>
+  /** Answers while the store is away. */
+  stats(): Promise<Stats>
+  /** Background trouble. With no listener it becomes a process warning, never a crash. */
+  on(event: 'error', listener: (error: HotlaneError) => void): this
+  off(event: 'error', listener: (error: HotlaneError) => void): this
+  /** Flushes, releases locks and stops. In an attached thread it only detaches that thread. */
+  close(): Promise<void>
+}
+
+/** The engine as one thread sees it. How it starts and ends is up to `createEngine` and `attachEngine`. */
+export abstract class ThreadEngine implements Engine {
+  readonly core: 'native' | 'ts'
+  readonly handle: Shared
+  protected readonly control: Control
+  protected readonly link: Link
+  protected readonly service: Remote<EngineCalls>
+  protected readonly seat: number
+  /** Set while the event loop will not turn again, so that a warning would never be printed. */
+  protected exiting = false
+  readonly #clients: Clients
+  readonly #listeners = new Set<(error: HotlaneError) => void>()
+  #open = true
+  #closing: Promise<void> | undefined
+
+  constructor(shared: Shared, seat: number, link: Link) {
+    this.core = shared.core
+    this.handle = shared
+    this.seat = seat
+    this.control = new Control(shared.control)
+    this.link = link
+    this.service = link.open<EngineCalls, ErrorNotice>('engine', ({ error, heard }) =>
+      this.emit(fromPlain(error), heard),
+    )
+    const assertOpen = (): void => this.#assertOpen()
+    const report = (error: HotlaneError): void => this.#report(error)
+    this.#clients = openClients({ link, control: this.control, seat, assertOpen, report }, shared.memory)
+  }
+
+  async ready(): Promise<void> {
+    this.#assertOpen()
+    return this.service.call('ready')
+  }
+
+  async stats(): Promise<Stats> {
+    this.#assertOpen()
+    return this.service.call('stats')
+  }
+
+  on(event: 'error', listener: (error: HotlaneError) => void): this {
+    checkChoice('event', event, ['error'])
+    if (typeof listener !== 'function') throw invalid('listener', `expected a function, got ${show(listener)}`)
+    this.#listeners.add(listener)
+    return this.#listenersChanged()
+  }
+
+  off(event: 'error', listener: (error: HotlaneError) => void): this {
+    checkChoice('event', event, ['error'])
+    this.#listeners.delete(listener)
+    return this.#listenersChanged()
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#open ? this.end() : Promise.resolve()
+    return this.#closing
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  /** Does the work of `close`, and calls `closeClients` before its first await. */
+  protected abstract end(): Promise<void>
+
+  protected closeClients(): void {
+    if (!this.#open) return
+    this.#open = false
+    for (const client of Object.values(this.#clients)) client.close()
+  }
+
+  protected emit(error: HotlaneError, heardElsewhere: boolean = false): void {
+    if (this.exiting) printNow(error)
+    else if (this.#listeners.size === 0 && !heardElsewhere) process.emitWarning(error)
+    for (const listener of this.#listeners) {
+      try {
+        listener(error)
+      } catch (thrown) {
+        // The application's own failure, as from any emitter; but the replies behind this notice must still arrive.
+        process.nextTick(() => {
+          throw thrown
+        })
+      }
+    }
+  }
+
+  /** An attached thread with no listener of its own passes its errors on to one that may have. */
+  #report(error: HotlaneError): void {
+    if (this.seat === OWNER_SEAT || this.#listeners.size > 0) this.emit(error)
+    else this.service.tell('report', { code: error.code, message: error.message })
+  }
+
+  #listenersChanged(): this {
+    if (this.seat !== OWNER_SEAT) this.service.tell('listen', this.#listeners.size > 0)
+    return this
+  }
+
+  #assertOpen(): void {
+    if (!this.#open || this.control.closed) throw closedError()
+  }
+}
+
+function printNow({ code, message }: HotlaneError): void {
+  try {
+    writeSync(2, `hotlane: ${code}: ${message}\n`)
+  } catch {
+    // stderr is closed or full, and throwing here would change the exit status.
+  }
+}

@@ -1,0 +1,145 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { MessageChannel, type MessagePort, postMessageToThread } from 'node:worker_threads'
+import { toPlain } from '../errors.js'
+import { type Control, OWNER_SEAT } from './control.js'
+import type { Thread } from './feature.js'
+import { type Invitation, invitationKey, NO_REPLY } from './protocol.js'
+
+export type Handler = (thread: Line, method: string, args: unknown[]) => unknown
+
+/** The service thread's end of one port. */
+export class Line implements Thread<unknown> {
+  readonly seat: number
+  gone = false
+  readonly #port: MessagePort
+  #outgoing: unknown[] = []
+  #openCalls = 0
+
+  constructor(seat: number, port: MessagePort, handler: Handler) {
+    this.seat = seat
+    this.#port = port
+    port.on('message', (message: unknown[]) => {
+      for (let i = 0; i < message.length; i += 3) {
+        this.#serve(handler, message[i] as number, message[i + 1] as string, message[i + 2] as unknown[])
+      }
+    })
+  }
+
+  notify(feature: string, notice: unknown): void {
+    this.#queue(NO_REPLY, [feature, notice])
+  }
+
+  /** Waits, for `timeoutMs` at most, until no more than `others` calls are open. */
+  async settled(others: number, timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs
+    while (this.#openCalls > others && performance.now() < deadline) await sleep(1)
+  }
+
+  readonly send = (): void => {
+    if (this.#outgoing.length === 0) return
+    const message = this.#outgoing
+    this.#outgoing = []
+    this.#port.postMessage(message)
+  }
+
+  close(): void {
+    this.send()
+    this.#port.close()
+  }
+
+  #serve(handler: Handler, id: number, method: string, args: unknown[]): void {
+    this.#openCalls++
+    try {
+      const result = handler(this, method, args)
+      if (!(result instanceof Promise)) return this.#reply(id, result)
+      result.then(
+        (value) => this.#reply(id, value),
+        (error: unknown) => this.#reply(-id, toPlain(error)),
+      )
+    } catch (error) {
+      this.#reply(-id, toPlain(error))
+    }
+  }
+
+  #reply(id: number, value: unknown): void {
+    this.#openCalls--
+    if (id !== NO_REPLY) this.#queue(id, value)
+  }
+
+  #queue(id: number, value: unknown): void {
+    if (this.#outgoing.length === 0) process.nextTick(this.send)
+    this.#outgoing.push(id, value)
+  }
+}
+
+/** Only bounds how long Node remembers an invitation; a late one is still delivered. */
+const INVITATION_MS = 60_000
+
+/**
+ * Keeps a line to each attached thread, and learns of each one's end.
+ *
+ * A thread attaches by taking a seat in shared memory, and the service thread sends it a port. Sending in
+ * this direction leaves no death unnoticed: a thread that is dead already makes the send fail, and one that
+ * dies later closes the port, even if it was too busy ever to receive it. Either comes after its last write.
+ */
+export class Switchboard {
+  readonly #lines = new Map<number, Line>()
+  readonly #engineId: string
+  readonly #control: Control
+  readonly #handler: Handler
+  readonly #onGone: (line: Line) => void
+
+  constructor(
+    engineId: string,
+    control: Control,
+    ownerPort: MessagePort,
+    handler: Handler,
+    onGone: (line: Line) => void,
+  ) {
+    this.#engineId = engineId
+    this.#control = control
+    this.#handler = handler
+    this.#onGone = onGone
+    this.#lines.set(OWNER_SEAT, new Line(OWNER_SEAT, ownerPort, handler))
+  }
+
+  get lines(): Line[] {
+    return [...this.#lines.values()]
+  }
+
+  /** Catches up with the seats in shared memory. */
+  check(): void {
+    for (const { seat, threadId } of this.#control.seats()) {
+      const line = this.#lines.get(seat) ?? this.#invite(seat, threadId)
+      if (threadId === undefined) this.#hangUp(line)
+    }
+  }
+
+  /** Tells the features that a thread has gone, and keeps its line open for their last replies. */
+  dismiss(line: Line): void {
+    if (line.gone) return
+    line.gone = true
+    this.#onGone(line)
+  }
+
+  #invite(seat: number, threadId: number | undefined): Line {
+    const { port1, port2: port } = new MessageChannel()
+    const line = new Line(seat, port1, this.#handler)
+    this.#lines.set(seat, line)
+    if (threadId === undefined) return line
+    port1.on('close', () => this.#hangUp(line))
+    const invitation: Invitation = { hotlane: invitationKey(this.#engineId, seat, this.#control.turnOf(seat)), port }
+    postMessageToThread(threadId, invitation, [port], INVITATION_MS).catch((error: NodeJS.ErrnoException) => {
+      if (error.code === 'ERR_WORKER_MESSAGING_FAILED') this.#hangUp(line)
+    })
+    return line
+  }
+
+  #hangUp(line: Line): void {
+    if (this.#lines.get(line.seat) !== line) return
+    this.#lines.delete(line.seat)
+    this.dismiss(line)
+    line.close()
+    this.#control.freeSeat(line.seat)
+  }
+}

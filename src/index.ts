@@ -1,0 +1,12 @@
+export { attachEngine } from './engine/attach.js'
+export { createEngine } from './engine/create.js'
+export { HotlaneError } from './errors.js'
+
+export type { Engine } from './engine/engine.js'
+export type { EngineHandle } from './engine/handle.js'
+export type { EngineOptions } from './engine/options.js'
+export type { Stats } from './engine/stats.js'
+export type { ErrorCode } from './errors.js'
+export type { Duration } from './input/duration.js'
+export type { Id } from './input/id.js'
+export type { RedisAuth, RedisTarget } from './input/target.js'

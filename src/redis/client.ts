@@ -1,0 +1,161 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { backoffMs, within } from '../deadline.js'
+import { closedError, hasCode, HotlaneError } from '../errors.js'
+import { nameOf, type Target } from '../input/target.js'
+import { type Connection, Refusal } from './connection.js'
+import { type Endpoint, endpointOf } from './endpoint.js'
+import type { Request } from './script.js'
+import { hashSlot } from './slots.js'
+import { type Listener, Subscription } from './subscription.js'
+import { type Topology, topologyOf } from './topology.js'
+
+export interface ClientOptions {
+  /** The default wait of `send`, and how long a node may owe a reply before it is dialled again. */
+  timeoutMs: number
+  /** Told once per outage, and of a refused subscription. */
+  onError: (error: HotlaneError) => void
+}
+
+/** Refusals that pass by themselves. Redis gives them before it runs anything. */
+const PASSING = new Set(['ASK', 'BUSY', 'CLUSTERDOWN', 'LOADING', 'MASTERDOWN', 'MOVED', 'READONLY', 'TRYAGAIN'])
+const MAX_REDIRECTS = 5
+const MAX_BACKOFF_MS = 50
+
+/** True if a request that failed so was not applied, and is worth sending again. */
+export function isPassing(error: unknown): boolean {
+  return error instanceof Refusal ? PASSING.has(error.reason) : hasCode(error, 'STORE_UNAVAILABLE')
+}
+
+/** A server, a Sentinel set or a Cluster, addressed by slot. Outside a Cluster every key is in slot 0. */
+export class RedisClient {
+  readonly cluster: boolean
+  /** The target, without credentials. */
+  readonly name: string
+  readonly #endpoint: Endpoint
+  readonly #options: ClientOptions
+  readonly #topology: Topology
+  readonly #watchers = new Set<() => void>()
+  readonly #subscriptions: Subscription[] = []
+  #outageReported = false
+  #closed = false
+
+  /** Resolves without waiting for Redis. Rejects only for a `module` target that fails. */
+  static async open(target: Target, options: ClientOptions): Promise<RedisClient> {
+    return new RedisClient(nameOf(target), await endpointOf(target), options)
+  }
+
+  private constructor(name: string, endpoint: Endpoint, options: ClientOptions) {
+    this.name = name
+    this.cluster = endpoint.seeds !== undefined
+    this.#endpoint = endpoint
+    this.#options = options
+    this.#topology = topologyOf(endpoint, options.timeoutMs, () => this.#changed())
+  }
+
+  /** Whether every primary is connected. */
+  get connected(): boolean {
+    const nodes = this.nodes()
+    return nodes.length > 0 && nodes.every((node) => node.session)
+  }
+
+  slotOf(key: string): number {
+    return this.cluster ? hashSlot(key) : 0
+  }
+
+  nodeOf(slot: number): Connection | undefined {
+    return this.#topology.nodeOf(slot)
+  }
+
+  /** The primaries. Empty until a Cluster's slot map is known. */
+  nodes(): Connection[] {
+    return this.#topology.nodes()
+  }
+
+  /** Calls `watcher` whenever a node comes or goes, or slots move. */
+  watch(watcher: () => void): void {
+    this.#watchers.add(watcher)
+  }
+
+  /** Why the store cannot be reached, as far as is known. */
+  unavailable(): HotlaneError {
+    return this.#topology.failure() ?? new HotlaneError('STORE_UNAVAILABLE', `Redis at ${this.name} does not answer`)
+  }
+
+  /** Resolves once every primary has answered. */
+  async ready(): Promise<void> {
+    const deadline = performance.now() + this.#options.timeoutMs
+    while (!this.connected) {
+      if (this.#closed) throw closedError()
+      if (performance.now() >= deadline) throw this.unavailable()
+      await sleep(2)
+    }
+    // Any reply will do, even a refusal.
+    const pings = this.nodes().map((node) => node.send({ args: ['ping'] }))
+    const replies = await within(Promise.allSettled(pings), deadline - performance.now() + 100, () =>
+      this.unavailable(),
+    )
+    if (replies.some((reply) => reply.status === 'rejected' && !(reply.reason instanceof Refusal)))
+      throw this.unavailable()
+  }
+
+  /** One try, following redirections. It waits for no connection, and fails as `Connection.send` does. */
+  attempt(slot: number, request: Request): Promise<unknown> {
+    const node = this.nodeOf(slot)
+    if (!node) return Promise.reject(this.unavailable())
+    return this.cluster ? this.#follow(node, request, false, MAX_REDIRECTS) : node.send(request)
+  }
+
+  /**
+   * Tries until `timeoutMs` is up, for as long as it is certain that nothing was applied. Only a request
+   * that is `repeatable` is sent again after a lost reply, and only one that is not can end in OUTCOME_UNKNOWN.
+   */
+  async send(
+    slot: number,
+    request: Request,
+    { repeatable = false, timeoutMs = this.#options.timeoutMs }: { repeatable?: boolean; timeoutMs?: number } = {},
+  ): Promise<unknown> {
+    const deadline = performance.now() + timeoutMs
+    const silent = (): Error =>
+      new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in ${timeoutMs} ms`)
+    for (let tries = 0; ; tries++) {
+      try {
+        return await within(this.attempt(slot, request), tries === 0 ? timeoutMs : deadline - performance.now(), silent)
+      } catch (error) {
+        if (!isPassing(error) && !(repeatable && hasCode(error, 'OUTCOME_UNKNOWN'))) throw error
+        if (this.#closed) throw closedError()
+        const pauseMs = backoffMs(tries, MAX_BACKOFF_MS)
+        if (performance.now() + pauseMs >= deadline)
+          throw new HotlaneError('STORE_UNAVAILABLE', (error as Error).message)
+        await sleep(pauseMs)
+      }
+    }
+  }
+
+  /** Listens until `close`. */
+  subscribe(channel: string, listener: Listener): void {
+    const server = { cluster: this.cluster, options: () => this.#endpoint.options(this.#topology.anyPlace()) }
+    this.#subscriptions.push(new Subscription(server, channel, listener, this.#options.onError))
+  }
+
+  close(): void {
+    this.#closed = true
+    this.#topology.close()
+    for (const subscription of this.#subscriptions) subscription.close()
+  }
+
+  #follow(node: Connection, request: Request, asking: boolean, redirects: number): Promise<unknown> {
+    return node.send(request, asking).catch((error: unknown) => {
+      const next = error instanceof Refusal && redirects > 0 ? this.#topology.redirect(error.reply, node) : undefined
+      if (!next) throw error
+      return this.#follow(next, request, (error as Refusal).reason === 'ASK', redirects - 1)
+    })
+  }
+
+  #changed(): void {
+    // A connection that is cut and comes straight back is no outage.
+    const failure = this.nodes().some((node) => node.setbacks === 1) ? undefined : this.#topology.failure()
+    if (failure && !this.#outageReported) this.#options.onError(failure)
+    this.#outageReported = !this.connected && (this.#outageReported || failure !== undefined)
+    for (const watcher of this.#watchers) watcher()
+  }
+}

@@ -1,0 +1,223 @@
+import { Command, Redis, type RedisOptions, ReplyError } from 'ioredis'
+import { backoffMs, within } from '../deadline.js'
+import { HotlaneError, messageOf } from '../errors.js'
+import { placeOf } from '../input/target.js'
+import type { Argument, Request, Script } from './script.js'
+
+export interface ConnectionOptions {
+  options: () => Promise<RedisOptions>
+  /** Whether the server is expected to be a Cluster node. */
+  cluster: boolean
+  /** A server that owes a reply and stays silent this long is given up, and dialled again. */
+  timeoutMs: number
+  /** The connection came up, went down, or failed to come up. */
+  onChange: () => void
+  onMessage?: (channel: string, message: string) => void
+}
+
+/** One stay on one server. A new object after every reconnect, so identity tells that something may have changed. */
+export interface Session {
+  /** The server's run_id, which a restart changes. Empty where the user may not run INFO. */
+  serverId: string
+  /** When the server started, on the clock of `performance.now()`. Never earlier than the truth. */
+  startedAtMs: number
+}
+
+/** Redis answered with an error. `reason` is its first word, such as OOM or MOVED. */
+export class Refusal extends HotlaneError {
+  readonly reply: string
+  readonly reason: string
+
+  constructor(server: string, reply: string) {
+    super('STORE_REJECTED', `Redis at ${server} refused: ${reply}`)
+    this.reply = reply
+    this.reason = reply.split(' ', 1)[0]
+  }
+}
+
+/** hotlane owns retries and deadlines: left to itself, ioredis sends a command again after a lost reply. */
+const OVERRIDES: RedisOptions = {
+  lazyConnect: true,
+  retryStrategy: null,
+  reconnectOnError: null,
+  enableOfflineQueue: false,
+  autoResendUnfulfilledCommands: false,
+  enableAutoPipelining: false,
+  enableReadyCheck: false,
+  commandTimeout: undefined,
+  maintNotifications: 'disabled',
+  disableClientInfo: true,
+  stringNumbers: false,
+  disconnectTimeout: 0,
+  protocol: 2,
+  // ioredis goes on in database 0 when SELECT fails, so the handshake selects.
+  db: 0,
+  sentinelRetryStrategy: () => null,
+  sentinelReconnectStrategy: () => 1000,
+  failoverDetector: true,
+}
+const MAX_BACKOFF_MS = 250
+/** Silence is counted in ticks, not read off a clock, so that a pause of this process is not blamed on Redis. */
+const SILENT_TICKS = 4
+const MIN_DIAL_MS = 1000
+
+/** One socket to one server, dialled again for as long as it takes. Each request is sent at most once. */
+export class Connection {
+  /** Where it last dialled, without credentials. */
+  name = 'an unresolved address'
+  /** Undefined while the connection is down. */
+  session: Session | undefined
+  /** Why it is down. Undefined while it is up, and before the first dial ends. */
+  failure: HotlaneError | undefined
+  /** Requests sent and not yet answered. */
+  unanswered = 0
+  /** Times it has gone down or failed to come up since it was last up. */
+  setbacks = 0
+
+  readonly #options: ConnectionOptions
+  readonly #scripts = new Set<Script>()
+  readonly #watchdog: NodeJS.Timeout
+  #redis: Redis | undefined
+  #redial: NodeJS.Timeout | undefined
+  #silentTicks = 0
+  #corked = false
+  #closed = false
+
+  constructor(options: ConnectionOptions) {
+    this.#options = options
+    this.#watchdog = setInterval(() => this.#watch(), options.timeoutMs / SILENT_TICKS)
+    void this.#dial()
+  }
+
+  /** Rejects with STORE_UNAVAILABLE if nothing was sent, OUTCOME_UNKNOWN if no reply came, or a Refusal. */
+  send(request: Request, asking: boolean = false): Promise<unknown> {
+    const redis = this.#redis
+    if (!this.session || !redis?.stream.writable) return Promise.reject(this.unavailable())
+    this.#cork(redis)
+    if (asking) redis.call('asking').catch(() => {})
+    if (this.unanswered++ === 0) this.#silentTicks = 0
+    return (redis.sendCommand(this.#commandFor(request)) as Promise<unknown>).then(
+      (reply) => {
+        this.#answered()
+        return reply
+      },
+      (error: Error) => {
+        this.#answered()
+        if (!(error instanceof ReplyError)) {
+          throw new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer before the connection ended`)
+        }
+        const refusal = new Refusal(this.name, error.message)
+        if (refusal.reason === 'NOSCRIPT' && request.script) {
+          this.#scripts.delete(request.script)
+          return this.send(request, asking)
+        }
+        // A demoted primary keeps its clients; only a new dial finds its successor.
+        if (refusal.reason === 'READONLY') this.#drop(redis, 'it is a replica')
+        throw refusal
+      },
+    )
+  }
+
+  unavailable(): HotlaneError {
+    return this.failure ?? new HotlaneError('STORE_UNAVAILABLE', `Redis at ${this.name} has not answered yet`)
+  }
+
+  close(): void {
+    this.#closed = true
+    this.session = undefined
+    clearInterval(this.#watchdog)
+    clearTimeout(this.#redial)
+    this.#redis?.disconnect()
+  }
+
+  /** A script travels whole the first time. Requests behind it on the same socket find it loaded. */
+  #commandFor({ args, script, binary }: Request): Command {
+    const options = { replyEncoding: binary ? null : ('utf8' as const) }
+    if (!script) return new Command(args[0] as string, args.slice(1), options)
+    const known = this.#scripts.has(script)
+    if (!known) this.#scripts.add(script)
+    const head: Argument[] = [known ? script.sha : script.source]
+    return new Command(known ? 'evalsha' : 'eval', head.concat(args), options)
+  }
+
+  /** Requests of one tick share a system call. */
+  #cork({ stream }: Redis): void {
+    if (this.#corked) return
+    this.#corked = true
+    stream.cork()
+    process.nextTick(() => {
+      this.#corked = false
+      stream.uncork()
+    })
+  }
+
+  #answered(): void {
+    this.unanswered--
+    this.#silentTicks = 0
+  }
+
+  #watch(): void {
+    if (this.session && this.unanswered > 0 && ++this.#silentTicks > SILENT_TICKS) {
+      this.#drop(this.#redis, `it was silent for ${this.#options.timeoutMs} ms`)
+    }
+  }
+
+  async #dial(): Promise<void> {
+    const dialMs = Math.max(this.#options.timeoutMs, MIN_DIAL_MS)
+    const silent = (): Error => new Error(`it was silent for ${dialMs} ms`)
+    let redis: Redis | undefined
+    let socketError: string | undefined
+    try {
+      const options = await within(this.#options.options(), dialMs, silent)
+      if (this.#closed) return
+      this.name = options.sentinels ? `the primary of ${options.name}` : placeOf(options)
+      // A frozen Sentinel must not use up the whole dial.
+      const sentinelMs = options.sentinels ? dialMs / (options.sentinels.length + 1) : dialMs
+      const limits = { connectTimeout: sentinelMs, sentinelCommandTimeout: sentinelMs }
+      redis = this.#redis = new Redis({ ...options, ...limits, ...OVERRIDES })
+      redis.on('error', (error) => (socketError ??= messageOf(error)))
+      if (this.#options.onMessage) redis.on('message', this.#options.onMessage)
+      const session = await within(this.#handshake(redis, options), dialMs, silent)
+      if (this.#closed) return
+      if (redis.status !== 'ready') throw new Error('the connection ended')
+      redis.once('close', () => this.#drop(redis, socketError ?? 'the connection ended'))
+      this.#scripts.clear()
+      this.setbacks = 0
+      this.session = session
+      this.failure = undefined
+    } catch (error) {
+      return this.#drop(redis, socketError ?? messageOf(error))
+    }
+    this.#options.onChange()
+  }
+
+  async #handshake(redis: Redis, { db, sentinels }: RedisOptions): Promise<Session> {
+    await redis.connect()
+    const info = redis.info('server', 'replication', 'persistence').catch((error: Error) => {
+      // Redis 6 takes one section only, and an ACL may withhold INFO altogether.
+      if (/^ERR syntax/.test(error.message)) return redis.info()
+      if (/^(NOPERM|ERR unknown)/.test(error.message)) return ''
+      throw error
+    })
+    const [text] = await Promise.all([info, db ? redis.select(db) : undefined])
+    const field = (name: string): string => new RegExp(`^${name}:(.*)$`, 'm').exec(text)?.[1] ?? ''
+    if (field('loading') === '1') throw new Error('it is loading its data')
+    if (sentinels && field('role') === 'slave') throw new Error('it is a replica')
+    if (!this.#options.cluster && field('(?:redis|server)_mode') === 'cluster') {
+      throw new Error('it is a Cluster node; name it as { cluster: [address] }')
+    }
+    // Uptime is a difference of whole seconds, so it can overstate by one.
+    const uptimeMs = Math.max(0, Number(field('uptime_in_seconds')) - 1) * 1000
+    return { serverId: field('run_id'), startedAtMs: performance.now() - uptimeMs }
+  }
+
+  #drop(redis: Redis | undefined, reason: string): void {
+    if (this.#closed || redis !== this.#redis) return
+    this.#redis = undefined
+    this.session = undefined
+    this.failure = new HotlaneError('STORE_UNAVAILABLE', `cannot reach Redis at ${this.name}: ${reason}`)
+    redis?.disconnect()
+    this.#redial = setTimeout(() => void this.#dial(), backoffMs(this.setbacks++, MAX_BACKOFF_MS))
+    this.#options.onChange()
+  }
+}
