@@ -1,6 +1,7 @@
 import { writeSync } from 'node:fs'
 import { closedError, fromPlain, type HotlaneError } from '../errors.js'
 import { checkChoice, invalid, show } from '../input/check.js'
+import type { Locks } from '../lock/client.js'
 import type { ErrorNotice } from './alarm.js'
 import { Control, OWNER_SEAT } from './control.js'
 import { type Clients, openClients } from './features.js'
@@ -13,6 +14,7 @@ export interface Engine extends AsyncDisposable {
   readonly core: 'native' | 'ts'
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
+  readonly locks: Locks
   /** Resolves once the store answers. */
   ready(): Promise<void>
   /** Answers while the store is away. */
@@ -51,6 +53,10 @@ export abstract class ThreadEngine implements Engine {
     const assertOpen = (): void => this.#assertOpen()
     const report = (error: HotlaneError): void => this.#report(error)
     this.#clients = openClients({ link, control: this.control, seat, assertOpen, report }, shared.memory)
+  }
+
+  get locks(): Locks {
+    return this.#clients.locks.locks
   }
 
   async ready(): Promise<void> {

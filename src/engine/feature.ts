@@ -46,6 +46,8 @@ export type Calls<C> = { [M in keyof C]: (thread: Thread<unknown>, ...args: neve
 /** A feature's service. */
 export interface Service {
   readonly calls: object
+  /** For a feature with a store of its own. A rejection becomes that of `engine.ready()`. */
+  ready?(): Promise<void>
   /** A thread has died or detached. Its seat is reused once this returns. */
   threadGone?(thread: Thread): void
   /** A thread rang the bell in `Control`. */

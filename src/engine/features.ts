@@ -1,16 +1,22 @@
+import { LockClient } from '../lock/client.js'
+import { Deadlines } from '../lock/deadlines.js'
 import type { Client, ClientContext } from './feature.js'
 import type { Settings } from './options.js'
 
 /** Each feature's shared memory. It travels in the handle, to the service thread and to every attached thread. */
-export interface FeatureMemory {}
-
-/** Each feature's client on one thread. */
-export interface Clients extends Record<string, Client> {}
-
-export function allocateMemory(_settings: Settings): FeatureMemory {
-  return {}
+export interface FeatureMemory {
+  locks: SharedArrayBuffer
 }
 
-export function openClients(_context: ClientContext, _memory: FeatureMemory): Clients {
-  return {}
+/** Each feature's client on one thread. */
+export interface Clients extends Record<string, Client> {
+  locks: LockClient
+}
+
+export function allocateMemory(_settings: Settings): FeatureMemory {
+  return { locks: Deadlines.allocate() }
+}
+
+export function openClients(context: ClientContext, memory: FeatureMemory): Clients {
+  return { locks: new LockClient(context, memory.locks) }
 }

@@ -55,8 +55,8 @@ export class Host implements EngineCalls {
   }
 
   async ready(): Promise<void> {
-    await this.#started()
-    await this.#redis?.ready()
+    const { services } = await this.#started()
+    await Promise.all([this.#redis?.ready(), ...Object.values(services).map(async (service) => service.ready?.())])
   }
 
   async stats(): Promise<Stats> {

@@ -3,6 +3,7 @@ import { MAX_TIMER_MS } from '../deadline.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid } from '../input/check.js'
 import { checkDuration, type Duration } from '../input/duration.js'
 import { checkTarget, type RedisTarget, type Target } from '../input/target.js'
+import { checkLockSettings, type LockSettings, type LockStoreOptions } from '../lock/options.js'
 
 export interface EngineOptions {
   /**
@@ -24,6 +25,7 @@ export interface EngineOptions {
   timeout?: Duration
   /** Flush as the process ends, leaving how and when it ends to the application. Default { timeout: '5s' }. */
   shutdown?: false | { timeout?: Duration }
+  locks?: LockStoreOptions
 }
 
 /** Checked options. They may hold passwords, so only the service thread is given them. */
@@ -38,6 +40,7 @@ export interface Settings {
   timeoutMs: number
   /** Undefined when the hook is off. */
   shutdownMs: number | undefined
+  locks: LockSettings
 }
 
 const KNOWN = [
@@ -49,6 +52,7 @@ const KNOWN = [
   'maxPendingBytes',
   'timeout',
   'shutdown',
+  'locks',
 ] as const
 const CORES = ['auto', 'native', 'ts'] as const
 
@@ -58,13 +62,15 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
   const { flushInterval = '1s', timeout = '5s', maxPendingBytes = 256 * 2 ** 20 } = options
   const redis = 'redis' in options && options.redis !== 'memory' ? checkTarget('redis', options.redis) : undefined
   if (prefix !== '') checkText('prefix', prefix, 256)
-  if (redis?.kind === 'cluster') checkClusterPrefix(prefix)
+  const locks = checkLockSettings(options.locks)
+  if ([redis, ...(locks.nodes ?? [])].some((target) => target?.kind === 'cluster')) checkClusterPrefix(prefix)
   if (journalDir !== undefined && !redis) {
     throw invalid('journalDir', 'needs `redis`: the embedded store dies with this process, and its counts with it')
   }
   return {
     redis,
     prefix,
+    locks,
     core:
       core === undefined
         ? checkChoice('HOTLANE_CORE', process.env.HOTLANE_CORE || 'auto', CORES)

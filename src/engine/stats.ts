@@ -1,7 +1,10 @@
+import type { LockStats } from '../lock/stats.js'
+
 /** A snapshot of the whole process, all threads together. */
 export interface Stats {
   /** Whether every primary of the store is connected. */
   connected: boolean
   /** Threads that use the engine, the creating one included. */
   threads: number
+  locks: LockStats
 }

@@ -1,0 +1,163 @@
+import type { Quorum, Tally } from './quorum.js'
+import type { Place, Request, Vote } from './store.js'
+
+export type Failure =
+  /** A majority names the same holder, or the same earlier waiter. */
+  | { readonly kind: 'taken' }
+  /** A majority answered, but nobody is known to have it. Asking again soon may win. */
+  | { readonly kind: 'contested' }
+  | { readonly kind: 'unreachable'; readonly reason: string }
+
+export type Extension = { readonly kind: 'extended' | 'lost' } | Extract<Failure, { kind: 'unreachable' }>
+
+/** What a node may have of a claim. */
+type Trace = 'nothing' | 'asked' | 'keys' | 'releasing'
+
+/**
+ * One attempt at a lock and, if it wins, the lock: Redlock with a fencing token.
+ *
+ * The token is the highest that the deciding grants returned. It is safe once a majority has stored
+ * it while holding this claim's keys, since every later majority meets one of those nodes and gets a
+ * higher one. If a majority returned exactly that token, this is so already. Otherwise it is written
+ * back, and a node counts only if
+ *
+ * - it still holds the keys: else a rival may have passed through it before the token arrived; and
+ * - its grant went into the maximum: else a rival may have passed through it before the grant did.
+ *
+ * Either rival could end up with the same token. Neither condition relies on time, so tokens stay in
+ * order even when a node's clock jumps and expires a key early.
+ */
+export class Claim {
+  fence = 0
+  /** On the quorum's clock. It never falls. */
+  validUntil = 0
+  /** Whether the token took a second round. */
+  wroteBack = false
+  readonly #quorum: Quorum
+  readonly #keys: readonly string[]
+  readonly #value: string
+  readonly #place: Place
+  readonly #traces: Trace[]
+  #over = false
+
+  constructor(quorum: Quorum, keys: readonly string[], value: string, place: Place) {
+    this.#quorum = quorum
+    this.#keys = keys
+    this.#value = value
+    this.#place = place
+    this.#traces = quorum.nodes.map(() => 'nothing')
+  }
+
+  /** Calls `done` without a failure if the lock is won. A failed claim cleans up after itself, and keeps its place. */
+  acquire(ttlMs: number, done: (failure?: Failure) => void): void {
+    const quorum = this.#quorum
+    const askedAt = quorum.clock.now()
+    const fail = (failure: Failure): void => {
+      this.#abandon()
+      done(failure)
+    }
+    const win = (): void => {
+      this.validUntil = quorum.validUntil(askedAt, ttlMs)
+      if (quorum.clock.now() < this.validUntil) return done()
+      fail({ kind: 'unreachable', reason: `the votes took longer than a ttl of ${ttlMs} ms allows; raise ttl` })
+    }
+    this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {
+      if (grants.yes + grants.no < quorum.size) return fail({ kind: 'unreachable', reason: quorum.explain(grants) })
+      if (grants.yes < quorum.size) return fail({ kind: grants.sameRefusals() >= quorum.size ? 'taken' : 'contested' })
+      for (const vote of grants.votes) if (typeof vote === 'number' && vote > this.fence) this.fence = vote
+      if (grants.count(this.fence) >= quorum.size) return win()
+      this.#writeBack(grants, (tally) => {
+        if (tally.yes >= quorum.size) return win()
+        fail({ kind: 'unreachable', reason: 'a node that granted the lock did not confirm its fencing token' })
+      })
+    })
+  }
+
+  /**
+   * Makes the lock last at least `ttlMs` from now. An extension counts only if it is complete while
+   * the lock is still valid, so nobody else can have had a majority in between. That also makes it safe
+   * to retake the keys on nodes that lack them, which lets a lock outlive the nodes that granted it.
+   */
+  extend(ttlMs: number, done: (extension: Extension) => void): void {
+    const quorum = this.#quorum
+    const askedAt = quorum.clock.now()
+    const retake = quorum.nodes.length > 1
+    this.#poll({ op: 'extend', keys: this.#keys, value: this.#value, ttlMs, retake }, (tally) => {
+      if (this.#over || quorum.denied(tally) || quorum.clock.now() >= this.validUntil) return done({ kind: 'lost' })
+      if (tally.yes < quorum.size) return done({ kind: 'unreachable', reason: quorum.explain(tally) })
+      this.validUntil = Math.max(this.validUntil, quorum.validUntil(askedAt, ttlMs))
+      done({ kind: 'extended' })
+    })
+  }
+
+  /** Frees the keys on every node. `done` learns whether the nodes showed that the lock was gone already. */
+  release(leave: boolean, done: (wasGone: boolean) => void): void {
+    const quorum = this.#quorum
+    this.#over = true
+    quorum.poll(
+      (node, answer) => {
+        const obstacle = quorum.nodes[node].obstacle(this.#keys)
+        if (!obstacle) return this.#releaseOn(node, leave, answer)
+        // A node that is away gets only what it is owed, so nothing piles up for it.
+        if (this.#traces[node] !== 'nothing') this.#releaseOn(node, leave)
+        answer(obstacle)
+      },
+      quorum.heard,
+      (tally) => done(quorum.denied(tally)),
+    )
+  }
+
+  #writeBack(grants: Tally, done: (tally: Tally) => void): void {
+    const quorum = this.#quorum
+    const request: Request = { op: 'confirm', keys: this.#keys, value: this.#value, fence: this.fence }
+    this.wroteBack = true
+    quorum.poll(
+      (index, answer) => {
+        const node = quorum.nodes[index]
+        const wentIntoMaximum = typeof grants.votes[index] === 'number'
+        if (wentIntoMaximum) return node.send(request, answer)
+        // The others have no say, but are told too, so that all agree on the next token.
+        if (!node.obstacle(this.#keys)) node.send(request, () => {})
+        answer('')
+      },
+      (tally) => tally.yes >= quorum.size || tally.yes + tally.pending < quorum.size,
+      done,
+    )
+  }
+
+  /** Polls with a request that may set the keys, and keeps track of where it may have. */
+  #poll(request: Request, done: (tally: Tally) => void): void {
+    const quorum = this.#quorum
+    const ask = (node: number, answer: (vote: Vote) => void): void => {
+      const obstacle = quorum.nodes[node].obstacle(this.#keys)
+      if (obstacle) return answer(obstacle)
+      this.#traces[node] = request.op === 'grant' ? 'asked' : 'keys'
+      quorum.nodes[node].send(request, (vote) => {
+        this.#trace(node, request.op === 'grant' && typeof vote === 'string' ? 'nothing' : 'keys')
+        answer(vote)
+      })
+    }
+    quorum.poll(ask, quorum.decided, done)
+  }
+
+  /** A vote that comes after the end is undone, unless a release is still on its way behind it. */
+  #trace(node: number, trace: Trace): void {
+    if (this.#traces[node] === 'releasing') return
+    this.#traces[node] = trace
+    if (this.#over && trace === 'keys') this.#releaseOn(node, false)
+  }
+
+  #abandon(): void {
+    this.#over = true
+    this.#traces.forEach((trace, node) => trace === 'keys' && this.#releaseOn(node, false))
+  }
+
+  #releaseOn(node: number, leave: boolean, answer?: (vote: Vote) => void): void {
+    this.#traces[node] = 'releasing'
+    const request: Request = { op: 'release', keys: this.#keys, value: this.#value, id: this.#place.id, leave }
+    this.#quorum.nodes[node].send(request, (vote) => {
+      this.#traces[node] = 'nothing'
+      answer?.(vote)
+    })
+  }
+}

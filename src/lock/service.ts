@@ -1,0 +1,182 @@
+import { randomBytes } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { OWNER_SEAT } from '../engine/control.js'
+import type { Service, ServiceContext, Thread } from '../engine/feature.js'
+import { closedError, HotlaneError } from '../errors.js'
+import { systemClock } from './clock.js'
+import { Contender, type Surroundings } from './contender.js'
+import { Deadlines, MAX_LOCKS } from './deadlines.js'
+import { Gate } from './gate.js'
+import { MemoryStore } from './memory.js'
+import { Quorum } from './quorum.js'
+import { RedisStore } from './redis.js'
+import type { LockStats } from './stats.js'
+import type { LockStore } from './store.js'
+import { type Grant, type Ledger, Tenure } from './tenure.js'
+
+/** A lock, by the number that its thread gave it, was lost. The thread answers with `release`. */
+export type LossNotice = [id: number, reason: string]
+
+export interface LockCalls {
+  /** Resolves to null if the lock stays taken, or if `release` comes first. */
+  acquire(
+    thread: Thread<LossNotice>,
+    id: number,
+    keys: string[],
+    ttlMs: number,
+    waitMs: number,
+    renewForMs: number,
+  ): Promise<Grant | null>
+  /** Resolves to false if the lock is lost. */
+  extend(thread: Thread, id: number, ttlMs: number): Promise<boolean>
+  /** Ends a wait or a hold. Resolves to true if the nodes showed that the lock had been lost. */
+  release(thread: Thread, id: number): Promise<boolean>
+}
+
+const MAX_ATTEMPTS_IN_FLIGHT = 256
+
+/** Keeps the books: which thread waits for or holds what. */
+export class LockService implements Service {
+  readonly calls: LockCalls = {
+    acquire: (...args) => this.#acquire(...args),
+    extend: async (thread, id, ttlMs) => this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false,
+    release: (thread, id) => this.#release(thread, id),
+  }
+  readonly #context: ServiceContext
+  readonly #processId = randomBytes(9).toString('base64url')
+  readonly #store: LockStore
+  readonly #around: Surroundings
+  readonly #ledger: Ledger
+  readonly #tenures = new Map<Thread, Map<number, Tenure>>()
+  readonly #contendersByKeys = new Map<string, Contender>()
+  readonly #contendersById = new Map<string, Contender>()
+  readonly #freeCells: number[] = []
+  #cellsUsed = 0
+  #contenderCount = 0
+  #opening: Promise<void> | undefined
+  #opened = false
+  #guardWarned = false
+  #closed = false
+
+  constructor(context: ServiceContext, memory: SharedArrayBuffer) {
+    const { locks, redis, prefix, timeoutMs } = context.settings
+    const nodes = locks.nodes ?? (redis && [redis])
+    const wake = (id: string): void => this.#contendersById.get(id)?.wake()
+    this.#context = context
+    this.#store = nodes
+      ? new RedisStore({ ...locks, nodes, prefix, timeoutMs, processId: this.#processId, wake, report: context.report })
+      : new MemoryStore(wake)
+    this.#around = {
+      quorum: new Quorum(this.#store.nodes, locks, systemClock),
+      gate: new Gate(MAX_ATTEMPTS_IN_FLIGHT),
+      timeoutMs,
+      listen: () => this.#store.listen(),
+      retire: ({ id, keys }) => {
+        this.#contendersByKeys.delete(JSON.stringify(keys))
+        this.#contendersById.delete(id)
+      },
+    }
+    this.#ledger = {
+      clock: systemClock,
+      deadlines: new Deadlines(memory),
+      counts: { held: 0, waiting: 0, acquired: 0, busy: 0, noQuorum: 0, lost: 0, extended: 0, writeBacks: 0 },
+    }
+    // An application that takes no locks gets no second connection to its Redis, and no warning about it.
+    if (locks.nodes) void this.#open()
+  }
+
+  /** Rejects if `locks.nodes` names one server twice. */
+  async ready(): Promise<void> {
+    await this.#opening
+    this.#store.check([])
+  }
+
+  stats(): LockStats {
+    return { ...this.#ledger.counts, nodes: this.#store.nodes.length, votingNodes: this.#store.voters }
+  }
+
+  threadGone(thread: Thread): void {
+    const ids = [...(this.#tenures.get(thread)?.keys() ?? [])]
+    // Newest first: a release would otherwise pass the lock to a waiter that is about to go too.
+    for (const id of ids.reverse()) void this.#release(thread, id)
+    this.#tenures.delete(thread)
+  }
+
+  async exit(timeoutMs: number, final: boolean): Promise<void> {
+    if (final) await this.#windUp('the process is ending', timeoutMs)
+  }
+
+  async close(): Promise<void> {
+    await this.#windUp('the engine was closed', Infinity)
+    this.#store.close()
+  }
+
+  #open(): Promise<void> {
+    return (this.#opening ??= this.#store.open().then(() => void (this.#opened = true)))
+  }
+
+  async #acquire(
+    ...[thread, id, keys, ttlMs, waitMs, renewForMs]: Parameters<LockCalls['acquire']>
+  ): Promise<Grant | null> {
+    if (this.#closed || thread.gone) throw closedError()
+    const cell = this.#freeCells.pop() ?? (this.#cellsUsed < MAX_LOCKS ? this.#cellsUsed++ : undefined)
+    if (cell === undefined) {
+      throw new HotlaneError('FULL', `${MAX_LOCKS} locks are held or awaited in this process; release some first`)
+    }
+    const onLoss = (reason: string): void => thread.notify('locks', [id, reason])
+    const tenure = new Tenure(this.#ledger, cell, { ttlMs, waitMs, renewForMs }, onLoss)
+    const own = this.#tenures.get(thread) ?? new Map<number, Tenure>()
+    this.#tenures.set(thread, own.set(id, tenure))
+    let grant: Grant | null = null
+    try {
+      if (!this.#opened) await Promise.race([this.#open(), tenure.outcome])
+      this.#store.check(keys)
+      this.#checkGuard(ttlMs)
+      if (tenure.waiting) tenure.join(this.#contenderFor(keys))
+      return (grant = await tenure.outcome)
+    } finally {
+      if (!grant) void this.#release(thread, id)
+    }
+  }
+
+  async #release(thread: Thread, id: number): Promise<boolean> {
+    const tenure = this.#tenures.get(thread)?.get(id)
+    if (!tenure) return false
+    this.#tenures.get(thread)!.delete(id)
+    this.#freeCells.push(tenure.cell)
+    return tenure.release()
+  }
+
+  #contenderFor(keys: string[]): Contender {
+    const name = JSON.stringify(keys)
+    let contender = this.#contendersByKeys.get(name)
+    if (!contender) {
+      contender = new Contender(`${this.#processId}:${++this.#contenderCount}`, keys, this.#around)
+      this.#contendersByKeys.set(name, contender)
+      this.#contendersById.set(contender.id, contender)
+    }
+    return contender
+  }
+
+  #checkGuard(ttlMs: number): void {
+    const { restartGuardMs } = this.#context.settings.locks
+    if (restartGuardMs === 0 || ttlMs <= restartGuardMs || this.#guardWarned) return
+    this.#guardWarned = true
+    const problem = `a restarted node votes again after ${restartGuardMs} ms, while a lock with a ttl of ${ttlMs} ms`
+    const message = `locks.restartGuard: ${problem} may still be held; raise it above the longest ttl`
+    this.#context.report(new HotlaneError('INVALID_ARGUMENT', message))
+  }
+
+  /** Another thread may be in the middle of its work, so its locks are not released but left to run out. */
+  async #windUp(reason: string, timeoutMs: number): Promise<void> {
+    this.#closed = true
+    const all = [...this.#tenures].flatMap(([{ seat }, own]) => [...own.values()].map((tenure) => ({ seat, tenure })))
+    for (const { tenure } of all) if (tenure.waiting) tenure.fail(closedError())
+    for (const { seat, tenure } of all) {
+      if (seat === OWNER_SEAT) tenure.lose(reason)
+      else tenure.abandon(reason)
+    }
+    const deadline = performance.now() + Math.min(timeoutMs, this.#context.settings.locks.nodeTimeoutMs)
+    while ((this.#store.busy || !this.#around.gate.empty) && performance.now() < deadline) await sleep(1)
+  }
+}

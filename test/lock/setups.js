@@ -1,0 +1,36 @@
+import { createEngine } from 'hotlane'
+import { startRedis } from '../support/redis.js'
+import { defer } from '../support/suite.js'
+
+/** Servers that are killed when the current test or suite ends. */
+export async function startNodes(count = 5, options) {
+  const nodes = await Promise.all(Array.from({ length: count }, () => startRedis(options)))
+  defer(() => Promise.all(nodes.map((node) => node.kill())))
+  return nodes
+}
+
+/** The engine options for a quorum of these servers or proxies. */
+export const over = (nodes, settings) => ({ locks: { nodes: nodes.map(({ url }) => url), ...settings } })
+
+/** A ready engine that is closed when the current test or suite ends. Its `errors` are the events it raised. */
+export async function open(options) {
+  const errors = []
+  const engine = createEngine(options).on('error', (error) => errors.push(error))
+  defer(() => engine.close())
+  await engine.ready()
+  return Object.assign(engine, { errors })
+}
+
+export const lockStats = async (engine) => (await engine.stats()).locks
+
+/** How many of the servers have the key. */
+export async function copiesOf(key, nodes) {
+  const found = await Promise.all(nodes.map(({ client }) => client.exists(key)))
+  return found.filter(Boolean).length
+}
+
+let keys = 0
+export const newKey = () => `key:${++keys}`
+
+/** Keeps this thread from its event loop. */
+export const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms)
