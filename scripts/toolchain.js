@@ -60,7 +60,7 @@ export function installPackages(folder = root) {
   }
   if (Object.keys({ ...dependencies, ...devDependencies }).every(isInstalled)) return
   say(`installing the packages of ${relative(root, join(folder, 'package.json'))}`)
-  const args = ['ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund']
+  const args = ['ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error']
   if (!run('npm', args, { cwd: folder, shell: process.platform === 'win32' })) fail('npm ci failed')
 }
 
