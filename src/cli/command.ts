@@ -1,0 +1,64 @@
+import { parseArgs } from 'node:util'
+import { closest } from 'fastest-levenshtein'
+import { invalid, show } from '../input/check.js'
+
+export const EXIT = { ok: 0, findings: 1, usage: 2, unreachable: 3 } as const
+
+export interface Flag {
+  /** What stands for its value in the help. A flag without one takes no value. */
+  value?: string
+  help: string
+  repeatable?: boolean
+}
+
+/** The values given for each flag, by name. A flag that takes no value has none. */
+export type Given = ReadonlyMap<string, readonly string[]>
+
+export interface Outcome {
+  text: string
+  json: object
+  status: number
+}
+
+export interface Command {
+  summary: string
+  example: string
+  flags: Record<string, Flag>
+  run(given: Given): Outcome | Promise<Outcome>
+}
+
+export function readFlags(args: string[], flags: Record<string, Flag>): Given {
+  const types = Object.entries(flags).map(
+    ([name, { value }]) => [name, { type: value ? 'string' : 'boolean' }] as const,
+  )
+  const { tokens } = parseArgs({ args, options: Object.fromEntries(types), strict: false, tokens: true })
+  const given = new Map<string, string[]>()
+  let previous: string | undefined
+  for (const token of tokens) {
+    if (token.kind === 'option-terminator') continue
+    // The stray word is not quoted: it may be an address with a password.
+    if (token.kind === 'positional') {
+      throw previous
+        ? invalid(previous, 'is followed by a stray word; put quotes around a value that contains a space')
+        : invalid('arguments', `each value needs its flag, such as --${Object.keys(flags)[0]}`)
+    }
+    const { name, rawName, value } = token
+    if (!Object.hasOwn(flags, name)) {
+      throw invalid(show(rawName), `unknown flag; did you mean --${closest(name.slice(0, 64), Object.keys(flags))}?`)
+    }
+    const flag = flags[name]
+    if (flag.value && (value === undefined || value.startsWith('--'))) throw invalid(rawName, `needs a value`)
+    if (!flag.value && value !== undefined) throw invalid(rawName, 'takes no value')
+    if (given.has(name) && !flag.repeatable) throw invalid(rawName, 'is given twice')
+    given.set(name, [...(given.get(name) ?? []), ...(value === undefined ? [] : [value])])
+    previous = rawName
+  }
+  return given
+}
+
+/** A flag's value as `read` understands it. Without a `fallback` the flag is required. */
+export function valueOf<T>(given: Given, name: string, read: (flag: string, text: string) => T, fallback?: string): T {
+  const text = given.get(name)?.[0] ?? fallback
+  if (text === undefined) throw invalid(`--${name}`, 'is required')
+  return read(`--${name}`, text)
+}

@@ -1,0 +1,137 @@
+import { type Command, EXIT, valueOf } from './command.js'
+import { readCount, readDuration, readRate } from './quantity.js'
+import { counted, duration, figure, table } from './text.js'
+
+interface Load {
+  writesPerSecond: number
+  keyCapacity: number
+  servers: number
+  flushIntervalMs: number
+}
+
+interface Way {
+  storeWritesPerSecond: number
+  /** On the busiest key. */
+  keyWritesPerSecond: number
+  /** Whether that key stays within its capacity. */
+  fits: boolean
+  shards: number
+  lateMs: number
+}
+
+interface Plan extends Load {
+  atomic: Way
+  sharded: Way & { minimumShards: number }
+  batched: Way & { countsPerWrite: number; countsAtRiskPerServer: number }
+  rolledUp: Way
+  recommendation: { way: 'atomic' | 'batched'; shards: number; reason: string }
+}
+
+/** A key is planned to run at half its capacity at most. */
+const HEADROOM = 2
+/** The total, and its minute, hour and day. */
+const WRITES_PER_ROLLUP = 4
+
+export const planCounter: Command = {
+  summary: 'Compare atomic, sharded, batched and rolled-up counting for one hot id',
+  example: '--writes 12k --capacity 800 --servers 20',
+  flags: {
+    writes: { value: 'N', help: 'increments of the id per second, all servers together (required)' },
+    capacity: { value: 'N', help: 'writes per second that one key of the store can take (required)' },
+    servers: { value: 'N', help: 'processes that count (default 1)' },
+    'flush-interval': { value: 'TIME', help: 'how often each process flushes (default 1s)' },
+  },
+  run(given) {
+    const plan = compare({
+      writesPerSecond: valueOf(given, 'writes', readRate),
+      keyCapacity: valueOf(given, 'capacity', readRate),
+      servers: valueOf(given, 'servers', readCount, '1'),
+      flushIntervalMs: valueOf(given, 'flush-interval', readDuration, '1s'),
+    })
+    return { text: describe(plan), json: plan, status: EXIT.ok }
+  },
+}
+
+function compare(load: Load): Plan {
+  const { writesPerSecond: writes, keyCapacity, servers, flushIntervalMs } = load
+  const shardsFor = (rate: number): number => 2 ** Math.max(0, Math.ceil(Math.log2((rate * HEADROOM) / keyCapacity)))
+  const way = (rate: number, shards: number, lateMs: number): Way => ({
+    storeWritesPerSecond: rate,
+    keyWritesPerSecond: rate / shards,
+    fits: rate / shards <= keyCapacity,
+    shards,
+    lateMs,
+  })
+  // A process that counted nothing in an interval writes nothing.
+  const flushes = Math.min(writes, (servers * 1000) / flushIntervalMs)
+  const batched = way(flushes, shardsFor(flushes), flushIntervalMs)
+  const ways = {
+    atomic: way(writes, 1, 0),
+    sharded: { ...way(writes, shardsFor(writes), 0), minimumShards: Math.ceil(writes / keyCapacity) },
+    batched: {
+      ...batched,
+      countsPerWrite: writes / flushes,
+      countsAtRiskPerServer: Math.ceil((writes / servers) * (flushIntervalMs / 1000)),
+    },
+    rolledUp: { ...batched, storeWritesPerSecond: flushes * WRITES_PER_ROLLUP },
+  }
+  return { ...load, ...ways, recommendation: recommend(load, ways.sharded.shards, ways.batched) }
+}
+
+function recommend(load: Load, atomicShards: number, batched: Plan['batched']): Plan['recommendation'] {
+  if (atomicShards === 1) {
+    const share = figure((load.writesPerSecond * 100) / load.keyCapacity)
+    const reason = `One key takes this at ${share}% of its capacity, so incrNow() can give exact totals at once.`
+    return { way: 'atomic', shards: 1, reason }
+  }
+  const options = batched.shards > 1 ? ` with shards: ${batched.shards}` : ''
+  const effect =
+    batched.countsPerWrite > 1
+      ? `turns ${figure(load.writesPerSecond)} writes/s into ${figure(batched.storeWritesPerSecond)}`
+      : 'merges nothing yet, which a longer flush interval would change'
+  return { way: 'batched', shards: batched.shards, reason: `incr()${options} ${effect}.` }
+}
+
+function describe(plan: Plan): string {
+  const { atomic, sharded, batched, rolledUp, recommendation } = plan
+  const row = (name: string, way: Way): string[] => [
+    name,
+    figure(way.storeWritesPerSecond),
+    figure(way.keyWritesPerSecond),
+    figure(way.shards),
+    way.lateMs > 0 ? `up to ${duration(way.lateMs)}` : 'no',
+    way.fits ? 'yes' : 'no',
+  ]
+  const overload = atomic.fits
+    ? ''
+    : ` It asks ${figure(plan.writesPerSecond / plan.keyCapacity)} times what one key can take.`
+  return [
+    `${figure(plan.writesPerSecond)} writes/s to one id from ${counted(plan.servers, 'server')}; one key takes ${figure(plan.keyCapacity)}/s.`,
+    table([
+      ['Way', 'Store writes/s', 'Busiest key/s', 'Shards', 'Late', 'Fits'],
+      row('atomic', atomic),
+      row('sharded', sharded),
+      row('batched', batched),
+      row('rolled up', rolledUp),
+    ]),
+    table([
+      ['atomic', `Each write waits for a round trip.${overload}`],
+      [
+        'sharded',
+        `${counted(sharded.minimumShards, 'shard')} at least, ${figure(sharded.shards)} with headroom at ${figure(sharded.keyWritesPerSecond)}/s each.`,
+      ],
+      ['', `A read sums ${counted(sharded.shards, 'key')}, and a bound cannot be enforced.`],
+      [
+        'batched',
+        `${figure(batched.storeWritesPerSecond)} writes/s of ${figure(batched.countsPerWrite)} each, up to ${duration(batched.lateMs)} late.`,
+      ],
+      [
+        '',
+        `Without journalDir, kill -9 loses about ${counted(batched.countsAtRiskPerServer, 'count')} of that server.`,
+      ],
+      ['rolled up', `Batched, with history by minute, hour and day: ${WRITES_PER_ROLLUP} times the writes, and memory`],
+      ['', 'for each bucket. A month is read as 30 buckets.'],
+    ]),
+    `Recommended: ${recommendation.way}. ${recommendation.reason}`,
+  ].join('\n\n')
+}
