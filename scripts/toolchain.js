@@ -56,7 +56,9 @@ export function installPackages(folder = root) {
   const locked = readJson(join(folder, 'package-lock.json')).packages
   const isInstalled = (name) => {
     const manifest = join(folder, 'node_modules', name, 'package.json')
-    return existsSync(manifest) && readJson(manifest).version === locked[`node_modules/${name}`]?.version
+    // A package may call itself 'v5.0.0', which npm locks as '5.0.0'.
+    const version = existsSync(manifest) && readJson(manifest).version.replace(/^v/, '')
+    return version === locked[`node_modules/${name}`]?.version
   }
   if (Object.keys({ ...dependencies, ...devDependencies }).every(isInstalled)) return
   say(`installing the packages of ${relative(root, join(folder, 'package.json'))}`)
