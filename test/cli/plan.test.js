@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import { readDuration, readRate } from '../../dist/cli/quantity.js'
 import { readJson } from '../../scripts/toolchain.js'
@@ -94,6 +95,12 @@ test('--version is that of the package, and the example in each help runs', asyn
     const [, example] = /Example: hotlane (.*)/.exec((await hotlane(`${command} --help`)).stdout)
     assert.equal((await hotlane(example)).status, 0)
   }
+})
+
+test('the examples in the docs are what the command prints', async () => {
+  const shown = [...readFileSync('docs/cli.md', 'utf8').matchAll(/^\$ hotlane (.*)\n([^`]*)/gm)]
+  assert.equal(shown.length, 2)
+  for (const [, line, output] of shown) assert.equal((await hotlane(line)).stdout, output)
 })
 
 test.run()
