@@ -10,6 +10,8 @@ export type ErrorCode =
   | 'JOURNAL_FAILED'
   | 'EVENT_TOO_OLD'
   | 'LOAD_TIMEOUT'
+  | 'LOAD_FAILED'
+  | 'ENTRY_UNREADABLE'
   | 'LOCK_BUSY'
   | 'LOCK_LOST'
   | 'NO_QUORUM'

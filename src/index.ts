@@ -2,6 +2,8 @@ export { attachEngine } from './engine/attach.js'
 export { createEngine } from './engine/create.js'
 export { HotlaneError } from './errors.js'
 
+export type { Cache } from './cache/cache.js'
+export type { CacheOptions, Freshness, LoadContext, WriteOptions } from './cache/options.js'
 export type { Engine } from './engine/engine.js'
 export type { EngineHandle } from './engine/handle.js'
 export type { EngineOptions } from './engine/options.js'

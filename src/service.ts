@@ -1,7 +1,9 @@
 // The entry point of the service thread, where all of an engine's I/O happens.
 import { workerData } from 'node:worker_threads'
+import { CacheService } from './cache/service.js'
 import type { ServiceData } from './engine/create.js'
 import { Host } from './engine/host.js'
+import { HotService } from './hot/service.js'
 import { LockService } from './lock/service.js'
 
 // Node calls postMessageToThread experimental, which is nothing that an application can act on.
@@ -10,6 +12,8 @@ process.removeAllListeners('warning')
 const data = workerData as ServiceData
 
 new Host(data, (context) => {
+  const hot = new HotService()
+  const cache = new CacheService(context, data.shared.memory.cache, hot.caches)
   const locks = new LockService(context, data.shared.memory.locks)
-  return { services: { locks }, stats: async () => ({ locks: locks.stats() }) }
+  return { services: { cache, hot, locks }, stats: async () => ({ cache: { ...cache.stats }, locks: locks.stats() }) }
 })

@@ -1,6 +1,9 @@
 import { writeSync } from 'node:fs'
+import type { Cache } from '../cache/cache.js'
+import type { CacheOptions } from '../cache/options.js'
 import { closedError, fromPlain, type HotlaneError } from '../errors.js'
-import { checkChoice, invalid, show } from '../input/check.js'
+import type { HotCalls, HotKey } from '../hot/service.js'
+import { checkChoice, checkInteger, invalid, show } from '../input/check.js'
 import type { Locks } from '../lock/client.js'
 import type { ErrorNotice } from './alarm.js'
 import { Control, OWNER_SEAT } from './control.js'
@@ -15,8 +18,12 @@ export interface Engine extends AsyncDisposable {
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
   readonly locks: Locks
+  /** Cheap to call again. Without options it takes this thread's definition of the name; other options are refused. */
+  cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Resolves once the store answers. */
   ready(): Promise<void>
+  /** This process's busiest keys over the last five seconds, all threads together. `limit` is 10 unless given, 1,000 at most. */
+  hotKeys(limit?: number): Promise<HotKey[]>
   /** Answers while the store is away. */
   stats(): Promise<Stats>
   /** Background trouble. With no listener it becomes a process warning, never a crash. */
@@ -59,13 +66,24 @@ export abstract class ThreadEngine implements Engine {
     return this.#clients.locks.locks
   }
 
+  cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {
+    return this.#clients.cache.cache(name, options)
+  }
+
   async ready(): Promise<void> {
     this.#assertOpen()
     return this.service.call('ready')
   }
 
+  async hotKeys(limit: number = 10): Promise<HotKey[]> {
+    this.#assertOpen()
+    this.#clients.cache.reportHits()
+    return this.link.open<HotCalls>('hot').call('top', checkInteger('limit', limit, 1, 1000))
+  }
+
   async stats(): Promise<Stats> {
     this.#assertOpen()
+    this.#clients.cache.reportHits()
     return this.service.call('stats')
   }
 

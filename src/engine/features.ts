@@ -1,3 +1,5 @@
+import { CacheClient } from '../cache/client.js'
+import { Stamps } from '../cache/stamps.js'
 import { LockClient } from '../lock/client.js'
 import { Deadlines } from '../lock/deadlines.js'
 import type { Client, ClientContext } from './feature.js'
@@ -5,18 +7,20 @@ import type { Settings } from './options.js'
 
 /** Each feature's shared memory. It travels in the handle, to the service thread and to every attached thread. */
 export interface FeatureMemory {
+  cache: SharedArrayBuffer
   locks: SharedArrayBuffer
 }
 
 /** Each feature's client on one thread. */
 export interface Clients extends Record<string, Client> {
+  cache: CacheClient
   locks: LockClient
 }
 
 export function allocateMemory(_settings: Settings): FeatureMemory {
-  return { locks: Deadlines.allocate() }
+  return { cache: Stamps.allocate(), locks: Deadlines.allocate() }
 }
 
 export function openClients(context: ClientContext, memory: FeatureMemory): Clients {
-  return { locks: new LockClient(context, memory.locks) }
+  return { cache: new CacheClient(context, memory.cache), locks: new LockClient(context, memory.locks) }
 }

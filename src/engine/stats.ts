@@ -1,3 +1,4 @@
+import type { CacheStats } from '../cache/protocol.js'
 import type { LockStats } from '../lock/stats.js'
 
 /** A snapshot of the whole process, all threads together. */
@@ -6,5 +7,6 @@ export interface Stats {
   connected: boolean
   /** Threads that use the engine, the creating one included. */
   threads: number
+  cache: CacheStats
   locks: LockStats
 }

@@ -1,0 +1,173 @@
+import { type Deferred, deferred, within } from '../deadline.js'
+import type { Remote } from '../engine/link.js'
+import { hasCode, HotlaneError, messageOf } from '../errors.js'
+import { show } from '../input/check.js'
+import { type Codec, decode, type Decoded } from './codec.js'
+import { unreadable } from './entry.js'
+import { type Grant, type Loaded, type Loader, type Source } from './loader.js'
+import type { Copy, LocalLayer } from './local.js'
+import type { Definition, Plan } from './options.js'
+import { type Answer, type CacheCalls, type Hit, loadTimeout, type Receipt, type Wish } from './protocol.js'
+import { anyScopeSlot, keySlot, type Stamps } from './stamps.js'
+import { keyOf } from './store.js'
+
+/** What the caches of one thread share. */
+export interface Plumbing {
+  service: Remote<CacheCalls>
+  stamps: Stamps
+  loader: Loader
+  report: (error: HotlaneError) => void
+}
+
+/** An id that the local layer cannot answer for. `due` is its fresh copy, if that is only to be refreshed. */
+export interface Want<T> {
+  id: string
+  due: Copy<T> | undefined
+}
+
+type Result<T> = Promise<Decoded<T | undefined>>
+
+interface Request<T> {
+  result: Result<T>
+  asOf: number
+  slots: number[] | undefined
+  joiners: number
+}
+
+/**
+ * One thread's way from a local miss to a value, for one cache.
+ *
+ * Callers of one id share a request, unless the id was invalidated after the request began: its answer may
+ * then be older than a `delete` that the newcomer has awaited.
+ */
+export class Fetcher<T> {
+  readonly #requests = new Map<string, Request<T>>()
+  readonly #plumbing: Plumbing
+  readonly #local: LocalLayer<T>
+  readonly #name: string
+  readonly #codec: Codec<T> | undefined
+
+  constructor(plumbing: Plumbing, local: LocalLayer<T>, { terms, codec }: Definition<T>) {
+    this.#plumbing = plumbing
+    this.#local = local
+    this.#name = terms.name
+    this.#codec = codec
+  }
+
+  one(want: Want<T>, source: Source<T>, plan: Plan): Result<T> {
+    const joined = this.#join(want.id)
+    if (joined) return joined
+    const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, want.due && { refresh: want.due.version })
+    return this.#begin(want, plan, answer, (grant) => this.#plumbing.loader.run([grant], source, plan, this.#codec)[0])
+  }
+
+  /**
+   * The first round never waits for another's load, and its grants go to one call of `source`. Were it to
+   * wait, two callers who each hold a grant that the other needs would wait for ever.
+   */
+  many(wants: Want<T>[], source: Source<T>, plan: Plan): Result<T>[] {
+    const answers: Promise<Answer>[] = []
+    const gathered = new Map<Grant, Deferred<Loaded<T>>>()
+    const runGathered = (): void => {
+      // In the caller's order, not that in which the nodes of a Cluster answered.
+      const places = new Map(wants.map(({ id }, place) => [id, place]))
+      const grants = [...gathered.keys()].sort((a, b) => places.get(a.id)! - places.get(b.id)!)
+      const outcomes = this.#plumbing.loader.run(grants, source, plan, this.#codec)
+      for (const [index, outcome] of outcomes.entries()) {
+        const { resolve, reject } = gathered.get(grants[index])!
+        outcome.then(resolve, reject)
+      }
+      gathered.clear()
+    }
+    const gather = (grant: Grant): Promise<Loaded<T>> => {
+      if (gathered.size === 0) void firstRound.then(runGathered)
+      const outcome = deferred<Loaded<T>>()
+      gathered.set(grant, outcome)
+      return outcome.promise
+    }
+    const results = wants.map((want) => {
+      const joined = this.#join(want.id)
+      if (joined) return joined
+      const wish: Wish = { impatient: true, refresh: want.due?.version }
+      const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, wish)
+      answers.push(answer)
+      return this.#begin(want, plan, answer, gather)
+    })
+    const firstRound = Promise.allSettled(answers)
+    return results
+  }
+
+  /** Decodes a hit and keeps it. One that cannot be decoded is reported, and is a miss. */
+  accept(id: string, hit: Hit | undefined): Decoded<T | undefined> | undefined {
+    if (!hit) return undefined
+    try {
+      return this.keep(id, decode(hit.payload, this.#codec), hit)
+    } catch (cause) {
+      this.#plumbing.report(unreadable(keyOf(this.#name, id), cause))
+      return undefined
+    }
+  }
+
+  keep(id: string, decoded: Decoded<T | undefined>, receipt: Receipt | undefined): Decoded<T | undefined> {
+    if (receipt?.label) this.#local.keep(id, decoded as Decoded<T>, receipt.version, receipt.label)
+    return decoded
+  }
+
+  #join(id: string): Result<T> | undefined {
+    const request = this.#requests.get(id)
+    if (!request) return undefined
+    request.slots ??= [keySlot(keyOf(this.#name, id)), anyScopeSlot(this.#name)]
+    if (!this.#plumbing.stamps.unchanged(request.slots, request.asOf)) return undefined
+    request.joiners++
+    return request.result
+  }
+
+  #begin(want: Want<T>, plan: Plan, answer: Promise<Answer>, load: (grant: Grant) => Promise<Loaded<T>>): Result<T> {
+    const { service, stamps } = this.#plumbing
+    const result = this.#follow(want, plan, answer, load)
+    const request: Request<T> = { result, asOf: stamps.latest, slots: undefined, joiners: 0 }
+    this.#requests.set(want.id, request)
+    const end = (): void => {
+      if (this.#requests.get(want.id) === request) this.#requests.delete(want.id)
+      if (request.joiners > 0) service.tell('served', 'coalesced', this.#name, [want.id], [request.joiners], 0)
+    }
+    result.then(end, end)
+    return result
+  }
+
+  async #follow(
+    { id, due }: Want<T>,
+    { terms }: Plan,
+    first: Promise<Answer>,
+    load: (grant: Grant) => Promise<Loaded<T>>,
+  ): Result<T> {
+    const { service } = this.#plumbing
+    try {
+      // Each further round takes another process's write of something unreadable.
+      for (let answer = await first; ;) {
+        const ready = answer.offline ? due?.decoded : this.accept(id, answer.hit)
+        if (answer.load !== undefined) {
+          const loading = load({ id, load: answer.load, background: ready !== undefined })
+          const kept = loading.then(({ decoded, receipt }) => this.keep(id, decoded, receipt))
+          if (ready) kept.catch((error: unknown) => this.#reportFailure(id, error))
+          else if (!answer.waitedMs) return await kept
+          // A load that was taken over gets its full time, but this caller does not wait twice.
+          else return await within(kept, terms.loadTimeoutMs - answer.waitedMs, () => loadTimeout(terms, id))
+        }
+        if (ready) return ready
+        answer = await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version })
+      }
+    } catch (error) {
+      const stale = this.accept(id, await service.call('fallback', terms, id).catch(() => undefined))
+      if (!stale) throw error
+      this.#reportFailure(id, error)
+      return stale
+    }
+  }
+
+  #reportFailure(id: string, cause: unknown): void {
+    if (hasCode(cause, 'CLOSED')) return
+    const message = `cache ${show(this.#name)}: could not refresh ${show(id)}: ${messageOf(cause)}`
+    this.#plumbing.report(hasCode(cause, 'LOAD_TIMEOUT') ? cause : new HotlaneError('LOAD_FAILED', message, { cause }))
+  }
+}

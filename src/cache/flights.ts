@@ -1,0 +1,259 @@
+import { type Deferred, deferred } from '../deadline.js'
+import type { Thread } from '../engine/feature.js'
+import { type Lineage, packEntry, type Payload } from './entry.js'
+import { backoffMs, type Lifetime, retentionMs } from './freshness.js'
+import type { Generations } from './generations.js'
+import { type CacheStats, HEARTBEAT_MS, type Terms } from './protocol.js'
+import type { Found } from './reader.js'
+import { now, type Stamps } from './stamps.js'
+import { type CacheStore, type Claim, keyOf, LEASE_MS, newToken } from './store.js'
+
+const RENEW_MS = 200
+/** Even a value that is not to be cached stays this long, for the processes that waited for it. */
+const HANDOVER_MS = 1000
+/** A silent thread may be computing the value, so it gets as long as the last load took, within these bounds. */
+const LEAST_SILENCE_MS = 2 * HEARTBEAT_MS
+const MOST_SILENCE_MS = 5000
+const OFFLINE: Claim = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
+
+/** Who wants to load what. */
+export interface Bid {
+  thread: Thread
+  terms: Terms
+  key: string
+  /** As in `Lookup`. */
+  seen: string | undefined
+  urgent: boolean
+  /** For a load that its caller will not wait for: how long the last one took. */
+  backgroundMs: number | undefined
+}
+
+/** This process's one attempt to load a key, or its one wait for another process's. */
+export class Flight {
+  readonly bid: Bid
+  readonly number: number
+  readonly holder = newToken()
+  readonly asOf: number
+  claim!: Promise<Claim>
+  /** What was loaded here; or undefined, which means look again. */
+  readonly outcome: Deferred<Found | undefined> = deferred()
+  state: 'claiming' | 'watching' | 'loading' | 'storing' | 'over' = 'claiming'
+  /** Undefined for a load without the store. */
+  lease: (Claim & { lineage: Lineage }) | undefined
+  /** A load ended elsewhere while the claim was on its way. */
+  woken = false
+  grantedAt = 0
+  renewedAt = 0
+  /** When another's lease lapses, or this load times out. */
+  deadline = Infinity
+
+  constructor(bid: Bid, number: number, asOf: number) {
+    this.bid = bid
+    this.number = number
+    this.asOf = asOf
+  }
+}
+
+/**
+ * The loads that this process runs or waits for.
+ *
+ * A flight is *open* while newcomers may wait on it. An invalidation closes it and sends its waiters back
+ * to the store, but the load goes on, and the store decides whether it may be kept. The news may be older
+ * than the lease, and dropping that lease would cost a second load.
+ */
+export class Flights {
+  readonly #open = new Map<string, Flight>()
+  readonly #all = new Map<number, Flight>()
+  readonly #heardAt = new WeakMap<Thread, number>()
+  readonly #store: CacheStore
+  readonly #generations: Generations
+  readonly #stamps: Stamps
+  readonly #stats: CacheStats
+  readonly #trouble: (error: unknown) => void
+  #lastNumber = 0
+
+  constructor(
+    store: CacheStore,
+    generations: Generations,
+    stamps: Stamps,
+    stats: CacheStats,
+    trouble: (error: unknown) => void,
+  ) {
+    this.#store = store
+    this.#generations = generations
+    this.#stamps = stamps
+    this.#stats = stats
+    this.#trouble = trouble
+  }
+
+  /** The key's open flight, which is a new one for this very `bid` if there was none. */
+  board(bid: Bid): Flight {
+    const open = this.#open.get(bid.key)
+    if (open) return open
+    const flight = new Flight(bid, ++this.#lastNumber, this.#stamps.latest)
+    this.#open.set(bid.key, flight)
+    this.#all.set(flight.number, flight)
+    flight.claim = this.#claim(flight)
+    return flight
+  }
+
+  /** Stores a load's value. Undefined if it must not be kept. */
+  async finish(number: number, payload: Payload, lifetime: Lifetime): Promise<{ bid: Bid; found: Found } | undefined> {
+    const flight = this.#all.get(number)
+    if (flight?.state !== 'loading') return undefined
+    flight.state = 'storing'
+    const { bid, lease, asOf } = flight
+    const lineage = lease?.lineage ?? ['', ...bid.terms.tags].map((tag): [string, string] => [tag, ''])
+    const version = lease?.ticket ?? flight.holder
+    const found: Found = { lifetime, lineage, payload, version, storedAt: now(), confirmedAt: now(), asOf }
+    const kept = !lease || (await this.#fill(flight, found))
+    this.#end(flight, kept ? found : undefined)
+    return kept ? { bid, found } : undefined
+  }
+
+  fail(number: number): void {
+    const flight = this.#all.get(number)
+    if (flight?.state !== 'loading') return
+    this.#stats.loadFailures++
+    void this.#abandon(flight, backoffMs((flight.lease?.failures ?? 0) + 1, Math.random()))
+  }
+
+  heard(thread: Thread): void {
+    this.#heardAt.set(thread, now())
+  }
+
+  written(key: string): void {
+    const flight = this.#open.get(key)
+    if (flight) this.#close(flight)
+  }
+
+  settled(key: string): void {
+    const flight = this.#open.get(key)
+    if (flight?.state === 'watching') this.#end(flight)
+    else if (flight) flight.woken = true
+  }
+
+  /** A load under an ended generation would store a void entry, so its lease must not keep others waiting. */
+  retired(scope: string): void {
+    for (const flight of this.#all.values()) {
+      const { name, tags } = flight.bid.terms
+      if (scope !== keyOf(name, '') && !tags.some((tag) => scope === keyOf(name, tag))) continue
+      this.#close(flight)
+      this.#dropIfVoid(flight).catch(this.#trouble)
+    }
+  }
+
+  /** Those who wait for another process may have missed their call. */
+  doubt(): void {
+    for (const key of this.#open.keys()) this.settled(key)
+  }
+
+  tick(): void {
+    const at = now()
+    for (const flight of this.#all.values()) {
+      if (flight.state === 'watching' && at >= flight.deadline) this.#end(flight)
+      if (flight.state !== 'loading') continue
+      if (at >= flight.deadline) this.fail(flight.number)
+      else if (this.#isStranded(flight, at)) this.#close(flight)
+      else if (flight.lease && at - flight.renewedAt >= RENEW_MS) {
+        flight.renewedAt = at
+        this.#store.renew(flight.bid.key, flight.holder).catch(this.#trouble)
+      }
+    }
+  }
+
+  /** Hands over the loads of one thread, or of all. */
+  async abandonAll(thread?: Thread): Promise<void> {
+    const flights = [...this.#all.values()].filter(({ bid }) => !thread || bid.thread === thread)
+    for (const flight of flights) if (!thread) this.#close(flight)
+    await Promise.all(flights.filter(({ state }) => state === 'loading').map((flight) => this.#abandon(flight, 0)))
+  }
+
+  async #claim(flight: Flight): Promise<Claim> {
+    const { thread, terms, backgroundMs } = flight.bid
+    const claim = await this.#askStore(flight)
+    if (claim.state === 'granted') {
+      flight.state = 'loading'
+      flight.grantedAt = flight.renewedAt = now()
+      flight.deadline = flight.grantedAt + terms.loadTimeoutMs
+      this.#stats.loads++
+      this.#stats.loading++
+      if (backgroundMs !== undefined) this.#stats.backgroundLoads++
+      if (thread.gone) void this.#abandon(flight, 0)
+    } else if (claim.state === 'busy' && !flight.woken) {
+      flight.state = 'watching'
+      flight.deadline = now() + claim.waitMs
+    } else {
+      this.#end(flight)
+    }
+    return claim
+  }
+
+  async #askStore(flight: Flight): Promise<Claim> {
+    const { holder, bid } = flight
+    const { key, terms, seen, urgent } = bid
+    if (seen === undefined) return OFFLINE
+    const keepMs = terms.loadTimeoutMs + LEASE_MS
+    try {
+      const [claim, lineage] = await Promise.all([
+        this.#store.claim(key, { holder, seen, urgent, keepMs }),
+        this.#generations.begin(terms.name, terms.tags, keepMs + terms.retentionMs + HANDOVER_MS, false),
+      ])
+      if (claim.state === 'granted') flight.lease = { ...claim, lineage }
+      return claim
+    } catch (error) {
+      // A lease that was granted all the same lapses by itself.
+      this.#trouble(error)
+      return OFFLINE
+    }
+  }
+
+  /** A store that cannot be reached is no reason to withhold the value from this process. */
+  async #fill(flight: Flight, found: Found): Promise<boolean> {
+    const { key, terms } = flight.bid
+    const keepMs = Math.max(retentionMs(found.lifetime), HANDOVER_MS)
+    try {
+      if (keepMs > terms.retentionMs + HANDOVER_MS) {
+        await this.#generations.begin(terms.name, terms.tags, keepMs + LEASE_MS, false)
+      }
+      return await this.#store.fill(key, { version: found.version, bytes: packEntry(found), keepMs })
+    } catch (error) {
+      this.#trouble(error)
+      this.#store.release(key, flight.holder, 0).catch(this.#trouble)
+      return true
+    }
+  }
+
+  async #dropIfVoid(flight: Flight): Promise<void> {
+    await flight.claim
+    if (!flight.lease) return
+    const confirmedAt = await this.#generations.confirm(flight.bid.terms.name, flight.lease.lineage, 0)
+    if (confirmedAt === undefined && flight.state === 'loading') await this.#abandon(flight, 0)
+  }
+
+  /** piscina parks an idle worker, and with it any background load. Its lease is then left to lapse. */
+  #isStranded({ bid: { thread, backgroundMs }, grantedAt }: Flight, at: number): boolean {
+    if (backgroundMs === undefined) return false
+    const silenceMs = at - Math.max(grantedAt, this.#heardAt.get(thread) ?? 0)
+    return silenceMs > Math.min(Math.max(backgroundMs, LEAST_SILENCE_MS), MOST_SILENCE_MS)
+  }
+
+  /** The release goes out before the waiters wake, so that their claims come after it. */
+  async #abandon(flight: Flight, restMs: number): Promise<void> {
+    const released = flight.lease && this.#store.release(flight.bid.key, flight.holder, restMs)
+    this.#end(flight)
+    await released?.catch(this.#trouble)
+  }
+
+  #close(flight: Flight, found?: Found): void {
+    if (this.#open.get(flight.bid.key) === flight) this.#open.delete(flight.bid.key)
+    flight.outcome.resolve(found)
+  }
+
+  #end(flight: Flight, found?: Found): void {
+    if (flight.state === 'loading' || flight.state === 'storing') this.#stats.loading--
+    flight.state = 'over'
+    this.#all.delete(flight.number)
+    this.#close(flight, found)
+  }
+}

@@ -1,0 +1,98 @@
+import { deferred } from '../deadline.js'
+import type { Link, Remote } from '../engine/link.js'
+import { closedError } from '../errors.js'
+import { type Codec, type Decoded, seal, type Sealed } from './codec.js'
+import type { Lifetime } from './freshness.js'
+import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
+import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from './protocol.js'
+import { now } from './stamps.js'
+
+/** The service's leave to load one id. */
+export interface Grant {
+  id: string
+  load: number
+  background: boolean
+}
+
+/** The application's loader, for one id or many: their values, in order. */
+export type Source<T> = (ids: string[], context: LoadContext) => Promise<(T | undefined)[]>
+
+export interface Loaded<T> {
+  decoded: Decoded<T | undefined>
+  receipt: Receipt | undefined
+}
+
+const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfErrorMs: 0, loadMs: 0 }
+
+/** Runs one thread's loaders under their time limit, and tells the service how each load ended. */
+export class Loader {
+  readonly #service: Remote<CacheCalls>
+  readonly #link: Link
+  readonly #running = new Set<AbortController>()
+  #closed = false
+
+  constructor(service: Remote<CacheCalls>, link: Link) {
+    this.#service = service
+    this.#link = link
+  }
+
+  /** One call of `source`, and an outcome for each grant. */
+  run<T>(grants: Grant[], source: Source<T>, plan: Plan, codec: Codec<T> | undefined): Promise<Loaded<T>>[] {
+    const loading = this.#load(grants, source, plan)
+    return grants.map(async ({ load, background }, index) => {
+      let sealed: Sealed<T>
+      let lifetime: Lifetime
+      try {
+        const { values, draw } = await loading
+        sealed = seal(values[index], codec)
+        lifetime = values[index] === undefined ? NO_LIFETIME : draw()
+      } catch (error) {
+        this.#service.tell('fail', load)
+        throw error
+      }
+      const stored = this.#service.call('finish', load, sealed.payload, lifetime)
+      // Nobody awaits a background load, so piscina may park this thread before the tick ends.
+      if (background && index === grants.length - 1) this.#link.send()
+      // The value is good even if the engine closed before it could be stored.
+      return { decoded: sealed.decoded, receipt: await stored.catch(() => undefined) }
+    })
+  }
+
+  close(): void {
+    this.#closed = true
+    for (const controller of this.#running) controller.abort(closedError())
+  }
+
+  async #load<T>(
+    grants: Grant[],
+    source: Source<T>,
+    { terms, policy }: Plan,
+  ): Promise<{ values: (T | undefined)[]; draw: () => Lifetime }> {
+    if (this.#closed) throw closedError()
+    const controller = new AbortController()
+    const { signal } = controller
+    const aborted = deferred<never>()
+    signal.addEventListener('abort', () => aborted.reject(signal.reason as Error))
+    const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), terms.loadTimeoutMs)
+    if (grants.every((grant) => grant.background)) timer.unref()
+    const heartbeat = grants.some((grant) => grant.background)
+      ? setInterval(() => this.#service.tell('heartbeat'), HEARTBEAT_MS).unref()
+      : undefined
+    this.#running.add(controller)
+    const context: LoadContext = {
+      signal,
+      setFreshness: (freshness) => void (policy = checkLoadedFreshness(policy, freshness)),
+    }
+    const ids = grants.map((grant) => grant.id)
+    const startedAt = now()
+    try {
+      const values = await Promise.race([aborted.promise, source(ids, context)])
+      const loadMs = Math.round(now() - startedAt)
+      return { values, draw: () => drawLifetime(policy, loadMs) }
+    } finally {
+      clearTimeout(timer)
+      clearInterval(heartbeat)
+      this.#running.delete(controller)
+    }
+  }
+}

@@ -1,0 +1,190 @@
+import type { Id } from '../input/id.js'
+import type { Decoded } from './codec.js'
+import { earliestRefreshMs, isFresh, shouldRefresh } from './freshness.js'
+import { type Label, RECHECK_MS } from './protocol.js'
+import { now, PULSE_MS, type Stamps } from './stamps.js'
+
+/** A copy skips the clock only with this much time in hand, so the service thread may miss two pulses. */
+const MARGIN_MS = 3 * PULSE_MS
+const REPORT_MS = 500
+const LEAST_ALLOWANCE = 16
+
+export class Copy<T> {
+  /** The pulse under which it was last found good and far from any deadline. */
+  pulse = 0
+  /** Not yet reported. */
+  hits = 0
+  readonly value: T | undefined
+  /** Made once, as a promise per hit would cost more than the rest of the hit. */
+  readonly promise: Promise<T | undefined>
+  /** Whether it was read since the eviction hand last passed. */
+  visited = false
+  /** XFetch leaves it alone until then. */
+  quietUntil = 0
+  number: number | undefined
+  readonly id: string
+  readonly decoded: Decoded<T>
+  readonly version: string
+  readonly label: Label
+
+  constructor(id: string, decoded: Decoded<T>, version: string, label: Label) {
+    this.value = decoded.value
+    this.promise = Promise.resolve(decoded.value)
+    this.id = id
+    this.decoded = decoded
+    this.version = version
+    this.label = label
+  }
+}
+
+export type ReportHits = (ids: string[], counts: number[], ageMs: number) => void
+
+/**
+ * One thread's decoded values for one cache.
+ *
+ * `quick` is the hit: a Map lookup and a plain read of the pulse. Everything else (the clock, the slots,
+ * eviction marks, reporting) is in `find`, which a copy passes once per pulse. That is why this is not
+ * lru-cache: its `get` alone costs more than all of `peek` (bench/suites/cache.js). Eviction is CLOCK.
+ *
+ * The plain read is enough, since a caller who must see an invalidation has synchronised with it through the
+ * reply to its `delete`. The weakness accepted: while the service thread stands still, so does time for a
+ * copy that has passed `find`.
+ */
+export class LocalLayer<T> {
+  /** By id as text. */
+  readonly #copies = new Map<string, Copy<T>>()
+  /** The copies that were asked for by number, since turning one into text costs more than a hit. */
+  readonly #numbered = new Map<number, Copy<T>>()
+  readonly #pulse: Int32Array
+  /** Hits left before a report. It doubles, so that a burst is mostly reported even if the thread then sleeps. */
+  #allowance = LEAST_ALLOWANCE
+  readonly #stamps: Stamps
+  readonly #maxEntries: number
+  readonly #beta: number
+  readonly #reportHits: ReportHits
+  readonly #ring: string[] = []
+  #hand = 0
+  /** The copies that have hits to report. */
+  #touched: Copy<T>[] = []
+  #touchedAt = 0
+  #reportedAt = 0
+  #timer: NodeJS.Timeout | undefined
+
+  constructor(stamps: Stamps, maxEntries: number, beta: number, reportHits: ReportHits) {
+    this.#pulse = stamps.pulse
+    this.#stamps = stamps
+    this.#maxEntries = maxEntries
+    this.#beta = beta
+    this.#reportHits = reportHits
+  }
+
+  /** A fresh, shareable copy, counted as a hit. Only a valid id can be here, so `id` needs no check. */
+  quick(id: Id): Copy<T> | undefined {
+    const copy = typeof id === 'number' ? this.#numbered.get(id) : this.#copies.get(id as string)
+    if (copy === undefined || copy.pulse !== this.#pulse[0]) return undefined
+    copy.hits++
+    if (--this.#allowance === 0) this.report()
+    return copy
+  }
+
+  /**
+   * A copy that may be returned; stale only if `loading` allows it. With `loading`, XFetch may pick this
+   * call to refresh the copy: it is then `due`, and not counted as a hit.
+   */
+  find(given: Id, id: string, loading: boolean): { copy: Copy<T>; due: boolean } | undefined {
+    const copy = this.#copies.get(id)
+    if (copy === undefined) return undefined
+    const { lifetime, storedAt, usableUntil, slots, asOf } = copy.label
+    const pulse = this.#stamps.readPulse()
+    const at = now()
+    if (at >= usableUntil || !this.#stamps.unchanged(slots, asOf)) return undefined
+    const fresh = isFresh(lifetime, at - storedAt)
+    if (!fresh && !loading) return undefined
+    if (
+      fresh &&
+      loading &&
+      at >= copy.quietUntil &&
+      shouldRefresh(lifetime, at - storedAt, this.#beta, Math.random())
+    ) {
+      copy.quietUntil = at + RECHECK_MS
+      return { copy, due: true }
+    }
+    const calmUntil = Math.min(usableUntil, storedAt + earliestRefreshMs(lifetime, this.#beta))
+    copy.pulse = at + MARGIN_MS < calmUntil && !copy.decoded.anew ? pulse : this.#pastPulse()
+    copy.visited = true
+    if (typeof given === 'number' && copy.number === undefined) this.#numbered.set((copy.number = given), copy)
+    this.#count(copy, at)
+    return { copy, due: false }
+  }
+
+  keep(id: string, decoded: Decoded<T>, version: string, label: Label): void {
+    // A late answer must not displace a newer one.
+    if (!this.#stamps.unchanged(label.slots, label.asOf)) return
+    const copy = new Copy(id, decoded, version, label)
+    copy.pulse = this.#pastPulse()
+    const previous = this.#copies.get(id)
+    if (previous?.version === version) copy.quietUntil = now() + RECHECK_MS
+    if (previous?.number !== undefined) this.#numbered.set((copy.number = previous.number), copy)
+    if (previous) copy.visited = true
+    else this.#makeRoom(id)
+    this.#copies.set(id, copy)
+  }
+
+  readonly report = (): void => {
+    const touched = this.#touched
+    if (touched.length === 0) return
+    clearTimeout(this.#timer)
+    this.#touched = []
+    this.#reportedAt = now()
+    const ids = touched.map((copy) => copy.id)
+    const counts = touched.map((copy) => copy.hits)
+    const pastPulse = this.#pastPulse()
+    let total = 0
+    for (const copy of touched) {
+      total += copy.hits
+      copy.hits = 0
+      // Its next hit must pass `find`, to be listed again.
+      copy.pulse = pastPulse
+    }
+    const ageMs = this.#reportedAt - this.#touchedAt
+    this.#allowance = LEAST_ALLOWANCE + (ageMs < REPORT_MS ? 2 * total : 0)
+    this.#reportHits(ids, counts, ageMs)
+  }
+
+  close(): void {
+    this.report()
+    this.#copies.clear()
+    this.#numbered.clear()
+    this.#ring.length = 0
+  }
+
+  #pastPulse(): number {
+    return (this.#pulse[0] - 1) | 0
+  }
+
+  #count(copy: Copy<T>, at: number): void {
+    // Timers do not fire in a thread that computes, or that piscina has parked.
+    if (at - this.#reportedAt >= REPORT_MS && this.#touched.length > 0) this.report()
+    if (this.#touched.length === 0) this.#timer = setTimeout(this.report, REPORT_MS).unref()
+    if (copy.hits++ === 0) this.#touched.push(copy)
+    this.#touchedAt = at
+    if (--this.#allowance === 0) this.report()
+  }
+
+  #makeRoom(id: string): void {
+    if (this.#ring.length < this.#maxEntries) return void this.#ring.push(id)
+    for (;;) {
+      const place = this.#hand
+      const copy = this.#copies.get(this.#ring[place])!
+      this.#hand = (place + 1) % this.#maxEntries
+      if (!copy.visited) {
+        this.#copies.delete(copy.id)
+        if (copy.number !== undefined) this.#numbered.delete(copy.number)
+        this.#ring[place] = id
+        return
+      }
+      copy.visited = false
+      copy.pulse = this.#pastPulse()
+    }
+  }
+}

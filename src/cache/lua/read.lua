@@ -1,0 +1,20 @@
+-- Reads entries. Their age is measured on the server's clock, so the clocks of clients never matter.
+-- KEYS   entry keys
+-- ARGV   none
+-- Reply  per key: 0 if there is no entry, else its age in ms, a space, its version, a space and the entry.
+--        One string is much cheaper for the client to parse than three.
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local replies = {}
+for i, key in ipairs(KEYS) do
+  local held = redis.pcall('HMGET', key, 'storedAt', 'version', 'entry')
+  if held.err then
+    if not string.find(held.err, 'WRONGTYPE') then return held end
+    replies[i] = '0  ' -- no entry is empty, so the reader reports it
+  elseif held[3] then
+    replies[i] = string.format('%d ', math.max(0, now - (tonumber(held[1]) or 0))) .. (held[2] or '') .. ' ' .. held[3]
+  else
+    replies[i] = 0
+  end
+end
+return replies

@@ -1,0 +1,22 @@
+-- Gives up a lease without storing, and wakes whoever waits for it. After a failure, a key that still has
+-- an entry to serve rests before its next load.
+-- KEYS   entry keys
+-- ARGV   per key: holder, rest ms (0 if the load did not fail), channel, message
+-- Reply  per key: 1 if released, else 0
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function release(key, holder, restMs, channel, message)
+  if redis.pcall('HGET', key, 'holder') ~= holder then return 0 end
+  redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil')
+  if redis.call('HDEL', key, 'awaited') == 1 then redis.pcall('PUBLISH', channel, message) end
+  if restMs ~= '0' and redis.call('HEXISTS', key, 'entry') == 1 then
+    local failures = (tonumber(redis.call('HGET', key, 'failures')) or 0) + 1
+    redis.call('HSET', key, 'failures', failures, 'restUntil', now + restMs)
+  end
+  return 1
+end
+
+local replies = {}
+for i, key in ipairs(KEYS) do replies[i] = release(key, unpack(ARGV, i * 4 - 3, i * 4)) end
+return replies

@@ -1,0 +1,15 @@
+-- Extends leases that their holders still have.
+-- KEYS   entry keys
+-- ARGV   per key: holder, lease ms
+-- Reply  per key: 1 if extended, else 0
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local replies = {}
+for i, key in ipairs(KEYS) do
+  replies[i] = 0
+  if redis.pcall('HGET', key, 'holder') == ARGV[i * 2 - 1] then
+    redis.call('HSET', key, 'leasedUntil', now + ARGV[i * 2])
+    replies[i] = 1
+  end
+end
+return replies

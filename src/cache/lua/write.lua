@@ -1,0 +1,35 @@
+-- Stores or deletes entries, and ends any lease and ticket on them.
+-- Without a ticket (set, delete) the write always happens and is always announced. With one (a finished
+-- load) it happens only if that ticket is still current, and is announced only if somebody waits.
+-- KEYS   entry keys
+-- ARGV   per key: ticket or '', version, entry ('' deletes), its age in ms, keep ms, channel, message or ''
+-- Reply  per key: 0 if refused, else the hash tags of its hot copies, each followed by a space
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function write(key, ticket, version, entry, ageMs, keepMs, channel, message)
+  local held = redis.pcall('HMGET', key, 'ticket', 'awaited', 'copies', 'copiedUntil')
+  if ticket ~= '' and held[1] ~= ticket then return 0 end
+
+  -- A full server refuses only a script's first write, so that must be one that takes memory.
+  if entry ~= '' and not held.err then redis.call('HSET', key, 'version', version) end
+  redis.call('DEL', key)
+  if entry ~= '' then
+    redis.call('HSET', key, 'version', version, 'entry', entry, 'storedAt', now - ageMs)
+    redis.call('PEXPIRE', key, keepMs)
+  end
+
+  -- The list outlives this write, as the next writer may finish before this one has removed the copies.
+  local copies, copiesLeft = '', (tonumber(held[4]) or 0) - now
+  if held[3] and copiesLeft > 0 then
+    copies = held[3]
+    redis.call('HSET', key, 'copies', copies, 'copiedUntil', held[4])
+    if redis.call('PTTL', key) < copiesLeft then redis.call('PEXPIRE', key, copiesLeft) end
+  end
+  if message ~= '' and (ticket == '' or held[2]) then redis.pcall('PUBLISH', channel, message) end
+  return copies
+end
+
+local replies = {}
+for i, key in ipairs(KEYS) do replies[i] = write(key, unpack(ARGV, i * 7 - 6, i * 7)) end
+return replies

@@ -1,0 +1,115 @@
+import type { HotlaneError } from '../errors.js'
+import { type Entry, unpackEntry, unreadable } from './entry.js'
+import { isFresh, retentionMs } from './freshness.js'
+import type { Generations } from './generations.js'
+import { type Hit, type Label, RECHECK_MS, type Terms } from './protocol.js'
+import { keySlot, now, scopeSlot, type Stamps } from './stamps.js'
+import { type CacheStore, keyOf } from './store.js'
+
+/** An entry, and what was known when it was read or written. */
+export interface Found extends Entry {
+  version: string
+  storedAt: number
+  /** The store held it, under current generations, at this time or later. */
+  confirmedAt: number
+  asOf: number
+}
+
+export interface Lookup {
+  found?: Found
+  /** The version in the store, even if that is void or unreadable; '' if none. Undefined while the store is away. */
+  seen?: string
+}
+
+export function ageOf(found: Found): number {
+  return now() - found.storedAt
+}
+
+export function hitOf(found: Found, terms: Terms, key: string): Hit {
+  return { payload: found.payload, version: found.version, label: labelOf(found, terms, key) }
+}
+
+export function labelOf(found: Found, { name, localTtlMs }: Terms, key: string): Label | undefined {
+  if (localTtlMs === 0) return undefined
+  const { lifetime, lineage, storedAt, confirmedAt, asOf } = found
+  const at = now()
+  const goodUntil = isFresh(lifetime, at - storedAt)
+    ? storedAt + lifetime.freshMs
+    : Math.min(at + RECHECK_MS, storedAt + retentionMs(lifetime))
+  const usableUntil = Math.min(goodUntil, confirmedAt + localTtlMs)
+  if (usableUntil <= at) return undefined
+  const slots = [keySlot(key), ...lineage.map(([tag]) => scopeSlot(keyOf(name, tag)))]
+  return { lifetime, storedAt, usableUntil, asOf, slots }
+}
+
+/** Reads entries and checks their generations: one read per key at a time, however many threads ask. */
+export class Reader {
+  readonly #reads = new Map<string, Promise<Lookup>>()
+  readonly #store: CacheStore
+  readonly #generations: Generations
+  readonly #stamps: Stamps
+  readonly #report: (error: HotlaneError) => void
+  readonly #trouble: (error: unknown) => void
+
+  constructor(
+    store: CacheStore,
+    generations: Generations,
+    stamps: Stamps,
+    report: (error: HotlaneError) => void,
+    trouble: (error: unknown) => void,
+  ) {
+    this.#store = store
+    this.#generations = generations
+    this.#stamps = stamps
+    this.#report = report
+    this.#trouble = trouble
+  }
+
+  /** Never rejects. */
+  lookUp(terms: Terms, key: string, copies: number): Promise<Lookup> {
+    const running = this.#reads.get(key)
+    if (running) return running
+    const read = this.#read(terms, key, copies)
+    this.#reads.set(key, read)
+    void read.then(() => this.#reads.get(key) === read && this.#reads.delete(key))
+    return read
+  }
+
+  /** Later callers must not share a read that began before a write. */
+  forget(key: string): void {
+    this.#reads.delete(key)
+  }
+
+  forgetAll(): void {
+    this.#reads.clear()
+  }
+
+  async #read({ name, localTtlMs }: Terms, key: string, copies: number): Promise<Lookup> {
+    const asOf = this.#stamps.latest
+    const askedAt = now()
+    try {
+      const stored = await this.#store.read(key, copies)
+      if (!stored) return { seen: '' }
+      const { version, ageMs, bytes } = stored
+      const storedAt = now() - ageMs
+      const entry = this.#unpack(key, bytes)
+      const confirmedAt = entry && (await this.#generations.confirm(name, entry.lineage, localTtlMs))
+      if (!entry || confirmedAt === undefined) return { seen: version }
+      const { lifetime, lineage, payload } = entry
+      const found = { lifetime, lineage, payload, version, storedAt, confirmedAt: Math.min(confirmedAt, askedAt), asOf }
+      return { found, seen: version }
+    } catch (error) {
+      this.#trouble(error)
+      return {}
+    }
+  }
+
+  #unpack(key: string, bytes: Buffer): Entry | undefined {
+    try {
+      return unpackEntry(bytes)
+    } catch (cause) {
+      this.#report(unreadable(key, cause))
+      return undefined
+    }
+  }
+}

@@ -1,0 +1,88 @@
+import type { Service, ServiceContext, Thread } from '../engine/feature.js'
+import { closedError } from '../errors.js'
+import type { Sketch } from '../hot/sketch.js'
+import { Coordinator } from './coordinator.js'
+import { MemoryStore } from './memory.js'
+import type { CacheCalls, CacheStats } from './protocol.js'
+import { RedisStore } from './redis.js'
+import { Stamps } from './stamps.js'
+import type { CacheStore, StoreListener } from './store.js'
+
+/** Hits that a parked thread reports later than this say nothing about what is hot now. */
+const OLDEST_HITS_MS = 2000
+
+/** The cache's end of the port. It subscribes and starts its timer on first use, so an engine without a cache pays nothing. */
+export class CacheService implements Service {
+  readonly stats: CacheStats = {
+    localHits: 0,
+    storeHits: 0,
+    misses: 0,
+    coalesced: 0,
+    staleHits: 0,
+    loads: 0,
+    backgroundLoads: 0,
+    loadFailures: 0,
+    loading: 0,
+    offlineReads: 0,
+  }
+
+  readonly calls: CacheCalls = {
+    fetch: (thread, terms, id, wish) => this.#started().fetch(thread, terms, id, wish),
+    get: (_, terms, id) => this.#started().get(terms, id),
+    fallback: (_, terms, id) => this.#started().fallback(terms, id),
+    finish: (_, load, payload, lifetime) => this.#started().finish(load, payload, lifetime),
+    fail: (_, load) => this.#coordinator?.flights.fail(load),
+    heartbeat: (thread) => this.#coordinator?.flights.heard(thread),
+    set: (_, terms, id, payload, lifetime) => this.#awaitedOnClose(this.#started().set(terms, id, payload, lifetime)),
+    delete: (_, name, id) => this.#awaitedOnClose(this.#started().delete(name, id)),
+    retire: (_, name, tag) => this.#awaitedOnClose(this.#started().retire(name, tag)),
+    served: (_, how, name, ids, counts, ageMs) => {
+      for (const [index, count] of counts.entries()) {
+        this.stats[how] += count
+        if (ageMs < OLDEST_HITS_MS) this.#sketch.add(name, ids[index], count)
+      }
+    },
+  }
+
+  readonly #context: ServiceContext
+  readonly #stamps: Stamps
+  readonly #sketch: Sketch
+  readonly #writes = new Set<Promise<unknown>>()
+  #coordinator: Coordinator | undefined
+  #closed = false
+
+  constructor(context: ServiceContext, memory: SharedArrayBuffer, sketch: Sketch) {
+    this.#context = context
+    this.#stamps = new Stamps(memory)
+    this.#sketch = sketch
+  }
+
+  threadGone(thread: Thread): void {
+    void this.#coordinator?.flights.abandonAll(thread)
+  }
+
+  /** A lost invalidation would leave an old value for a whole ttl, and a lease left behind holds others up. */
+  async exit(_timeoutMs: number, final: boolean): Promise<void> {
+    await Promise.allSettled([...this.#writes, final && this.#coordinator?.flights.abandonAll()])
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true
+    await Promise.allSettled([...this.#writes, this.#coordinator?.close()])
+  }
+
+  #started(): Coordinator {
+    if (this.#closed) throw closedError()
+    if (this.#coordinator) return this.#coordinator
+    const { redis, settings, report } = this.#context
+    const openStore = (listener: StoreListener): CacheStore =>
+      redis ? new RedisStore(redis, settings, listener) : new MemoryStore(listener)
+    const surroundings = { stamps: this.#stamps, stats: this.stats, sketch: this.#sketch, report }
+    return (this.#coordinator = new Coordinator(openStore, surroundings))
+  }
+
+  #awaitedOnClose<T>(write: Promise<T>): Promise<T> {
+    this.#writes.add(write)
+    return write.finally(() => this.#writes.delete(write))
+  }
+}

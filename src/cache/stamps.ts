@@ -1,0 +1,82 @@
+// The shared memory through which the service thread tells application threads, however busy or idle they
+// are, that their local copies are out of date. Only the service thread writes it.
+//
+// Invalidations are numbered. Each key, tag and cache hashes to a slot, which holds the number of the last
+// invalidation that touched it. An answer carries `asOf`, the number that was current before the store was
+// asked, and a copy is good while none of its slots is above that. Two keys that share a slot cost each
+// other a read, never a wrong result. The numbers are doubles, so they never wrap.
+//
+// The pulse changes after every invalidation, and every PULSE_MS besides. While it stands still, a copy that
+// was checked against the slots and the clock needs no second check.
+import { performance } from 'node:perf_hooks'
+
+export const PULSE_MS = 100
+
+/** The pulse has the first 128 bytes to itself: every hit reads it, and some processors fetch cache lines in pairs. */
+const LATEST = 16
+const FIRST_SLOT = LATEST + 1
+const SLOTS = 65_536
+
+const CLOCK_OFFSET_MS = Number(process.hrtime.bigint()) / 1e6 - performance.now()
+
+/** Monotonic milliseconds, the same on every thread. */
+export function now(): number {
+  return performance.now() + CLOCK_OFFSET_MS
+}
+
+export const keySlot = (key: string): number => slotOf(key, 1)
+/** Raised by `deleteByTag`, or for the empty tag by `clear`. */
+export const scopeSlot = (scope: string): number => slotOf(scope, 2)
+/** Raised with every scope of a cache, for requests in flight, which do not yet know their entry's tags. */
+export const anyScopeSlot = (name: string): number => slotOf(name, 3)
+
+/** FNV-1a, folded. */
+function slotOf(text: string, seed: number): number {
+  let hash = 0x811c9dc5 ^ (seed << 24)
+  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193)
+  return FIRST_SLOT + ((hash ^ (hash >>> 16)) & (SLOTS - 1))
+}
+
+export class Stamps {
+  /** One word. */
+  readonly pulse: Int32Array
+  readonly #numbers: Float64Array
+
+  static allocate(): SharedArrayBuffer {
+    return new SharedArrayBuffer((FIRST_SLOT + SLOTS) * Float64Array.BYTES_PER_ELEMENT)
+  }
+
+  constructor(memory: SharedArrayBuffer) {
+    this.pulse = new Int32Array(memory, 0, 1)
+    this.#numbers = new Float64Array(memory)
+  }
+
+  get latest(): number {
+    return this.#numbers[LATEST]
+  }
+
+  /** Pairs with `beat`: the slots that were raised before this pulse are visible from here on. */
+  readPulse(): number {
+    return Atomics.load(this.pulse, 0)
+  }
+
+  unchanged(slots: readonly number[], asOf: number): boolean {
+    for (const slot of slots) if (this.#numbers[slot] > asOf) return false
+    return true
+  }
+
+  raise(slot: number): void {
+    this.#numbers[slot] = ++this.#numbers[LATEST]
+    this.beat()
+  }
+
+  raiseAll(): void {
+    this.#numbers.fill(++this.#numbers[LATEST], FIRST_SLOT)
+    this.beat()
+  }
+
+  /** Comes after the slot, or a thread could check the old slot under the new pulse and remember that. */
+  beat(): void {
+    Atomics.add(this.pulse, 0, 1)
+  }
+}

@@ -1,0 +1,84 @@
+// What the cache needs of a store. A key names one entry. A scope names all entries with one tag, or with the
+// empty tag a whole cache. Calls fail promptly while the store is away; only `write`, `retire` and a `patient`
+// `keepGeneration` wait for it.
+import { randomBytes } from 'node:crypto'
+
+/** How long a lease outlives its last renewal. */
+export const LEASE_MS = 1000
+
+/** A key, or for a tag a scope. The name is escaped, so the first colon ends it, and it cannot pin a Cluster slot. */
+export function keyOf(name: string, idOrTag: string): string {
+  return `${/[%:{]/.test(name) ? name.replace(/[%:{]/g, encodeURIComponent) : name}:${idOrTag}`
+}
+
+export function nameOf(key: string): string {
+  return decodeURIComponent(key.slice(0, key.indexOf(':')))
+}
+
+const TOKEN_STEM = randomBytes(9).toString('base64url')
+let tokens = 0
+
+/** Text that no engine has used before: a holder, a version or a generation. */
+export function newToken(): string {
+  return TOKEN_STEM + (tokens++).toString(36)
+}
+
+export interface Stored {
+  /** Unique to one write. For a loaded value, the ticket of its load. */
+  version: string
+  ageMs: number
+  bytes: Buffer
+}
+
+export interface Written {
+  version: string
+  bytes: Buffer
+  keepMs: number
+}
+
+export interface ClaimRequest {
+  holder: string
+  /** The version that the caller wants to replace, or ''. */
+  seen: string
+  /** The caller has nothing to serve, so a resting origin is no reason to refuse it. */
+  urgent: boolean
+  /** How long the ticket must last. */
+  keepMs: number
+}
+
+export interface Claim {
+  /** 'changed': there is an entry other than the one seen. 'resting': the last load failed not long ago. */
+  state: 'granted' | 'busy' | 'resting' | 'changed'
+  ticket: string
+  /** Until the lease lapses, or the rest ends. */
+  waitMs: number
+  failures: number
+}
+
+/** News from a store. An engine does not hear its own `write` and `retire`. */
+export interface StoreListener {
+  written(key: string): void
+  retired(scope: string): void
+  /** A load that somebody waited for has ended. */
+  settled(key: string): void
+  /** News may have been missed. */
+  doubt(): void
+}
+
+export interface CacheStore {
+  /** With `copies`, the answer may come from one of that many hot copies. */
+  read(key: string, copies: number): Promise<Stored | undefined>
+  claim(key: string, request: ClaimRequest): Promise<Claim>
+  renew(key: string, holder: string): Promise<void>
+  /** `restMs` is 0 unless the load failed. */
+  release(key: string, holder: string, restMs: number): Promise<void>
+  /** Stores a loaded value, whose version is its ticket. False if another write came first. */
+  fill(key: string, entry: Written): Promise<boolean>
+  /** Stores, or without an entry deletes. Either way no load that began earlier can store. */
+  write(key: string, entry?: Written): Promise<void>
+  /** A scope's generation, or '' if it has none. */
+  generation(scope: string): Promise<string>
+  /** A scope's generation, which is `candidate` if it had none, kept for at least `keepMs`. */
+  keepGeneration(scope: string, candidate: string, keepMs: number, patient: boolean): Promise<string>
+  retire(scope: string): Promise<void>
+}

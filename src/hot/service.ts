@@ -1,0 +1,44 @@
+import type { Service, Thread } from '../engine/feature.js'
+import { Sketch } from './sketch.js'
+import type { HotId } from './tally.js'
+
+export interface HotKey {
+  kind: 'counter' | 'cache'
+  name: string
+  id: string
+  /** Reads of a cache key, or the amount by which a counter's id changed. */
+  perSecond: number
+}
+
+export interface HotCalls {
+  top(thread: Thread, limit: number): HotKey[]
+}
+
+/** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
+export class HotService implements Service {
+  readonly caches = new Sketch()
+  readonly #counters = new Sketch()
+
+  readonly calls: HotCalls = {
+    top: (_, limit) => {
+      const heaviest = (kind: HotKey['kind'], sketch: Sketch): HotKey[] =>
+        sketch
+          .rates()
+          .sort(byRate)
+          .slice(0, limit)
+          .map((rate) => ({ kind, ...rate }))
+      return [...heaviest('counter', this.#counters), ...heaviest('cache', this.caches)].sort(byRate).slice(0, limit)
+    },
+  }
+
+  /** For each changed cell of a counter: up to a million calls in a flush. */
+  readonly observeCounter = (name: string, id: HotId, amount: number): void => {
+    if (amount !== 0) this.#counters.add(name, id, Math.abs(amount))
+  }
+
+  async close(): Promise<void> {}
+}
+
+function byRate(a: { perSecond: number }, b: { perSecond: number }): number {
+  return b.perSecond - a.perSecond
+}

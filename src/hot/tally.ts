@@ -1,0 +1,72 @@
+/** An id as it reaches the sketch. 42 and '42' are tallied apart and added up when read. */
+export type HotId = string | number
+
+interface Row {
+  /** What was added since the key entered the table. Never more than the truth. */
+  seen: number
+  /** The bar when it entered: about what it may have received unnoticed before that. */
+  credit: number
+}
+
+/**
+ * The heaviest keys of one stream, in a table of bounded size: sample and hold (Estan and Varghese).
+ *
+ * A key in the table is counted exactly. Any other enters with probability amount / bar, so a heavy key
+ * enters almost at once and a cold one costs a failed lookup and a subtraction. When the table is full
+ * its lighter half goes, and the bar rises to the heaviest of those. No id is ever hashed in JavaScript,
+ * which is what keeps a flush of a million ids cheap.
+ */
+export class Tally {
+  readonly #groups = new Map<string, Map<HotId, Row>>()
+  readonly #capacity: number
+  readonly #random: () => number
+  #size = 0
+  #bar = 0
+  /** How much weight passes by before the next key is let in. */
+  #skip = 0
+
+  constructor(capacity: number, random: () => number) {
+    this.#capacity = capacity
+    this.#random = random
+  }
+
+  get size(): number {
+    return this.#size
+  }
+
+  add(name: string, id: HotId, amount: number): void {
+    const row = this.#groups.get(name)?.get(id)
+    if (row !== undefined) row.seen += amount
+    else if ((this.#skip -= amount) <= 0) this.#admit(name, id, amount)
+  }
+
+  countOf(name: string, id: HotId): number {
+    return this.#groups.get(name)?.get(id)?.seen ?? 0
+  }
+
+  forEach(visit: (name: string, id: HotId, count: number) => void): void {
+    for (const [name, rows] of this.#groups) for (const [id, row] of rows) visit(name, id, row.seen)
+  }
+
+  #admit(name: string, id: HotId, amount: number): void {
+    if (this.#size === this.#capacity) this.#dropLighterHalf()
+    let rows = this.#groups.get(name)
+    if (rows === undefined) this.#groups.set(name, (rows = new Map()))
+    rows.set(id, { seen: amount, credit: this.#bar })
+    this.#size++
+    this.#skip = -Math.log(1 - this.#random()) * this.#bar
+  }
+
+  #dropLighterHalf(): void {
+    const weights = new Float64Array(this.#size)
+    let index = 0
+    for (const rows of this.#groups.values()) for (const row of rows.values()) weights[index++] = row.seen + row.credit
+    this.#bar = weights.sort()[this.#size >> 1]
+    for (const [name, rows] of this.#groups) {
+      for (const [id, row] of rows) {
+        if (row.seen + row.credit <= this.#bar && rows.delete(id)) this.#size--
+      }
+      if (rows.size === 0) this.#groups.delete(name)
+    }
+  }
+}
