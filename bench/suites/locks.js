@@ -1,0 +1,131 @@
+// Locks over five real nodes, beside node-redlock and redis-semaphore.
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { startScript } from '../../test/support/child.js'
+import { eventually } from '../../test/support/expect.js'
+import { startRedis } from '../../test/support/redis.js'
+
+const PROCESSES = 4
+const CONTENDERS = 16
+const WARM_UP_MS = 1500
+const CONTENDED_MS = 3000
+const KEYS = 64
+const CYCLES = 20
+const MIB = 2 ** 20
+
+const PEERS = ['node-redlock', 'redis-semaphore']
+const TUNED = PEERS.map((peer) => `${peer} tuned`)
+const now = () => Number(process.hrtime.bigint()) / 1e6
+
+async function fiveNodes(first) {
+  const nodes = [first, ...(await Promise.all([1, 2, 3, 4].map(() => startRedis())))]
+  return { nodes, urls: nodes.map(({ url }) => url) }
+}
+
+async function open(library, urls) {
+  const { libraries } = await import('./locks/libraries.js')
+  return libraries[library](urls)
+}
+
+/** The rate is that of owner changes. `fairness` is the fewest wins of a contender over the most. */
+const contended =
+  (library) =>
+  async ({ redis }) => {
+    const { urls } = await fiveNodes(redis)
+    const script = new URL('locks/contenders.js', import.meta.url)
+    const args = [library, CONTENDERS / PROCESSES, ...urls]
+    const children = Array.from({ length: PROCESSES }, () => startScript(script, { args }))
+    await Promise.all(children.map((child) => child.message()))
+    for (const child of children) child.send('start')
+    const start = now() + WARM_UP_MS
+    await sleep(WARM_UP_MS + CONTENDED_MS)
+    for (const child of children) child.send('report')
+    const holds = (await Promise.all(children.map((child) => child.message())))
+      .flat()
+      .filter(({ from }) => from >= start && from < start + CONTENDED_MS)
+      .sort((a, b) => a.from - b.from)
+    assert.ok(
+      holds.every(({ from }, index) => index === 0 || from >= holds[index - 1].to),
+      'two holds overlapped',
+    )
+    const wins = new Map()
+    for (const { owner } of holds) wins.set(owner, (wins.get(owner) ?? 0) + 1)
+    const changes = holds.filter(({ owner }, index) => index > 0 && owner !== holds[index - 1].owner).length
+    return {
+      perSecond: (changes * 1000) / CONTENDED_MS,
+      holdsPerSecond: Math.round((holds.length * 1000) / CONTENDED_MS),
+      fairness: wins.size < CONTENDERS ? 0 : Math.min(...wins.values()) / Math.max(...wins.values()),
+    }
+  }
+
+/** A loop in which each of `keys` keys is taken and released `CYCLES` times, all keys at once. */
+function cycling(acquire, keys) {
+  const names = Array.from({ length: keys }, (_, index) => `key:${index}`)
+  const cycle = async (name) => {
+    for (let round = 0; round < CYCLES; round++) await (await acquire(name)).release()
+  }
+  return () => Promise.all(names.map(cycle))
+}
+
+async function warmedUp(loop) {
+  for (const until = now() + WARM_UP_MS; now() < until;) await loop()
+  return loop
+}
+
+const allReleased = (nodes) =>
+  eventually(async () => (await Promise.all(nodes.map(({ client }) => client.keys('*key:*')))).flat().length === 0)
+
+const uncontended =
+  (library, keys) =>
+  async ({ time, redis }) => {
+    const { nodes, urls } = await fiveNodes(redis)
+    const loop = await warmedUp(cycling(await open(library, urls), keys))
+    return time(loop, { ops: keys * CYCLES, verify: () => allReleased(nodes) })
+  }
+
+/** `slowdown` is the latency of a cycle over that before the freeze; growth is over three further seconds. */
+async function twoFrozen({ time, redis }) {
+  const { nodes, urls } = await fiveNodes(redis)
+  const loop = await warmedUp(cycling(await open('hotlane', urls), 1))
+  const healthy = await time(loop, { ops: CYCLES })
+  for (const node of nodes.slice(3)) node.freeze()
+  const { perSecond } = await time(loop, { ops: CYCLES })
+  await warmedUp(loop)
+  const before = process.memoryUsage.rss()
+  await time(loop, { ops: CYCLES, timeMs: 3000 })
+  const growthMiB = (process.memoryUsage.rss() - before) / MIB
+  for (const node of nodes.slice(3)) node.thaw()
+  await allReleased(nodes)
+  return { perSecond, slowdown: healthy.perSecond / perSecond, growthMiB }
+}
+
+const shapes = {
+  contended,
+  '64 keys': (library) => uncontended(library, KEYS),
+  'one key': (library) => uncontended(library, 1),
+}
+
+export const cases = {
+  ...Object.fromEntries(
+    Object.entries(shapes).flatMap(([shape, measure]) =>
+      ['hotlane', ...PEERS, ...TUNED].map((library) => [`${shape}: ${library}`, measure(library)]),
+    ),
+  ),
+  'two nodes frozen: hotlane': twoFrozen,
+}
+
+const among = (shape, libraries) => ({
+  case: `${shape}: hotlane`,
+  versus: libraries.map((library) => `${shape}: ${library}`),
+})
+const REDLOCK = ['node-redlock', 'node-redlock tuned']
+
+export const targets = [
+  { ...among('contended', PEERS), atLeast: 10 },
+  { ...among('contended', TUNED), atLeast: 1.5 },
+  { case: 'contended: hotlane', figure: 'fairness', atLeast: 0.334 },
+  { ...among('64 keys', REDLOCK), atLeast: 1.5 },
+  { ...among('one key', REDLOCK), atLeast: 0.8 },
+  { case: 'two nodes frozen: hotlane', figure: 'slowdown', atMost: 1.5 },
+  { case: 'two nodes frozen: hotlane', figure: 'growthMiB', atMost: 8 },
+]

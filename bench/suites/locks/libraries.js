@@ -1,0 +1,54 @@
+// Each library behind one shape: `open(urls)` resolves to `acquire(key)`, which resolves to a lock with `release()`.
+import { once } from 'node:events'
+import { Redis } from 'ioredis'
+import { RedlockMutex } from 'redis-semaphore'
+import Redlock, { ExecutionError } from 'redlock'
+import { createEngine } from '../../../dist/index.js'
+
+const TTL_MS = 10_000
+
+async function connect(urls, options) {
+  const clients = urls.map((url) => new Redis(url, options))
+  await Promise.all(clients.map((client) => once(client, 'ready')))
+  return clients
+}
+
+const redlock = (settings, clientOptions) => async (urls) => {
+  const manager = new Redlock(await connect(urls, clientOptions), settings)
+  return async (key) => {
+    for (;;) {
+      try {
+        const lock = await manager.acquire([key], TTL_MS)
+        // Its release fails for good when the lock was won on a bare majority and another has moved in.
+        return { release: () => manager.release(lock, { retryCount: 0 }).catch(() => {}) }
+      } catch (error) {
+        if (!(error instanceof ExecutionError)) throw error
+      }
+    }
+  }
+}
+
+const semaphore = (options, clientOptions) => async (urls) => {
+  const clients = await connect(urls, clientOptions)
+  return async (key) => {
+    const mutex = new RedlockMutex(clients, key, options)
+    while (!(await mutex.tryAcquire()));
+    return mutex
+  }
+}
+
+const pipelined = { enableAutoPipelining: true }
+const D = Number(process.env.D ?? 5)
+
+/** The tuned retry delays gave the most owner changes of 0, 1, 2, 5, 10, 20 and 40 ms. */
+export const libraries = {
+  async hotlane(urls) {
+    const engine = createEngine({ locks: { nodes: urls } })
+    await engine.ready()
+    return (key) => engine.locks.acquire(key, { ttl: TTL_MS })
+  },
+  'node-redlock': redlock(),
+  'node-redlock tuned': redlock({ retryCount: -1, retryDelay: D, retryJitter: D }, pipelined),
+  'redis-semaphore': semaphore(),
+  'redis-semaphore tuned': semaphore({ retryInterval: D, refreshInterval: 0 }, pipelined),
+}
