@@ -131,10 +131,11 @@ export class Connection {
   }
 
   /** A script travels whole the first time. Requests behind it on the same socket find it loaded. */
-  #commandFor({ args, script, binary }: Request): Command {
+  #commandFor({ args, script, binary, wire }: Request): Command {
     const options = { replyEncoding: binary ? null : ('utf8' as const) }
     if (!script) return new Command(args[0] as string, args.slice(1), options)
     const known = this.#scripts.has(script)
+    if (known && wire) return Object.assign(new Command('evalsha', [], options), { toWritable: () => wire })
     if (!known) this.#scripts.add(script)
     const head: Argument[] = [known ? script.sha : script.source]
     return new Command(known ? 'evalsha' : 'eval', head.concat(args), options)

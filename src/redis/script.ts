@@ -9,6 +9,8 @@ export interface Request {
   script?: Script
   /** Strings in the reply come as Buffers. */
   binary?: boolean
+  /** The whole EVALSHA as it goes on the wire, if that is known already. */
+  wire?: Buffer
 }
 
 export class Script {
@@ -22,5 +24,14 @@ export class Script {
 
   request(keys: readonly string[], args: readonly Argument[], binary: boolean = false): Request {
     return { script: this, args: ([keys.length] as Argument[]).concat(keys, args), binary }
+  }
+
+  /** A request that is encoded once, however many servers it goes to. */
+  prepare(keys: readonly string[], args: readonly string[]): Request {
+    const request = this.request(keys, args)
+    let text = `*${request.args.length + 2}\r\n$7\r\nevalsha\r\n$40\r\n${this.sha}\r\n`
+    for (const arg of request.args) text += `$${Buffer.byteLength(String(arg))}\r\n${String(arg)}\r\n`
+    request.wire = Buffer.from(text)
+    return request
   }
 }
