@@ -93,13 +93,14 @@ export class Claim {
   /** Frees the keys on every node. `done` learns whether the nodes showed that the lock was gone already. */
   release(leave: boolean, done: (wasGone: boolean) => void): void {
     const quorum = this.#quorum
+    const request = this.#releaseRequest(leave)
     this.#over = true
     quorum.poll(
       (node, answer) => {
         const obstacle = quorum.nodes[node].obstacle(this.#keys)
-        if (!obstacle) return this.#releaseOn(node, leave, answer)
+        if (!obstacle) return this.#releaseOn(node, request, answer)
         // A node that is away gets only what it is owed, so nothing piles up for it.
-        if (this.#traces[node] !== 'nothing') this.#releaseOn(node, leave)
+        if (this.#traces[node] !== 'nothing') this.#releaseOn(node, request)
         answer(obstacle)
       },
       quorum.heard,
@@ -144,17 +145,21 @@ export class Claim {
   #trace(node: number, trace: Trace): void {
     if (this.#traces[node] === 'releasing') return
     this.#traces[node] = trace
-    if (this.#over && trace === 'keys') this.#releaseOn(node, false)
+    if (this.#over && trace === 'keys') this.#releaseOn(node, this.#releaseRequest(false))
   }
 
   #abandon(): void {
     this.#over = true
-    this.#traces.forEach((trace, node) => trace === 'keys' && this.#releaseOn(node, false))
+    const request = this.#releaseRequest(false)
+    this.#traces.forEach((trace, node) => trace === 'keys' && this.#releaseOn(node, request))
   }
 
-  #releaseOn(node: number, leave: boolean, answer?: (vote: Vote) => void): void {
+  #releaseRequest(leave: boolean): Request {
+    return { op: 'release', keys: this.#keys, value: this.#value, id: this.#place.id, leave }
+  }
+
+  #releaseOn(node: number, request: Request, answer?: (vote: Vote) => void): void {
     this.#traces[node] = 'releasing'
-    const request: Request = { op: 'release', keys: this.#keys, value: this.#value, id: this.#place.id, leave }
     this.#quorum.nodes[node].send(request, (vote) => {
       this.#traces[node] = 'nothing'
       answer?.(vote)

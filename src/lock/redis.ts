@@ -5,6 +5,7 @@ import { invalid, show } from '../input/check.js'
 import type { Target } from '../input/target.js'
 import { RedisClient } from '../redis/client.js'
 import type { Connection, Session } from '../redis/connection.js'
+import { Courier } from './courier.js'
 import { type LockSettings, sameServer } from './options.js'
 import { FENCE_TICK_US, type LockStore } from './store.js'
 import { RedisVoter } from './voter.js'
@@ -39,8 +40,8 @@ export class RedisStore implements LockStore {
     this.#options = options
     this.#namespace = `${options.prefix}hl:l1:`
     // A single node has nobody to agree with, so it keeps the exact time.
-    const tickUs = options.nodes.length > 1 ? FENCE_TICK_US : 1
-    this.nodes = options.nodes.map(() => new RedisVoter({ ...options, namespace: this.#namespace, tickUs }))
+    const courier = new Courier(this.#namespace, options.nodes.length > 1 ? FENCE_TICK_US : 1)
+    this.nodes = options.nodes.map(() => new RedisVoter(options, courier))
     this.#undecided = new Set(this.nodes)
   }
 

@@ -59,12 +59,16 @@ export class LockTable {
       this.#locks.set(key, { value, expiresAt: now + ttlMs })
       if (this.#queues.has(key) && place.ticket > 0) this.#join(key, place, now + Math.min(PRESENCE_MS, ttlMs))
     }
+    return (this.#counter = this.#nextToken(now))
+  }
+
+  #nextToken(now: number): number {
     const nowUs = Math.floor(now * 1000)
-    return (this.#counter = Math.max((this.#counter ?? nowUs) + 1, nowUs - (nowUs % this.#tickUs)))
+    return Math.max((this.#counter ?? nowUs) + 1, nowUs - (nowUs % this.#tickUs))
   }
 
   #confirm({ keys, value, fence }: Op<'confirm'>, now: number): Vote {
-    this.#counter = Math.max(this.#counter ?? Math.floor(now * 1000), fence)
+    this.#counter = Math.max(this.#nextToken(now) - 1, fence)
     const stillHeld = keys.every((key) => this.holder(key, now) === value)
     return stillHeld ? 1 : ''
   }

@@ -1,23 +1,14 @@
 import { isPassing, type RedisClient } from '../redis/client.js'
 import { type Connection, Refusal } from '../redis/connection.js'
-import { Script } from '../redis/script.js'
-import { slotTag } from '../redis/slots.js'
-import { type LockNode, PRESENCE_MS, type Request, type Vote } from './store.js'
-
-export interface VoterSettings {
-  /** What the names of hotlane's lock keys and channels start with. */
-  readonly namespace: string
-  readonly tickUs: number
-  readonly nodeTimeoutMs: number
-  readonly restartGuardMs: number
-}
+import type { Courier } from './courier.js'
+import type { LockSettings } from './options.js'
+import type { LockNode, Request, Vote } from './store.js'
 
 interface Letter {
   readonly request: Request
   readonly answer: (vote: Vote) => void
 }
 
-const VOTE = new Script(new URL('./lua/vote.lua', import.meta.url))
 /** Keeps one script call near a millisecond, and lets Redis work on one batch while the next is encoded. */
 const BATCH_KEYS = 128
 /** Past this many, releases for a node that is away are dropped; its keys then expire by themselves. */
@@ -30,14 +21,16 @@ export class RedisVoter implements LockNode {
   client: RedisClient | undefined
   /** Why it has no vote, whatever its connections do. Always set while there is no client. */
   barred: Error | undefined = reason('a lock node has not answered yet')
-  readonly #settings: VoterSettings
+  readonly #settings: LockSettings
+  readonly #courier: Courier
   /** For each connection, its unanswered batches, oldest first. */
   readonly #inFlight = new WeakMap<Connection, Set<{ sentAt: number }>>()
   #outbox: Letter[] = []
   #owed: Request[] = []
   #resend: NodeJS.Timeout | undefined
 
-  constructor(settings: VoterSettings) {
+  constructor(settings: LockSettings, courier: Courier) {
+    this.#courier = courier
     this.#settings = settings
   }
 
@@ -59,7 +52,7 @@ export class RedisVoter implements LockNode {
   }
 
   send(request: Request, answer: (vote: Vote) => void): void {
-    if (this.#outbox.push({ request, answer }) === 1) setImmediate(() => this.#flush())
+    if (this.#outbox.push({ request, answer }) === 1) this.#courier.collect(() => this.#flush())
   }
 
   close(): void {
@@ -104,16 +97,10 @@ export class RedisVoter implements LockNode {
   }
 
   #post(client: RedisClient, slot: number, letters: Letter[]): void {
-    const { namespace, tickUs } = this.#settings
-    const home = client.cluster ? `${namespace}${slotTag(slot)}:` : namespace
-    const keys = [`${home}fence`]
-    const args = [`${namespace}wake:`, PRESENCE_MS, tickUs]
-    for (const { request } of letters) {
-      for (const key of request.keys) keys.push(key, `${home}queue:${key}`)
-      args.push(encode(request))
-    }
+    const requests = letters.map(({ request }) => request)
+    const command = this.#courier.encode(requests, client.cluster ? slot : undefined)
     const landed = this.#track(client.nodeOf(slot))
-    client.attempt(slot, VOTE.request(keys, args)).then(
+    client.attempt(slot, command).then(
       (reply) => {
         landed()
         for (const [index, vote] of (reply as (number | string | [string])[]).entries()) {
@@ -154,19 +141,4 @@ export class RedisVoter implements LockNode {
 /** An Error without the cost of a stack: a node that is away is passed over thousands of times a second. */
 function reason(message: string): Error {
   return Object.assign(Object.create(Error.prototype) as Error, { message })
-}
-
-/** The seven words that lua/vote.lua reads. */
-function encode(request: Request): string {
-  const head = `${request.op} ${request.keys.length} ${request.value}`
-  switch (request.op) {
-    case 'grant':
-      return `${head} ${request.ttlMs} ${+request.place.insists} ${request.place.id} ${request.place.ticket}`
-    case 'confirm':
-      return `${head} ${request.fence} 0 - 0`
-    case 'extend':
-      return `${head} ${request.ttlMs} ${+request.retake} - 0`
-    case 'release':
-      return `${head} 0 ${+request.leave} ${request.id} 0`
-  }
 }

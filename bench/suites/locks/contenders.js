@@ -7,7 +7,10 @@ const [library, contenders, ...urls] = process.argv.slice(2)
 /** The same clock in every process of a host. */
 const now = () => Number(process.hrtime.bigint()) / 1e6
 const acquire = await libraries[library](urls)
-for (let round = 0; round < 200; round++) await (await acquire(`warm-up:${process.pid}`)).release()
+const warmUp = async (_, index) => {
+  for (let round = 0; round < 150; round++) await (await acquire(`warm-up:${process.pid}:${index}`)).release()
+}
+await Promise.all(Array.from({ length: 8 }, warmUp))
 process.send('ready')
 await once(process, 'message')
 

@@ -1,5 +1,6 @@
 // Each library behind one shape: `open(urls)` resolves to `acquire(key)`, which resolves to a lock with `release()`.
 import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { Redis } from 'ioredis'
 import { RedlockMutex } from 'redis-semaphore'
 import Redlock, { ExecutionError } from 'redlock'
@@ -13,7 +14,8 @@ async function connect(urls, options) {
   return clients
 }
 
-const redlock = (settings, clientOptions) => async (urls) => {
+/** Its own retries keep the votes of a failed try, which blocks everyone, so the tuned one retries from outside. */
+const redlock = (settings, clientOptions, retryMs) => async (urls) => {
   const manager = new Redlock(await connect(urls, clientOptions), settings)
   return async (key) => {
     for (;;) {
@@ -23,6 +25,7 @@ const redlock = (settings, clientOptions) => async (urls) => {
         return { release: () => manager.release(lock, { retryCount: 0 }).catch(() => {}) }
       } catch (error) {
         if (!(error instanceof ExecutionError)) throw error
+        if (retryMs) await sleep(retryMs * (0.5 + Math.random()))
       }
     }
   }
@@ -48,7 +51,7 @@ export const libraries = {
     return (key) => engine.locks.acquire(key, { ttl: TTL_MS })
   },
   'node-redlock': redlock(),
-  'node-redlock tuned': redlock({ retryCount: -1, retryDelay: D, retryJitter: D }, pipelined),
+  'node-redlock tuned': redlock({ retryCount: 0 }, pipelined, D),
   'redis-semaphore': semaphore(),
   'redis-semaphore tuned': semaphore({ retryInterval: D, refreshInterval: 0 }, pipelined),
 }
