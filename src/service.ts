@@ -13,7 +13,7 @@ const data = workerData as ServiceData
 
 new Host(data, (context) => {
   const hot = new HotService()
-  const cache = new CacheService(context, data.shared.memory.cache, hot.caches)
+  const cache = new CacheService(context, data.shared.memory.cache.stamps, hot.caches)
   const locks = new LockService(context, data.shared.memory.locks)
   return { services: { cache, hot, locks }, stats: async () => ({ cache: { ...cache.stats }, locks: locks.stats() }) }
 })

@@ -6,7 +6,16 @@ import { packEntry, type Payload } from './entry.js'
 import { type Bid, Flights } from './flights.js'
 import { isFresh, type Lifetime, retentionMs, servesOnError, servesWhileLoading, shouldRefresh } from './freshness.js'
 import { Generations } from './generations.js'
-import { type Answer, type CacheStats, type Hit, loadTimeout, type Receipt, type Terms, type Wish } from './protocol.js'
+import {
+  type Answer,
+  type CacheStats,
+  type Hit,
+  loadTimeout,
+  RECHECK_MS,
+  type Receipt,
+  type Terms,
+  type Wish,
+} from './protocol.js'
 import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
 import { anyScopeSlot, keySlot, now, PULSE_MS, scopeSlot, type Stamps } from './stamps.js'
 import { type CacheStore, keyOf, nameOf, newToken, type StoreListener } from './store.js'
@@ -96,7 +105,7 @@ export class Coordinator implements StoreListener {
       if (claim.state === 'granted' || claim.state === 'busy') {
         if (wish.impatient) return counted({ busy: true })
         awaited = claim.ticket
-        const loaded = await within(flight.outcome.promise, leftMs(), () => loadTimeout(terms, id))
+        const loaded = await within(flight.outcome.promise, Math.max(leftMs(), 1), () => loadTimeout(terms, id))
         if (loaded && loaded.version !== wish.unreadable) return counted({ hit: hitOf(loaded, terms, key) })
       } else if (leftMs() <= 0) {
         throw loadTimeout(terms, id)
@@ -197,8 +206,12 @@ export class Coordinator implements StoreListener {
   }
 
   #standIn(found: Found, terms: Terms, key: string): Hit {
-    if (!isFresh(found.lifetime, ageOf(found))) this.#stats.staleHits++
-    return hitOf(found, terms, key)
+    const { lifetime } = found
+    const ageMs = ageOf(found)
+    if (isFresh(lifetime, ageMs)) return hitOf(found, terms, key)
+    this.#stats.staleHits++
+    const staleMs = servesWhileLoading(lifetime, ageMs) ? lifetime.staleWhileRevalidateMs : lifetime.staleIfErrorMs
+    return hitOf(found, terms, key, Math.min(ageMs + RECHECK_MS, lifetime.freshMs + staleMs))
   }
 
   /**

@@ -1,13 +1,13 @@
-import { type Deferred, deferred, within } from '../deadline.js'
+import { type Deferred, deferred } from '../deadline.js'
 import type { Remote } from '../engine/link.js'
 import { hasCode, HotlaneError, messageOf } from '../errors.js'
 import { show } from '../input/check.js'
 import { type Codec, decode, type Decoded } from './codec.js'
 import { unreadable } from './entry.js'
-import { type Grant, type Loaded, type Loader, type Source } from './loader.js'
+import type { Grant, Loaded, Loader, Source } from './loader.js'
 import type { Copy, LocalLayer } from './local.js'
 import type { Definition, Plan } from './options.js'
-import { type Answer, type CacheCalls, type Hit, loadTimeout, type Receipt, type Wish } from './protocol.js'
+import type { Answer, CacheCalls, Hit, Receipt, Wish } from './protocol.js'
 import { anyScopeSlot, keySlot, type Stamps } from './stamps.js'
 import { keyOf } from './store.js'
 
@@ -147,12 +147,10 @@ export class Fetcher<T> {
       for (let answer = await first; ;) {
         const ready = answer.offline ? due?.decoded : this.accept(id, answer.hit)
         if (answer.load !== undefined) {
-          const loading = load({ id, load: answer.load, background: ready !== undefined })
-          const kept = loading.then(({ decoded, receipt }) => this.keep(id, decoded, receipt))
-          if (ready) kept.catch((error: unknown) => this.#reportFailure(id, error))
-          else if (!answer.waitedMs) return await kept
-          // A load that was taken over gets its full time, but this caller does not wait twice.
-          else return await within(kept, terms.loadTimeoutMs - answer.waitedMs, () => loadTimeout(terms, id))
+          const grant = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
+          const kept = load(grant).then(({ decoded, receipt }) => this.keep(id, decoded, receipt))
+          if (!ready) return await kept
+          kept.catch((error: unknown) => this.#reportFailure(id, error))
         }
         if (ready) return ready
         answer = await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version })

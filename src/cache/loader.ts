@@ -12,6 +12,8 @@ export interface Grant {
   id: string
   load: number
   background: boolean
+  /** Comes off `loadTimeout`, so that a caller who takes a load over does not wait twice. */
+  waitedMs: number
 }
 
 /** The application's loader, for one id or many: their values, in order. */
@@ -47,7 +49,7 @@ export class Loader {
         sealed = seal(values[index], codec)
         lifetime = values[index] === undefined ? NO_LIFETIME : draw()
       } catch (error) {
-        this.#service.tell('fail', load)
+        if (!this.#closed) this.#service.tell('fail', load)
         throw error
       }
       const stored = this.#service.call('finish', load, sealed.payload, lifetime)
@@ -73,7 +75,8 @@ export class Loader {
     const { signal } = controller
     const aborted = deferred<never>()
     signal.addEventListener('abort', () => aborted.reject(signal.reason as Error))
-    const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), terms.loadTimeoutMs)
+    const leftMs = terms.loadTimeoutMs - Math.max(...grants.map((grant) => grant.waitedMs))
+    const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), Math.max(leftMs, 1))
     if (grants.every((grant) => grant.background)) timer.unref()
     const heartbeat = grants.some((grant) => grant.background)
       ? setInterval(() => this.#service.tell('heartbeat'), HEARTBEAT_MS).unref()

@@ -7,6 +7,8 @@ import { now, PULSE_MS, type Stamps } from './stamps.js'
 /** A copy skips the clock only with this much time in hand, so the service thread may miss two pulses. */
 const MARGIN_MS = 3 * PULSE_MS
 const REPORT_MS = 500
+/** Keeps the service thread's work on one report to a few milliseconds. */
+const MAX_REPORTED_IDS = 10_000
 const LEAST_ALLOWANCE = 16
 
 export class Copy<T> {
@@ -164,7 +166,7 @@ export class LocalLayer<T> {
 
   #count(copy: Copy<T>, at: number): void {
     // Timers do not fire in a thread that computes, or that piscina has parked.
-    if (at - this.#reportedAt >= REPORT_MS && this.#touched.length > 0) this.report()
+    if (at - this.#reportedAt >= REPORT_MS || this.#touched.length === MAX_REPORTED_IDS) this.report()
     if (this.#touched.length === 0) this.#timer = setTimeout(this.report, REPORT_MS).unref()
     if (copy.hits++ === 0) this.#touched.push(copy)
     this.#touchedAt = at

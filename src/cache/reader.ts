@@ -1,8 +1,7 @@
 import type { HotlaneError } from '../errors.js'
 import { type Entry, unpackEntry, unreadable } from './entry.js'
-import { isFresh, retentionMs } from './freshness.js'
 import type { Generations } from './generations.js'
-import { type Hit, type Label, RECHECK_MS, type Terms } from './protocol.js'
+import type { Hit, Label, Terms } from './protocol.js'
 import { keySlot, now, scopeSlot, type Stamps } from './stamps.js'
 import { type CacheStore, keyOf } from './store.js'
 
@@ -25,19 +24,21 @@ export function ageOf(found: Found): number {
   return now() - found.storedAt
 }
 
-export function hitOf(found: Found, terms: Terms, key: string): Hit {
-  return { payload: found.payload, version: found.version, label: labelOf(found, terms, key) }
+export function hitOf(found: Found, terms: Terms, key: string, untilAgeMs?: number): Hit {
+  return { payload: found.payload, version: found.version, label: labelOf(found, terms, key, untilAgeMs) }
 }
 
-export function labelOf(found: Found, { name, localTtlMs }: Terms, key: string): Label | undefined {
+/** A thread may keep the value while it is fresh, or else until the age given. */
+export function labelOf(
+  found: Found,
+  { name, localTtlMs }: Terms,
+  key: string,
+  untilAgeMs?: number,
+): Label | undefined {
   if (localTtlMs === 0) return undefined
   const { lifetime, lineage, storedAt, confirmedAt, asOf } = found
-  const at = now()
-  const goodUntil = isFresh(lifetime, at - storedAt)
-    ? storedAt + lifetime.freshMs
-    : Math.min(at + RECHECK_MS, storedAt + retentionMs(lifetime))
-  const usableUntil = Math.min(goodUntil, confirmedAt + localTtlMs)
-  if (usableUntil <= at) return undefined
+  const usableUntil = Math.min(storedAt + (untilAgeMs ?? lifetime.freshMs), confirmedAt + localTtlMs)
+  if (usableUntil <= now()) return undefined
   const slots = [keySlot(key), ...lineage.map(([tag]) => scopeSlot(keyOf(name, tag)))]
   return { lifetime, storedAt, usableUntil, asOf, slots }
 }

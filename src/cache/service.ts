@@ -1,3 +1,5 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import { MAX_TIMER_MS } from '../deadline.js'
 import type { Service, ServiceContext, Thread } from '../engine/feature.js'
 import { closedError } from '../errors.js'
 import type { Sketch } from '../hot/sketch.js'
@@ -62,8 +64,12 @@ export class CacheService implements Service {
   }
 
   /** A lost invalidation would leave an old value for a whole ttl, and a lease left behind holds others up. */
-  async exit(_timeoutMs: number, final: boolean): Promise<void> {
-    await Promise.allSettled([...this.#writes, final && this.#coordinator?.flights.abandonAll()])
+  async exit(timeoutMs: number, final: boolean): Promise<void> {
+    // The news of the exit comes through shared memory. A whole turn of the loop lets the port catch up.
+    await nextTurn()
+    await nextTurn()
+    const last = Promise.allSettled([...this.#writes, final && this.#coordinator?.flights.abandonAll()])
+    await Promise.race([last, sleep(Math.min(Math.max(timeoutMs, 0), MAX_TIMER_MS))])
   }
 
   async close(): Promise<void> {

@@ -30,11 +30,15 @@ export const scopeSlot = (scope: string): number => slotOf(scope, 2)
 /** Raised with every scope of a cache, for requests in flight, which do not yet know their entry's tags. */
 export const anyScopeSlot = (name: string): number => slotOf(name, 3)
 
-/** FNV-1a, folded. */
 function slotOf(text: string, seed: number): number {
+  return FIRST_SLOT + (hashOf(text, seed) % SLOTS)
+}
+
+/** FNV-1a, folded to 16 bits. */
+export function hashOf(text: string, seed: number): number {
   let hash = 0x811c9dc5 ^ (seed << 24)
   for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193)
-  return FIRST_SLOT + ((hash ^ (hash >>> 16)) & (SLOTS - 1))
+  return (hash ^ (hash >>> 16)) & 0xffff
 }
 
 export class Stamps {

@@ -18,7 +18,7 @@ export interface Engine extends AsyncDisposable {
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
   readonly locks: Locks
-  /** Cheap to call again. Without options it takes this thread's definition of the name; other options are refused. */
+  /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Resolves once the store answers. */
   ready(): Promise<void>

@@ -1,5 +1,4 @@
-import { CacheClient } from '../cache/client.js'
-import { Stamps } from '../cache/stamps.js'
+import { allocateCacheMemory, CacheClient, type CacheMemory } from '../cache/client.js'
 import { LockClient } from '../lock/client.js'
 import { Deadlines } from '../lock/deadlines.js'
 import type { Client, ClientContext } from './feature.js'
@@ -7,7 +6,7 @@ import type { Settings } from './options.js'
 
 /** Each feature's shared memory. It travels in the handle, to the service thread and to every attached thread. */
 export interface FeatureMemory {
-  cache: SharedArrayBuffer
+  cache: CacheMemory
   locks: SharedArrayBuffer
 }
 
@@ -18,7 +17,7 @@ export interface Clients extends Record<string, Client> {
 }
 
 export function allocateMemory(_settings: Settings): FeatureMemory {
-  return { cache: Stamps.allocate(), locks: Deadlines.allocate() }
+  return { cache: allocateCacheMemory(), locks: Deadlines.allocate() }
 }
 
 export function openClients(context: ClientContext, memory: FeatureMemory): Clients {

@@ -42,7 +42,7 @@ test('odd keys are kept or refused, never changed', () => {
     assert.deepEqual(roundTrip(JSON.parse(json)), JSON.parse(json))
   }
   throws(() => seal({ ...JSON.parse('{"__proto__":1}'), at: new Date() }), 'INVALID_ARGUMENT', '__proto__')
-  throws(() => seal({ '\ud800': 1n }), 'INVALID_ARGUMENT', 'not well-formed')
+  assert.deepEqual(roundTrip({ '\ud800': 1n }), { '\ud800': 1n })
 })
 
 test('a view is stored without the rest of its buffer', () => {

@@ -226,6 +226,21 @@ export function contract(store) {
     assert.equal(await cache.getOrSet('k', () => 'next'), 'next')
   })
 
+  test('a waiter that takes over a hung load does not wait twice, nor hold up the next call', async () => {
+    const cache = engine.cache(name, { loadTimeout: 500 })
+    const hang = (engine, name) => engine.cache(name, { loadTimeout: 500 }).getOrSet('k', () => new Promise(() => {}))
+    const first = rejects(hang(engine, name), 'LOAD_TIMEOUT')
+    await sleep(100)
+    await Promise.all([first, rejects(other.run(hang, name), 'LOAD_TIMEOUT')])
+    assert.equal(await cache.getOrSet('k', () => sleep(150, 'next')), 'next')
+  })
+
+  test('staleIfError alone serves nothing stale while the origin works', async () => {
+    const cache = engine.cache(name, { staleIfError: '1m' })
+    const load = countingLoader((calls, { setFreshness }) => setFreshness({ ttl: 0 }) ?? calls)
+    assert.deepEqual([await cache.getOrSet('k', load), await cache.getOrSet('k', load)], [1, 2])
+  })
+
   test('when the loader is killed, a waiter takes over', async () => {
     const victim = await openOther()
     const hang = (engine, name) =>
@@ -377,11 +392,11 @@ export function contract(store) {
   })
 
   test('an entry that cannot be decoded is a miss and an error event', async () => {
+    const cache = engine.cache(name, {})
     await other.run(
       (engine, name) => engine.cache(name, { codec: { encode: String, decode: String } }).set('k', 'x'),
       name,
     )
-    const cache = engine.cache(name)
     assert.equal(await cache.get('k'), undefined)
     assert.deepEqual([await cache.getOrSet('k', () => 1), await getFrom(thread, 'k')], [1, 1])
     assert.deepEqual(

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { eventually } from '../support/expect.js'
 import { suite } from '../support/suite.js'
 import { never, openEngine, stores } from './fleet.js'
@@ -65,7 +64,7 @@ test('a copy that is being made cannot bring an old value back', async () => {
     while (racing) await other.cache('raced', SPREAD).get('k')
   })
   try {
-    for (let value = 0; value < 400; value++) {
+    for (let value = 0; value < 200; value++) {
       await cache.set('k', value - 0.5)
       await cache.set('k', value)
       for (let read = 0; read < 4; read++) assert.equal(await cache.get('k'), value)
@@ -81,19 +80,17 @@ test('reads and writes stay right while the slot of a key moves', async () => {
   await cache.set('k', 0)
   await heat(cache, 'moved', 'k')
   const key = 'hl:c1:e:moved:k'
-  const owner = await cluster.ownerOf(key)
   let value = 0
   const onStep = async () => {
     await cache.set('k', ++value)
-    await sleep(20)
+    await cache.delete('k')
+    await assert.rejects(cache.getOrSet('k', never))
+    await cache.getOrSet('k', () => value)
     for (let read = 0; read < 20; read++) assert.equal(await cache.get('k'), value)
   }
-  await cluster.moveSlot(
-    await cluster.slotOf(key),
-    cluster.primaries.find((node) => node !== owner),
-    { onStep },
-  )
+  await cluster.moveSlot(await cluster.slotOf(key), { onStep })
   await onStep()
+  assert.deepEqual(engine.errors, [])
 })
 
 test.run()

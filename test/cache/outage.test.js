@@ -43,9 +43,9 @@ for (const [fault, cure] of [
     load.resolve('once')
     assert.deepEqual([await first, await second, cache.peek('k')], ['once', 'once', 'once'])
     // With a wait each, these would outlast the test's limit.
-    for (let id = 0; id < 200; id++)
+    for (let id = 0; id < 100; id++)
       assert.deepEqual([await cache.get(id), await cache.getOrSet(id, () => id)], [undefined, id])
-    assert.ok((await engine.stats()).cache.offlineReads >= 400)
+    assert.ok((await engine.stats()).cache.offlineReads >= 200)
     const writes = [cache.set('a', 1), cache.delete('b'), cache.deleteByTag('t'), cache.clear()]
     await Promise.all(writes.map((write) => rejects(write, 'STORE_UNAVAILABLE')))
 

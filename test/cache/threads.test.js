@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Piscina } from 'piscina'
 import { runSource, writeModule } from '../support/child.js'
-import { eventually } from '../support/expect.js'
+import { eventually, rejects } from '../support/expect.js'
 import { defer, suite } from '../support/suite.js'
 import { countingLoader, never, openEngine, openThread, stores } from './fleet.js'
 
@@ -65,6 +65,25 @@ test('a slow refresh keeps its lease, as does a loader that blocks its thread', 
   const load = countingLoader(() => sleep(2200, 'new'))
   await eventually(async () => (await cache.getOrSet('slow', load)) === 'new')
   assert.deepEqual([load.calls, await waiter], [1, await blocked])
+})
+
+test('a thread that gives no options takes those that the cache was defined with', async () => {
+  const engine = openEngine()
+  const thread = await openThread(engine)
+  const names = [...Array(500).keys(), 'x'.repeat(198) + 'Ā'].map(String)
+  for (const name of names) engine.cache(name, { local: false })
+  engine.cache('coded', { codec: { encode: String, decode: String } })
+  const keptLocally = (engine, names) =>
+    Promise.all(
+      names.map((name) =>
+        engine
+          .cache(name)
+          .set('k', name)
+          .then(() => engine.cache(name).peek('k')),
+      ),
+    )
+  assert.deepEqual((await thread.run(keptLocally, [...names, 'other'])).filter(Boolean), ['other'])
+  await rejects(thread.run(keptLocally, ['coded']), 'INVALID_ARGUMENT', 'has a codec')
 })
 
 test('stats add up all threads', async () => {

@@ -12,7 +12,9 @@ for i, key in ipairs(KEYS) do
     if not string.find(held.err, 'WRONGTYPE') then return held end
     replies[i] = '0  ' -- no entry is empty, so the reader reports it
   elseif held[3] then
-    replies[i] = string.format('%d ', math.max(0, now - (tonumber(held[1]) or 0))) .. (held[2] or '') .. ' ' .. held[3]
+    local age = math.max(0, now - (tonumber(held[1]) or 0))
+    local version = string.match(held[2] or '', '^[%w_-]+$') or ''
+    replies[i] = string.format('%d ', age) .. version .. ' ' .. held[3]
   else
     replies[i] = 0
   end

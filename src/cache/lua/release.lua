@@ -7,13 +7,13 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function release(key, holder, restMs, channel, message)
-  if redis.pcall('HGET', key, 'holder') ~= holder then return 0 end
-  redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil')
-  if redis.call('HDEL', key, 'awaited') == 1 then redis.pcall('PUBLISH', channel, message) end
-  if restMs ~= '0' and redis.call('HEXISTS', key, 'entry') == 1 then
-    local failures = (tonumber(redis.call('HGET', key, 'failures')) or 0) + 1
-    redis.call('HSET', key, 'failures', failures, 'restUntil', now + restMs)
+  local held = redis.pcall('HMGET', key, 'holder', 'awaited', 'version', 'failures')
+  if held[1] ~= holder then return 0 end
+  redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil', 'awaited')
+  if restMs ~= '0' and held[3] then
+    redis.call('HSET', key, 'failures', (tonumber(held[4]) or 0) + 1, 'restUntil', now + restMs)
   end
+  if held[2] then redis.pcall('PUBLISH', channel, message) end
   return 1
 end
 

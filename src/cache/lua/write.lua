@@ -11,20 +11,20 @@ local function write(key, ticket, version, entry, ageMs, keepMs, channel, messag
   local held = redis.pcall('HMGET', key, 'ticket', 'awaited', 'copies', 'copiedUntil')
   if ticket ~= '' and held[1] ~= ticket then return 0 end
 
-  -- A full server refuses only a script's first write, so that must be one that takes memory.
-  if entry ~= '' and not held.err then redis.call('HSET', key, 'version', version) end
-  redis.call('DEL', key)
+  -- The list outlives this write, as the next writer may finish before this one has removed the copies.
+  local copiesLeft = (tonumber(held[4]) or 0) - now
+  local copies = copiesLeft > 0 and held[3] or ''
+
+  -- The hash is changed in place: on a migrating slot, a script may not touch a key that it has deleted.
+  if held.err or (entry == '' and copies == '') then redis.call('DEL', key) end
   if entry ~= '' then
     redis.call('HSET', key, 'version', version, 'entry', entry, 'storedAt', now - ageMs)
-    redis.call('PEXPIRE', key, keepMs)
+  elseif copies ~= '' then
+    redis.call('HDEL', key, 'version', 'entry', 'storedAt')
   end
-
-  -- The list outlives this write, as the next writer may finish before this one has removed the copies.
-  local copies, copiesLeft = '', (tonumber(held[4]) or 0) - now
-  if held[3] and copiesLeft > 0 then
-    copies = held[3]
-    redis.call('HSET', key, 'copies', copies, 'copiedUntil', held[4])
-    if redis.call('PTTL', key) < copiesLeft then redis.call('PEXPIRE', key, copiesLeft) end
+  if entry ~= '' or copies ~= '' then
+    redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil', 'awaited', 'failures', 'restUntil')
+    redis.call('PEXPIRE', key, math.max(keepMs, copiesLeft))
   end
   if message ~= '' and (ticket == '' or held[2]) then redis.pcall('PUBLISH', channel, message) end
   return copies
