@@ -3,6 +3,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { startScript } from '../../test/support/child.js'
 import { eventually } from '../../test/support/expect.js'
+import { startProxy } from '../../test/support/proxy.js'
 import { startRedis } from '../../test/support/redis.js'
 
 const PROCESSES = 4
@@ -15,11 +16,19 @@ const MIB = 2 ** 20
 
 const PEERS = ['node-redlock', 'redis-semaphore']
 const TUNED = PEERS.map((peer) => `${peer} tuned`)
+const PIPELINED = PEERS.map((peer) => `${peer} pipelined`)
 const now = () => Number(process.hrtime.bigint()) / 1e6
 
 async function fiveNodes(first) {
   const nodes = [first, ...(await Promise.all([1, 2, 3, 4].map(() => startRedis())))]
   return { nodes, urls: nodes.map(({ url }) => url) }
+}
+
+/** The addresses of proxies that delay each reply. */
+async function behind(nodes, delayMs) {
+  const proxies = await Promise.all(nodes.map(startProxy))
+  for (const proxy of proxies) proxy.delay(delayMs)
+  return proxies.map(({ url }) => url)
 }
 
 async function open(library, urls) {
@@ -68,7 +77,7 @@ function cycling(acquire, keys) {
 }
 
 async function warmedUp(loop) {
-  for (const until = now() + WARM_UP_MS; now() < until;) await loop()
+  for (const until = now() + 2 * WARM_UP_MS; now() < until;) await loop()
   return loop
 }
 
@@ -76,10 +85,10 @@ const allReleased = (nodes) =>
   eventually(async () => (await Promise.all(nodes.map(({ client }) => client.keys('*key:*')))).flat().length === 0)
 
 const uncontended =
-  (library, keys) =>
+  (library, keys, delayMs) =>
   async ({ time, redis }) => {
     const { nodes, urls } = await fiveNodes(redis)
-    const loop = await warmedUp(cycling(await open(library, urls), keys))
+    const loop = await warmedUp(cycling(await open(library, delayMs ? await behind(nodes, delayMs) : urls), keys))
     return time(loop, { ops: keys * CYCLES, verify: () => allReleased(nodes) })
   }
 
@@ -99,18 +108,14 @@ async function twoFrozen({ time, redis }) {
   return { perSecond, slowdown: healthy.perSecond / perSecond, growthMiB }
 }
 
-const shapes = {
-  contended,
-  '64 keys': (library) => uncontended(library, KEYS),
-  'one key': (library) => uncontended(library, 1),
-}
+const each = (shape, libraries, measure) =>
+  Object.fromEntries(['hotlane', ...libraries].map((library) => [`${shape}: ${library}`, measure(library)]))
 
 export const cases = {
-  ...Object.fromEntries(
-    Object.entries(shapes).flatMap(([shape, measure]) =>
-      ['hotlane', ...PEERS, ...TUNED].map((library) => [`${shape}: ${library}`, measure(library)]),
-    ),
-  ),
+  ...each('contended', [...PEERS, ...TUNED], contended),
+  ...each('64 keys', [...PEERS, ...PIPELINED], (library) => uncontended(library, KEYS)),
+  ...each('one key', PEERS, (library) => uncontended(library, 1)),
+  ...each('1 ms away', PEERS, (library) => uncontended(library, 1, 1)),
   'two nodes frozen: hotlane': twoFrozen,
 }
 
@@ -118,14 +123,14 @@ const among = (shape, libraries) => ({
   case: `${shape}: hotlane`,
   versus: libraries.map((library) => `${shape}: ${library}`),
 })
-const REDLOCK = ['node-redlock', 'node-redlock tuned']
 
 export const targets = [
   { ...among('contended', PEERS), atLeast: 10 },
   { ...among('contended', TUNED), atLeast: 1.5 },
   { case: 'contended: hotlane', figure: 'fairness', atLeast: 0.334 },
-  { ...among('64 keys', REDLOCK), atLeast: 1.5 },
-  { ...among('one key', REDLOCK), atLeast: 0.8 },
+  { ...among('64 keys', ['node-redlock', 'node-redlock pipelined']), atLeast: 1.5 },
+  { ...among('one key', ['node-redlock']), atLeast: 0.8 },
+  among('1 ms away', ['node-redlock']),
   { case: 'two nodes frozen: hotlane', figure: 'slowdown', atMost: 1.5 },
   { case: 'two nodes frozen: hotlane', figure: 'growthMiB', atMost: 8 },
 ]

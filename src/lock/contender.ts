@@ -154,11 +154,13 @@ export class Contender {
     this.#misses = failure.kind === 'taken' ? 0 : this.#misses + 1
     const now = quorum.clock.now()
     if (failure.kind !== 'unreachable') this.#heardAt = now
-    for (const waiter of this.#waiters.keys()) {
-      if (now - Math.max(waiter.arrivedAt, this.#heardAt) < timeoutMs) break
-      this.#overdue.add(waiter)
+    if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) {
+      for (const waiter of this.#waiters.keys()) {
+        if (now - Math.max(waiter.arrivedAt, this.#heardAt) < timeoutMs) break
+        this.#overdue.add(waiter)
+      }
+      this.#tell(failure)
     }
-    if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) this.#tell(failure)
     if (this.#waiters.size === 0) return this.#retire()
     if (this.#queued) this.#around.listen()
     this.#sleep()

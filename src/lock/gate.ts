@@ -1,7 +1,4 @@
-/**
- * Bounds the attempts in flight, so that a burst of calls neither hogs the service thread nor spends its
- * nodes' time in a buffer. Renewals and releases go round it.
- */
+/** A counting semaphore that starts its callers in order of arrival. */
 export class Gate {
   readonly #limit: number
   #waiting: (() => void)[] = []

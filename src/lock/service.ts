@@ -8,6 +8,7 @@ import { Contender, type Surroundings } from './contender.js'
 import { Deadlines, MAX_LOCKS } from './deadlines.js'
 import { Gate } from './gate.js'
 import { MemoryStore } from './memory.js'
+import { Pacer } from './pacer.js'
 import { Quorum } from './quorum.js'
 import { RedisStore } from './redis.js'
 import type { LockStats } from './stats.js'
@@ -33,17 +34,20 @@ export interface LockCalls {
   release(thread: Thread, id: number): Promise<boolean>
 }
 
+/** More would spend their nodes' time in a buffer. Renewals and releases do not count, and never wait for room. */
 const MAX_ATTEMPTS_IN_FLIGHT = 256
 
 /** Keeps the books: which thread waits for or holds what. */
 export class LockService implements Service {
   readonly calls: LockCalls = {
-    acquire: (...args) => this.#acquire(...args),
-    extend: async (thread, id, ttlMs) => this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false,
-    release: (thread, id) => this.#release(thread, id),
+    acquire: (...args) => this.#paced(args[0], () => this.#acquire(...args)),
+    extend: (thread, id, ttlMs) =>
+      this.#paced(thread, async () => this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false),
+    release: (thread, id) => this.#paced(thread, () => this.#release(thread, id)),
   }
   readonly #context: ServiceContext
   readonly #processId = randomBytes(9).toString('base64url')
+  readonly #pacers = new WeakMap<Thread, Pacer>()
   readonly #store: LockStore
   readonly #around: Surroundings
   readonly #ledger: Ledger
@@ -109,6 +113,12 @@ export class LockService implements Service {
   async close(): Promise<void> {
     await this.#windUp('the engine was closed', Infinity)
     this.#store.close()
+  }
+
+  /** Each thread has a pacer of its own, so that its burst does not delay another's calls. */
+  #paced<T>(thread: Thread, call: () => Promise<T>): Promise<T> {
+    if (!this.#pacers.has(thread)) this.#pacers.set(thread, new Pacer())
+    return this.#pacers.get(thread)!.run(call)
   }
 
   #open(): Promise<void> {

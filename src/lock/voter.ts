@@ -13,7 +13,7 @@ interface Letter {
 const BATCH_KEYS = 128
 /** Past this many, releases for a node that is away are dropped; its keys then expire by themselves. */
 const MAX_OWED = 10_000
-const RESEND_MS = 50
+const RESEND_MS = 100
 
 /** A server, a Sentinel set or a Cluster as one voter. The requests of one tick share a script call. */
 export class RedisVoter implements LockNode {

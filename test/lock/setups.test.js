@@ -1,10 +1,14 @@
 // Options, unsafe set-ups, Clusters and other lock libraries.
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createEngine } from 'hotlane'
 import Redlock from 'redlock'
 import * as assert from 'uvu/assert'
+import { writeModule } from '../support/child.js'
 import { startCluster } from '../support/cluster.js'
 import { eventually, rejects, throws } from '../support/expect.js'
+import { startSentinel } from '../support/sentinel.js'
 import { defer, suite } from '../support/suite.js'
 import { copiesOf, lockStats, open, over, startNodes } from './setups.js'
 
@@ -74,6 +78,31 @@ test('a store with replicas gets one warning, and only once it is used for locks
   assert.is(warnings(), 0)
   for (let round = 0; round < 3; round++) await engine.locks.run('key', () => {})
   assert.is(warnings(), 1)
+})
+
+test('locks find the new primary after a Sentinel failover, with rising tokens', async () => {
+  const group = await startSentinel()
+  defer(() => group.stop())
+  const { locks } = await open({ redis: group.target })
+  const before = await locks.run('key', ({ fence }) => fence)
+  await eventually(async () => (await copiesOf('key', [group.replica])) === 0)
+  await group.failover({ kill: true })
+  assert.ok((await locks.acquire('key')).fence > before)
+})
+
+test('a primary that was demoted is dialled again, since its name may lead elsewhere by now', async () => {
+  const [demoted, successor] = await startNodes(2)
+  const current = join(demoted.dir, 'port')
+  writeFileSync(current, String(demoted.port))
+  const module = writeModule(`
+    import { readFileSync } from 'node:fs'
+    export default () => ({ options: { host: '127.0.0.1', port: +readFileSync(${JSON.stringify(current)}, 'utf8') } })`)
+  const { locks } = await open({ locks: { nodes: [{ module }] } })
+  await locks.run('key', () => {})
+  writeFileSync(current, String(successor.port))
+  await demoted.client.replicaof(successor.host, successor.port)
+  await locks.acquire('key')
+  assert.is(await copiesOf('key', [successor]), 1)
 })
 
 test('restartGuard keeps a node that restarted empty from voting, until its time is up', async () => {

@@ -41,9 +41,7 @@ const semaphore = (options, clientOptions) => async (urls) => {
 }
 
 const pipelined = { enableAutoPipelining: true }
-const D = Number(process.env.D ?? 5)
 
-/** The tuned retry delays gave the most owner changes of 0, 1, 2, 5, 10, 20 and 40 ms. */
 export const libraries = {
   async hotlane(urls) {
     const engine = createEngine({ locks: { nodes: urls } })
@@ -51,7 +49,11 @@ export const libraries = {
     return (key) => engine.locks.acquire(key, { ttl: TTL_MS })
   },
   'node-redlock': redlock(),
-  'node-redlock tuned': redlock({ retryCount: 0 }, pipelined, D),
   'redis-semaphore': semaphore(),
-  'redis-semaphore tuned': semaphore({ retryInterval: D, refreshInterval: 0 }, pipelined),
+  // These delays gave the most owner changes of 2, 5, 10 and 20 ms.
+  'node-redlock tuned': redlock({ retryCount: 0 }, {}, +process.env.D || 10),
+  'redis-semaphore tuned': semaphore({ retryInterval: +process.env.D || 5, refreshInterval: 0 }),
+  // Pipelining pays with many keys, and costs with one.
+  'node-redlock pipelined': redlock({}, pipelined),
+  'redis-semaphore pipelined': semaphore({ refreshInterval: 0 }, pipelined),
 }

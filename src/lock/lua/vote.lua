@@ -162,6 +162,8 @@ for a = 2, #ARGV, 2 do
     keys = tonumber(count)
     local ok, result = pcall(ops[op], first, first + keys - 1, value, number, flag == '1', ticket, id)
     vote = ok and result or { type(result) == 'table' and result.err or tostring(result) }
+    -- The connection has to hear this one, to go and find the new primary.
+    if not ok and string.find(vote[1], 'READONLY') then return redis.error_reply('READONLY it is a replica') end
   end
   votes[a / 2] = vote
   first = first + keys
