@@ -57,7 +57,8 @@ export class LockTable {
     }
     for (const key of keys) {
       this.#locks.set(key, { value, expiresAt: now + ttlMs })
-      if (this.#queues.has(key) && place.ticket > 0) this.#join(key, place, now + Math.min(PRESENCE_MS, ttlMs))
+      const queued = place.ticket > 0 && this.#head(key, now)?.id === place.id
+      if (queued && ttlMs < PRESENCE_MS) this.#join(key, place, now + ttlMs)
     }
     return (this.#counter = this.#nextToken(now))
   }

@@ -50,9 +50,9 @@ export const libraries = {
   },
   'node-redlock': redlock(),
   'redis-semaphore': semaphore(),
-  // These delays gave the most owner changes of 2, 5, 10 and 20 ms.
-  'node-redlock tuned': redlock({ retryCount: 0 }, {}, +process.env.D || 10),
-  'redis-semaphore tuned': semaphore({ retryInterval: +process.env.D || 5, refreshInterval: 0 }),
+  // These delays gave the most owner changes of those tried from 1 to 20 ms.
+  'node-redlock tuned': redlock({ retryCount: 0 }, {}, 5),
+  'redis-semaphore tuned': semaphore({ retryInterval: 2, refreshInterval: 0 }),
   // Pipelining pays with many keys, and costs with one.
   'node-redlock pipelined': redlock({}, pipelined),
   'redis-semaphore pipelined': semaphore({ refreshInterval: 0 }, pipelined),

@@ -75,7 +75,7 @@ local function general_ops()
       blocked[i] = call('GET', KEYS[i])
       if not blocked[i] then
         local head, head_ticket = head_of(i)
-        queued[i] = head
+        queued[i] = head == id
         blocked[i] = head and head ~= id and (not queues or precedes(head_ticket, head, tonumber(ticket), id)) and head
       end
       refusal = refusal or blocked[i]
@@ -95,7 +95,7 @@ local function general_ops()
     for i = first, last do
       call('SET', KEYS[i], value, 'PX', ttl_ms)
       -- The place is kept, since other nodes may refuse. It must not outlast the lock of a holder that dies.
-      if queues and queued[i] then join(i, id, ticket, math.min(presence_ms, ttl_ms)) end
+      if queues and queued[i] and tonumber(ttl_ms) < tonumber(presence_ms) then join(i, id, ticket, ttl_ms) end
     end
     counter = next_token()
     return counter
