@@ -4,6 +4,7 @@ export { HotlaneError } from './errors.js'
 
 export type { Cache } from './cache/cache.js'
 export type { CacheOptions, Freshness, LoadContext, WriteOptions } from './cache/options.js'
+export type { Board, Counter, CounterOptions, Instant } from './counter/types.js'
 export type { Engine } from './engine/engine.js'
 export type { EngineHandle } from './engine/handle.js'
 export type { EngineOptions } from './engine/options.js'

@@ -1,6 +1,7 @@
 // The entry point of the service thread, where all of an engine's I/O happens.
 import { workerData } from 'node:worker_threads'
 import { CacheService } from './cache/service.js'
+import { CounterService } from './counter/service.js'
 import type { ServiceData } from './engine/create.js'
 import { Host } from './engine/host.js'
 import { HotService } from './hot/service.js'
@@ -14,6 +15,10 @@ const data = workerData as ServiceData
 new Host(data, (context) => {
   const hot = new HotService()
   const cache = new CacheService(context, data.shared.memory.cache.stamps, hot.caches)
+  const counter = new CounterService(context, data.shared.memory.counter, hot.observeCounter)
   const locks = new LockService(context, data.shared.memory.locks)
-  return { services: { cache, hot, locks }, stats: async () => ({ cache: { ...cache.stats }, locks: locks.stats() }) }
+  return {
+    services: { cache, counter, hot, locks },
+    stats: async () => ({ ...(await counter.stats()), cache: { ...cache.stats }, locks: locks.stats() }),
+  }
 })

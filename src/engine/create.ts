@@ -25,15 +25,17 @@ const EXIT_GRACE_MS = 500
 export function createEngine(options?: EngineOptions): Engine {
   const settings = checkSettings(options)
   const entry = serviceEntry()
+  const id = randomBytes(9).toString('hex')
+  const { memory, release } = allocateMemory(settings, id)
   const shared: Shared = {
     __brand: 'EngineHandle',
     version: HANDLE_VERSION,
-    id: randomBytes(9).toString('hex'),
-    core: 'ts',
+    id,
+    core: memory.counter.arena.native ? 'native' : 'ts',
     control: Control.allocate(),
-    memory: allocateMemory(settings),
+    memory,
   }
-  return new OwnedEngine(entry, settings, shared)
+  return new OwnedEngine(entry, settings, shared, release)
 }
 
 function serviceEntry(): URL {
@@ -51,7 +53,7 @@ class OwnedEngine extends ThreadEngine {
   readonly #unhook: (() => void) | undefined
   #stopped = false
 
-  constructor(entry: URL, settings: Settings, shared: Shared) {
+  constructor(entry: URL, settings: Settings, shared: Shared, release: () => void) {
     // The worker's `exit` event follows a lost port, and knows the reason.
     super(shared, OWNER_SEAT, new Link(() => this.#worker.ref()))
     const { port1, port2: port } = new MessageChannel()
@@ -61,6 +63,7 @@ class OwnedEngine extends ThreadEngine {
     this.#worker = new Worker(entry, { name: 'hotlane', workerData, transferList: [port], env, execArgv: [] })
     this.#worker.on('error', (error) => this.#died(messageOf(error)))
     this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
+    this.#worker.on('exit', release)
     this.#worker.unref()
     this.link.connect(port1)
     const { shutdownMs } = settings

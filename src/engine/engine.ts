@@ -1,6 +1,7 @@
 import { writeSync } from 'node:fs'
 import type { Cache } from '../cache/cache.js'
 import type { CacheOptions } from '../cache/options.js'
+import type { Counter, CounterOptions } from '../counter/types.js'
 import { closedError, fromPlain, type HotlaneError } from '../errors.js'
 import type { HotCalls, HotKey } from '../hot/service.js'
 import { checkChoice, checkInteger, invalid, show } from '../input/check.js'
@@ -18,10 +19,14 @@ export interface Engine extends AsyncDisposable {
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
   readonly locks: Locks
+  /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
+  counter(name: string, options?: CounterOptions): Counter
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Resolves once the store answers. */
   ready(): Promise<void>
+  /** Resolves once everything that any thread counted before the call is in the store. On rejection the counts stay pending. */
+  flush(): Promise<void>
   /** This process's busiest keys over the last five seconds, all threads together. `limit` is 10 unless given, 1,000 at most. */
   hotKeys(limit?: number): Promise<HotKey[]>
   /** Answers while the store is away. */
@@ -68,6 +73,16 @@ export abstract class ThreadEngine implements Engine {
 
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {
     return this.#clients.cache.cache(name, options)
+  }
+
+  counter(name: string, options?: CounterOptions): Counter {
+    this.#assertOpen()
+    return this.#clients.counter.counter(name, options)
+  }
+
+  async flush(): Promise<void> {
+    this.#assertOpen()
+    return this.#clients.counter.flush()
   }
 
   async ready(): Promise<void> {

@@ -87,7 +87,7 @@ export class Host implements EngineCalls {
   async #start(start: (context: ServiceContext) => Features | Promise<Features>): Promise<Features> {
     this.#redis = await this.#openRedis()
     const features = await start({ settings: this.#settings, redis: this.#redis, report: this.#alarm.report })
-    for (const [name, { calls }] of Object.entries(features.services)) this.#register(name, calls, Object.keys(calls))
+    for (const [name, { calls }] of Object.entries(features.services)) this.#register(name, calls, methodsOf(calls))
     this.#services = Object.values(features.services)
     this.#wake()
     return features
@@ -173,4 +173,11 @@ export class Host implements EngineCalls {
     }
     for (const result of results) if (result.status === 'rejected') throw result.reason
   }
+}
+
+/** Calls may be a plain object or an instance of a class. */
+function methodsOf(calls: object): string[] {
+  const prototype = Object.getPrototypeOf(calls) as object
+  if (prototype === Object.prototype) return Object.keys(calls)
+  return Object.getOwnPropertyNames(prototype).filter((name) => name !== 'constructor')
 }

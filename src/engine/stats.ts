@@ -1,8 +1,9 @@
 import type { CacheStats } from '../cache/protocol.js'
+import type { CounterStats } from '../counter/types.js'
 import type { LockStats } from '../lock/stats.js'
 
 /** A snapshot of the whole process, all threads together. */
-export interface Stats {
+export interface Stats extends CounterStats {
   /** Whether every primary of the store is connected. */
   connected: boolean
   /** Threads that use the engine, the creating one included. */

@@ -81,6 +81,14 @@ export class RedisClient {
     return this.#topology.failure() ?? new HotlaneError('STORE_UNAVAILABLE', `Redis at ${this.name} does not answer`)
   }
 
+  /** Why a slot, or some slot, cannot be reached. Undefined while it can, and until that is known. */
+  outage(slot?: number): HotlaneError | undefined {
+    const node = slot === undefined ? undefined : this.nodeOf(slot)
+    const down = (node ? [node] : this.nodes()).filter((each) => each.failure)
+    // A connection that is cut and comes straight back is no outage.
+    return node || down.length > 0 ? down.find((each) => each.setbacks > 1)?.failure : this.#topology.failure()
+  }
+
   /** Resolves once every primary has answered. */
   async ready(): Promise<void> {
     const deadline = performance.now() + this.#options.timeoutMs
@@ -152,8 +160,7 @@ export class RedisClient {
   }
 
   #changed(): void {
-    // A connection that is cut and comes straight back is no outage.
-    const failure = this.nodes().some((node) => node.setbacks === 1) ? undefined : this.#topology.failure()
+    const failure = this.outage()
     if (failure && !this.#outageReported) this.#options.onError(failure)
     this.#outageReported = !this.connected && (this.#outageReported || failure !== undefined)
     for (const watcher of this.#watchers) watcher()

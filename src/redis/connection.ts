@@ -196,7 +196,7 @@ export class Connection {
     await redis.connect()
     const info = redis.info('server', 'replication', 'persistence').catch((error: Error) => {
       // Redis 6 takes one section only, and an ACL may withhold INFO altogether.
-      if (/^ERR syntax/.test(error.message)) return redis.info()
+      if (error.message.startsWith('ERR syntax')) return redis.info()
       if (/^(NOPERM|ERR unknown)/.test(error.message)) return ''
       throw error
     })

@@ -1,0 +1,202 @@
+import { hash } from 'node:crypto'
+import { HotlaneError } from '../errors.js'
+import { show } from '../input/check.js'
+import type { PlainId } from './count.js'
+import type { CounterKeys } from './keys.js'
+import { type Action, BOARD, type Command } from './outbox/batch.js'
+import type { Depot, Outbox } from './outbox/outbox.js'
+import { Answer } from './store.js'
+
+/** An event that has been accepted without the store, and must outlive this process. */
+export interface Event {
+  counter: CounterKeys
+  id: PlainId
+  minute: number
+  by: number
+  fingerprint: string
+}
+
+/** Where such events are kept. */
+export interface EventLog {
+  /** Resolves once it is on disk. */
+  keep(event: Event): Promise<void>
+  /** The store has dealt with it. */
+  release(event: Event): void
+}
+
+/** What `Commands.run` resolves to when the event went to the journal instead. */
+export const JOURNALED = 'j'
+
+interface Caller {
+  resolve: (answer: string) => void
+  reject: (error: Error) => void
+  event: Event | undefined
+}
+
+const CHECK_MS = 20
+/** About what a journaled event takes in memory. */
+const EVENT_BYTES = 512
+
+/**
+ * 98 bits of SHA-256, as 14 bytes: the most that fits Redis's 16-byte allocation for a short string.
+ * Among a billion remembered events, the chance that any two collide is about 10^-12.
+ */
+export function fingerprintOf(id: PlainId, eventId: string): string {
+  const text = String(id)
+  return hash('sha256', `${text.length}:${text}${eventId}`, 'buffer').toString('ascii', 0, 14)
+}
+
+/** The writes that somebody waits for: it hands them to the outbox, and tells their callers what is known in time. */
+export class Commands {
+  /** Journaled events that the store has yet to see. */
+  readonly events = new Set<Event>()
+  /** How many counts have been added to leaderboards because a command took effect. */
+  followUps = 0
+  log: EventLog | undefined
+  readonly #depot: Depot
+  readonly #outbox: Outbox
+  readonly #callers = new Map<Command, Caller>()
+  #timer: NodeJS.Timeout | undefined
+
+  constructor(depot: Depot, outbox: Outbox) {
+    this.#depot = depot
+    this.#outbox = outbox
+  }
+
+  /** Resolves to the store's answer. An event that `mayJournal` goes to the log if the store is away. */
+  run(
+    counter: CounterKeys,
+    id: PlainId,
+    shard: number,
+    minute: number,
+    action: Action,
+    mayJournal: boolean = false,
+  ): Promise<string> {
+    return new Promise((resolve, reject) => {
+      const event =
+        mayJournal && action.kind === 'once'
+          ? { counter, id, minute, by: action.by, fingerprint: action.fingerprint }
+          : undefined
+      const command = this.#submit(counter, id, shard, minute, action, event)
+      const caller = { resolve, reject, event }
+      this.#callers.set(command, caller)
+      this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
+      const outage = event && this.#depot.store.outage(command.slot)
+      if (outage) this.#giveUp(command, caller, outage)
+    })
+  }
+
+  /** Takes over a dead process's event, or tries one again. Nobody waits for it. */
+  resume(event: Event): void {
+    const { counter, id, minute, by, fingerprint } = event
+    this.#hold(event)
+    this.#submit(counter, id, 0, minute, { kind: 'once', by, fingerprint }, event)
+  }
+
+  /** Answers all who still wait. */
+  abandon(): void {
+    for (const [command, caller] of this.#callers) this.#giveUp(command, caller, this.#outbox.trouble(command.slot))
+  }
+
+  #submit(
+    counter: CounterKeys,
+    id: PlainId,
+    shard: number,
+    minute: number,
+    action: Action,
+    event: Event | undefined,
+  ): Command {
+    const command: Command = {
+      counter,
+      id,
+      shard,
+      minute: counter.timed ? minute : 0,
+      action,
+      slot: shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard),
+      since: performance.now(),
+      batch: undefined,
+      withdrawn: false,
+      settle: (answer) => this.#settle(command, answer, event),
+    }
+    this.#outbox.submit(command)
+    return command
+  }
+
+  /** Runs even if the caller has given up, so that boards follow every count that was made. */
+  #settle(command: Command, answer: string | HotlaneError, event: Event | undefined): void {
+    const { counter, id, minute, action } = command
+    const caller = this.#callers.get(command)
+    this.#callers.delete(command)
+    const journaled = event !== undefined && this.events.has(event)
+    if (typeof answer !== 'string') {
+      if (journaled) setTimeout(() => this.resume(event), 1000)
+      return caller?.reject(answer)
+    }
+    const counted =
+      answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
+    if (counted && 'by' in action && counter.definition.windows) {
+      this.#outbox.rank(counter, id, minute, action.by)
+      this.followUps++
+    }
+    if (journaled) this.#release(event)
+    if (answer[0] !== Answer.REFUSED) return caller?.resolve(answer)
+    const refusal = new HotlaneError(
+      'STORE_REJECTED',
+      `key ${show(counter.total(id, Math.max(command.shard, 0)))}: ${answer.slice(1)}`,
+    )
+    if (caller) return caller.reject(refusal)
+    if (journaled) this.#depot.totals.lostCounts += Math.abs(event.by)
+    this.#depot.report(refusal)
+  }
+
+  #check(): void {
+    const { store, timeoutMs } = this.#depot
+    const overdue = performance.now() - timeoutMs
+    const outage = store.outage() !== undefined
+    for (const [command, caller] of this.#callers) {
+      // Callers are in order of age, and only an outage sends an event to the journal early.
+      if (command.since > overdue && !outage) break
+      // A long queue in front of a store that answers is no reason to give up.
+      const late = Math.max(command.since, this.#outbox.lane(command.slot).confirmedAt) <= overdue
+      if (late || (caller.event && store.outage(command.slot)))
+        this.#giveUp(command, caller, this.#outbox.trouble(command.slot))
+    }
+    if (this.#callers.size > 0) return
+    clearInterval(this.#timer)
+    this.#timer = undefined
+  }
+
+  #giveUp(command: Command, { resolve, reject, event }: Caller, trouble: HotlaneError): void {
+    this.#callers.delete(command)
+    if (event && this.log) {
+      // The command stays in its lane, and is sent when the store is back.
+      this.#hold(event)
+      return void this.log.keep(event).then(() => resolve(JOURNALED), reject)
+    }
+    if (command.batch?.doubts) {
+      return reject(
+        new HotlaneError(
+          'OUTCOME_UNKNOWN',
+          `sent but not answered, so it may yet be applied, once: ${trouble.message}`,
+        ),
+      )
+    }
+    command.withdrawn = true
+    this.#outbox.progressed(this.#outbox.lane(command.slot))
+    reject(trouble)
+  }
+
+  #hold(event: Event): void {
+    if (this.events.has(event)) return
+    this.events.add(event)
+    this.#outbox.backlog.keys++
+    this.#outbox.backlog.bytes += EVENT_BYTES
+  }
+
+  #release(event: Event): void {
+    this.events.delete(event)
+    this.#outbox.backlog.keys--
+    this.#outbox.backlog.bytes -= EVENT_BYTES
+    this.log?.release(event)
+  }
+}

@@ -1,0 +1,75 @@
+import type { Event } from '../commands.js'
+import type { Delta, PlainId } from '../count.js'
+import type { CounterKeys } from '../keys.js'
+import { type Batch, groupKey, type Part } from '../outbox/batch.js'
+import type { Arena } from '../stripes/arena.js'
+import { CELLS_PER_PAGE, GENERATION, pageStart } from '../stripes/layout.js'
+import { type Entry, type Frame, storePart } from './entries.js'
+import { frame } from './frames.js'
+
+/** The entries of a log's next frame. */
+export class Draft {
+  /** Counts, cells and events in it. */
+  size = 0
+  /** The counters that this log has defined. */
+  readonly #defined = new Set<CounterKeys>()
+  readonly #parts = new Map<number, Part>()
+  #entries: Entry[] = []
+
+  get empty(): boolean {
+    return this.#entries.length + this.#parts.size === 0
+  }
+
+  add(entry: Entry): void {
+    this.#entries.push(entry)
+  }
+
+  count(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+    const key = groupKey(counter, minute, shard)
+    let part = this.#parts.get(key)
+    if (!part) this.#parts.set(key, (part = { counter: this.#define(counter), minute, shard, ids: [], deltas: [] }))
+    part.ids.push(id)
+    part.deltas.push(delta)
+    this.size++
+  }
+
+  /** `ordinals` are in order. */
+  cells({ words, seen }: Arena, ordinals: Iterable<number>): void {
+    let page = -1
+    let totals: number[] = []
+    for (const ordinal of ordinals) {
+      if (Math.floor(ordinal / CELLS_PER_PAGE) !== page) {
+        page = Math.floor(ordinal / CELLS_PER_PAGE)
+        this.add(['cells', page, words[pageStart(page) + GENERATION], (totals = [])])
+      }
+      totals.push(ordinal % CELLS_PER_PAGE, seen[ordinal])
+      this.size++
+    }
+  }
+
+  batch({ writer, slot, seq, after, countedBefore, counted, parts }: Batch): void {
+    for (const { counter } of parts) this.#define(counter)
+    this.add(['batch', { writer, slot, seq, after, countedBefore, counted }, parts.map(storePart)])
+  }
+
+  event({ counter, fingerprint, id, minute, by }: Event): void {
+    this.add(['event', this.#define(counter).index, fingerprint, id, minute, by])
+    this.size++
+  }
+
+  /** Returns the frame, and starts the next. */
+  finish(): Buffer {
+    const counts = Array.from(this.#parts.values(), (part): Entry => ['counts', storePart(part)])
+    const payload: Frame = [Date.now(), ...this.#entries, ...counts]
+    this.#entries = []
+    this.#parts.clear()
+    this.size = 0
+    return frame(JSON.stringify(payload))
+  }
+
+  #define(counter: CounterKeys): CounterKeys {
+    if (!this.#defined.has(counter)) this.add(['counter', counter.index, counter.definition])
+    this.#defined.add(counter)
+    return counter
+  }
+}

@@ -1,0 +1,146 @@
+import type { Marker } from '../store.js'
+import { type Batch, bytesOf, type Command, type Part } from './batch.js'
+
+/** What `Chain.reconcile` found. */
+export interface Repair {
+  /** Acknowledged batches that the store forgot, and that are due again. */
+  replayed: Batch[]
+  /** The size of the counts that it forgot and nobody has. */
+  lost: number
+}
+
+/**
+ * One writer's numbered batches for one slot: the bookkeeping of exactly once, with no I/O.
+ *
+ * The store keeps a marker for the chain, and applies a batch only if the marker is at the batch's
+ * predecessor. So a batch may be sent any number of times, in any order. "Only if the marker is behind"
+ * would not do: a retry that is overtaken by its successor would be taken for a duplicate.
+ */
+export class Chain {
+  /** Numbered and not yet acknowledged, in order. */
+  readonly open: Batch[] = []
+  /** Acknowledged lately, in order: a failover may forget them, and a read may be older than they are. */
+  readonly kept: Batch[] = []
+  /** Changes when the store turns out to have forgotten something, which voids the reads under way. */
+  revision = 0
+  readonly #writer: string
+  readonly #slot: number
+  #seq = 0
+  /** What the next batch follows. */
+  #tail = 0
+  #counted = 0
+  /** Counts up to here have been reported lost already, if they were. */
+  #writtenOff = 0
+  /** The last batch that is no longer kept. */
+  #dropped = 0
+
+  constructor(writer: string, slot: number) {
+    this.#writer = writer
+    this.#slot = slot
+  }
+
+  /** Whose marker matters now. Another writer's only while a dead process's batches are being finished. */
+  get writer(): string {
+    return this.open[0]?.writer ?? this.#writer
+  }
+
+  /** Where the store's marker is at least, unless it has forgotten something. */
+  get acknowledged(): number {
+    return this.open[0]?.after ?? this.#tail
+  }
+
+  append(parts: Part[], commands: Command[], since: number): Batch {
+    const countedBefore = this.#counted
+    const { counted, ...weight } = weigh(parts, commands)
+    this.#counted = Math.min(countedBefore + counted, Number.MAX_SAFE_INTEGER)
+    const numbers = { writer: this.#writer, slot: this.#slot, seq: ++this.#seq, after: this.#tail }
+    const batch = batchOf({ ...numbers, countedBefore, counted: this.#counted }, parts, commands, weight, since)
+    this.#tail = batch.seq
+    this.open.push(batch)
+    return batch
+  }
+
+  /** Takes over a batch that a dead process had numbered. They come in order, and before any of this chain's own. */
+  resume(numbers: Numbers, parts: Part[]): Batch {
+    const batch = batchOf(numbers, parts, [], weigh(parts, []), performance.now())
+    this.open.push(batch)
+    return batch
+  }
+
+  /** Moves the first open batch to those kept, if the store has it. */
+  advance(): Batch | undefined {
+    if (!this.open[0]?.applied) return undefined
+    this.kept.push(this.open[0])
+    return this.open.shift()
+  }
+
+  /** Forgets a kept batch, and with it those before. */
+  drop(batch: Batch): void {
+    this.kept.splice(0, this.kept.indexOf(batch) + 1)
+    if (batch.writer === this.#writer) this.#dropped = Math.max(this.#dropped, batch.seq)
+  }
+
+  /** The batches that a value read with this marker does not include. Undefined if that can no longer be told. */
+  beyond(seq: number): Batch[] | undefined {
+    if (seq < this.#dropped && seq < this.acknowledged) return undefined
+    let first = this.kept.length
+    while (first > 0 && this.kept[first - 1].seq > seq) first--
+    return [...this.kept.slice(first), ...this.open.filter((batch) => batch.seq > seq)]
+  }
+
+  /**
+   * Lines the chain up with a marker read while no send was under way.
+   *
+   * A marker that is behind has lost batches, and those still kept are due again. One that is missing may
+   * be an operator's FLUSHALL, which must stay flushed. So then they are due only if this is `anotherServer`
+   * than had them, and the chain can be rebuilt from its start.
+   */
+  reconcile(marker: Marker, anotherServer: boolean): Repair | undefined {
+    const { writer, acknowledged } = this
+    for (const batch of this.open) batch.applied = false
+    if (marker.seq === acknowledged || marker.seq >= (this.open[0]?.seq ?? Infinity)) return undefined
+
+    const firstForgotten = this.kept.findIndex((batch) => batch.writer === writer && batch.seq > marker.seq)
+    const forgotten = firstForgotten < 0 ? [] : this.kept.splice(firstForgotten)
+    const replayed = marker.seq > 0 || (anotherServer && forgotten[0]?.after === 0) ? forgotten : []
+    for (const batch of replayed) batch.applied = false
+    this.open.unshift(...replayed)
+
+    const [first] = this.open
+    const missingUpTo = first?.countedBefore ?? this.#counted
+    const lost = Math.max(0, missingUpTo - Math.max(marker.counted, this.#writtenOff))
+    if (lost > 0) this.#writtenOff = missingUpTo
+    if (first) first.after = marker.seq
+    else this.#tail = marker.seq
+    this.#dropped = Math.min(this.#dropped, marker.seq)
+    this.revision++
+    return { replayed, lost }
+  }
+}
+
+/** Where a batch stands in its chain. */
+export type Numbers = Pick<Batch, 'writer' | 'slot' | 'seq' | 'after' | 'countedBefore' | 'counted'>
+
+function weigh(parts: Part[], commands: Command[]): { size: number; bytes: number; counted: number } {
+  let [size, bytes, counted] = [commands.length, 0, 0]
+  for (const { ids, deltas, shard } of parts) {
+    size += ids.length
+    for (let i = 0; i < ids.length; i++) {
+      bytes += bytesOf(ids[i])
+      if (shard >= 0) counted += Math.abs(Number(deltas[i]))
+    }
+  }
+  for (const { action } of commands) if ('by' in action) counted += Math.abs(action.by)
+  return { size, bytes, counted }
+}
+
+function batchOf(
+  { writer, slot, seq, after, countedBefore, counted }: Numbers,
+  parts: Part[],
+  commands: Command[],
+  { size, bytes }: Pick<Batch, 'size' | 'bytes'>,
+  since: number,
+): Batch {
+  const state = { doubts: 0, applied: false, appliedAt: undefined }
+  return { writer, slot, seq, after, countedBefore, counted, parts, commands, size, bytes, since, ...state }
+}

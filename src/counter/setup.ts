@@ -1,0 +1,36 @@
+import type { Settings } from '../engine/options.js'
+import { nameOf } from '../input/target.js'
+import { createFolder, type Folder, pathOf } from './journal/folder.js'
+import { Arena, type ArenaMemory } from './stripes/arena.js'
+import { GATE, Gate } from './stripes/layout.js'
+import { loadNative } from './stripes/native.js'
+
+/** The counters' part of an engine's handle. */
+export interface CounterMemory {
+  /** Names this engine's batches in the store, and its journal. */
+  writer: string
+  prefix: string
+  arena: ArenaMemory
+  folder: Folder | undefined
+}
+
+/**
+ * Prepares counting, on the creating thread. This is the only I/O done there: the first `incr` may follow
+ * at once, and must find its file in place. `release` is for after the service thread has ended.
+ */
+export function setUpCounters(settings: Settings, writer: string): { memory: CounterMemory; release: () => void } {
+  const { core, journalDir, redis, prefix } = settings
+  const native = core === 'ts' ? undefined : loadNative()
+  if (native instanceof Error && core === 'native') throw native
+  const journal = journalDir && redis ? createFolder(journalDir, writer, nameOf(redis), prefix) : undefined
+  const file = journal && !journal.folder.failure ? { name: writer, path: pathOf(journal.folder, 'arena') } : undefined
+  const arena = Arena.allocate(settings.maxPendingBytes, native instanceof Error ? undefined : native, file)
+  return {
+    memory: { writer, prefix, arena, folder: journal?.folder },
+    release() {
+      // If the service thread died, no last drain will come for other threads to wait for.
+      Atomics.store(new Arena(arena).words, GATE, Gate.CLOSED)
+      journal?.release()
+    },
+  }
+}

@@ -1,0 +1,183 @@
+import { SEAT_COUNT } from '../../engine/control.js'
+import { closedError } from '../../errors.js'
+import { MINUTE_MS } from '../../input/duration.js'
+import { type Core, typeScriptCore } from './core.js'
+import { Labels } from './labels.js'
+import {
+  CELLS_PER_PAGE,
+  COUNT,
+  GENERATION,
+  HEADER_BYTES,
+  INCOMPLETE,
+  MINUTE,
+  PAGE_BYTES,
+  PAGE_COST_BYTES,
+  pageStart,
+} from './layout.js'
+import { loadNative, type NativeCore } from './native.js'
+
+/** An arena as it crosses threads. */
+export interface ArenaMemory {
+  native: boolean
+  pages: number
+  /** The cells, or the name of the mapping that holds them. */
+  cells: SharedArrayBuffer | string
+  /** What is no use after a crash, and so is never in the file. */
+  ledger: SharedArrayBuffer
+}
+
+/** In the ledger: pages in use. Claims raise it, and each drain corrects it. */
+const IN_USE = 0
+/** What the service thread holds that the store does not have yet, in pages. */
+const BACKLOG = 1
+/** Raised when pages are freed, which sends the search for a free one back to the start. */
+const FREED = 2
+/** Per seat: 1 during a bulk add. */
+const IN_BULK = 16
+/** Per page: `FREE`, `SEALED`, or its writer's seat plus one. The totals last drained follow. */
+const OWNERS = IN_BULK + SEAT_COUNT
+const FREE = 0
+const SEALED = -1
+
+/** A mapping lasts as long as some view of it, so the first is kept until threads have made their own. */
+const firstViews = new WeakMap<ArenaMemory, ArrayBuffer>()
+
+/**
+ * The memory that counts go into, cut into pages that each have one writer.
+ *
+ * A page goes from free to owned, by one compare-and-swap that names its owner; to sealed, when the owner
+ * gives it up or dies; and back to free, once the service thread has drained it one last time. Nothing here
+ * is a lock, because a worker may be terminated at any instruction.
+ */
+export class Arena extends Labels {
+  readonly core: Core
+  readonly pages: number
+  /** Each cell's total as last drained, by ordinal. Only the service thread writes it. */
+  readonly seen: Int32Array
+  readonly #ledger: Int32Array
+  readonly #mapping: string | undefined
+  #searchFrom = 0
+  #freedAtSearch = 0
+
+  /** With a `file`, the native core backs the cells with it where it can. */
+  static allocate(
+    maxBytes: number,
+    native: NativeCore | undefined,
+    file?: { name: string; path: string },
+  ): ArenaMemory {
+    const pages = Math.floor(maxBytes / PAGE_COST_BYTES)
+    const bytes = HEADER_BYTES + pages * PAGE_BYTES
+    const ledger = new SharedArrayBuffer((OWNERS + pages + pages * CELLS_PER_PAGE) * 4)
+    const view = file && native?.createMapping(file.name, file.path, bytes)
+    const cells = view && native?.backRange(file.name, 0, HEADER_BYTES) ? file.name : new SharedArrayBuffer(bytes)
+    const memory = { native: native !== undefined, pages, cells, ledger }
+    if (view) firstViews.set(memory, view)
+    new Arena(memory).words[MINUTE] = Math.floor(Date.now() / MINUTE_MS)
+    return memory
+  }
+
+  constructor(memory: ArenaMemory) {
+    const buffer = typeof memory.cells === 'string' ? nativeCore().viewMapping(memory.cells) : memory.cells
+    if (buffer === null) throw closedError()
+    super(buffer)
+    this.core = memory.native ? nativeCore() : typeScriptCore
+    this.pages = memory.pages
+    this.#ledger = new Int32Array(memory.ledger)
+    this.seen = this.#ledger.subarray(OWNERS + memory.pages)
+    this.#mapping = typeof memory.cells === 'string' ? memory.cells : undefined
+  }
+
+  /** Whether every add so far is in the file. */
+  get mapped(): boolean {
+    return this.#mapping !== undefined && Atomics.load(this.words, INCOMPLETE) === 0
+  }
+
+  /** The share of `maxPendingBytes` that is taken. */
+  get usage(): number {
+    return (this.#ledger[IN_USE] + this.#ledger[BACKLOG]) / this.pages
+  }
+
+  get pagesInUse(): number {
+    return this.#ledger[IN_USE]
+  }
+
+  set backlogBytes(bytes: number) {
+    this.#ledger[BACKLOG] = Math.floor(bytes / PAGE_COST_BYTES)
+  }
+
+  /** Takes the lowest free page, which keeps the touched memory small. Undefined if the budget is spent. */
+  claim(seat: number): number | undefined {
+    if (this.usage >= 1) return undefined
+    const freed = Atomics.load(this.#ledger, FREED)
+    if (freed !== this.#freedAtSearch) this.#searchFrom = 0
+    this.#freedAtSearch = freed
+    for (; this.#searchFrom < this.pages; this.#searchFrom++) {
+      const page = this.#searchFrom
+      if (this.#ledger[OWNERS + page] !== FREE) continue
+      // Pairs with `free`: the page is seen wiped.
+      if (Atomics.compareExchange(this.#ledger, OWNERS + page, FREE, seat + 1) !== FREE) continue
+      Atomics.add(this.#ledger, IN_USE, 1)
+      this.#back(page)
+      return page
+    }
+    return undefined
+  }
+
+  /** Called by the owner after its last write, or on its behalf once it has gone. */
+  sealPagesOf(seat: number): void {
+    for (let at = OWNERS; at < OWNERS + this.pages; at++) {
+      // Pairs with `isSealed`: a drain that sees the seal sees the final totals.
+      if (this.#ledger[at] === seat + 1) Atomics.store(this.#ledger, at, SEALED)
+    }
+    this.setInBulk(seat, false)
+  }
+
+  isSealed(page: number): boolean {
+    return Atomics.load(this.#ledger, OWNERS + page) === SEALED
+  }
+
+  /** A page claimed during the listing may be missed. What it holds was counted after the listing began. */
+  listPages(): Int32Array {
+    const pages: number[] = []
+    for (let page = 0; page < this.pages; page++) if (this.#ledger[OWNERS + page] !== FREE) pages.push(page)
+    // A thread terminated in mid-claim leaves the figure one short.
+    Atomics.store(this.#ledger, IN_USE, pages.length)
+    return Int32Array.from(pages)
+  }
+
+  free(page: number): void {
+    const start = pageStart(page)
+    // The count goes first: after a crash in here, recovery finds an empty page and not a half-wiped one.
+    if (Atomics.exchange(this.words, start + COUNT, 0) > 0) {
+      this.words.fill(0, start, start + CELLS_PER_PAGE)
+      this.words[start + GENERATION]++
+      this.seen.fill(0, page * CELLS_PER_PAGE, (page + 1) * CELLS_PER_PAGE)
+    }
+    Atomics.store(this.#ledger, OWNERS + page, FREE)
+    Atomics.sub(this.#ledger, IN_USE, 1)
+    Atomics.add(this.#ledger, FREED, 1)
+  }
+
+  /** Sequentially consistent with the gate: either the writer finds it shut, or the last drain finds this set. */
+  setInBulk(seat: number, inBulk: boolean): void {
+    Atomics.store(this.#ledger, IN_BULK + seat, inBulk ? 1 : 0)
+  }
+
+  anyInBulk(): boolean {
+    for (let seat = 0; seat < SEAT_COUNT; seat++) if (Atomics.load(this.#ledger, IN_BULK + seat) === 1) return true
+    return false
+  }
+
+  #back(page: number): void {
+    if (this.#mapping === undefined) return
+    const start = pageStart(page) * 4
+    // The flag is set before any add can go where the file would not keep it.
+    if (!nativeCore().backRange(this.#mapping, start, start + PAGE_BYTES)) Atomics.store(this.words, INCOMPLETE, 1)
+  }
+}
+
+function nativeCore(): NativeCore {
+  const native = loadNative()
+  if (native instanceof Error) throw native
+  return native
+}

@@ -1,0 +1,62 @@
+/**
+ * The arena: a header, then pages. Offsets are in 32-bit words unless their name says bytes.
+ * With a journal the arena may be a file, so this layout is part of journal format 1.
+ *
+ *   header  gate | intact | minute | bytes of definitions used | offset of each definition | definitions
+ *   page    256 totals | 256 tags | 256 labels | count | generation | text
+ */
+
+/** A `Gate`. It shares the array of the totals, so that an add checks it with one plain load. */
+export const GATE = 0
+export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2 } as const
+/** 1 once some page could not be backed by the file. Recovery must then ignore all of it. */
+export const INCOMPLETE = 1
+/** The epoch minute that counts not yet drained belong to. */
+export const MINUTE = 2
+export const DEFINITION_BYTES_USED = 3
+/** Per counter: the byte offset of its definition, or 0. */
+export const DEFINITION_OFFSETS = 64
+export const MAX_COUNTERS = 4096
+export const DEFINITIONS_START_BYTES = (DEFINITION_OFFSETS + MAX_COUNTERS) * 4
+/** A multiple of 64 KiB, the largest page size of an operating system in use. */
+export const HEADER_BYTES = 384 * 1024
+export const HEADER_WORDS = HEADER_BYTES / 4
+
+export const PAGE_BYTES = 8192
+export const PAGE_WORDS = PAGE_BYTES / 4
+export const CELLS_PER_PAGE = 256
+/** A cell is named by the index of its total. Its tag is this far on: the counter's index, shifted over two flags. */
+export const TAG = CELLS_PER_PAGE
+export const TAG_FLAG_BITS = 2
+/** Without this flag the label is the id itself. With it, the label says where in the page the id's text is. */
+export const TEXT = 1
+/** The total counts units of a weight: a float64, just before the text. For deltas past 32 bits. */
+export const WEIGHTED = 2
+export const LABEL = 2 * CELLS_PER_PAGE
+/** A text label is a byte offset, shifted over a length of up to 1,024. */
+export const LABEL_LENGTH_BITS = 11
+/** How many cells are published. */
+export const COUNT = 3 * CELLS_PER_PAGE
+/** How often the page has been freed, which tells a journal's totals from those of a later life. */
+export const GENERATION = COUNT + 1
+export const TEXT_START_BYTES = (GENERATION + 1) * 4
+
+/** No cell has this index: it lies in the header. */
+export const NO_CELL = 0
+
+/** What a page is charged against `maxPendingBytes`: about what its ids take once the service thread holds them. */
+export const PAGE_COST_BYTES = 16_384
+
+export function pageStart(page: number): number {
+  return HEADER_WORDS + page * PAGE_WORDS
+}
+
+/** Cells in dense order, page after page: the index into the totals that the drain last saw. */
+export function ordinalOf(cell: number): number {
+  const offset = cell - HEADER_WORDS
+  return Math.floor(offset / PAGE_WORDS) * CELLS_PER_PAGE + (offset % PAGE_WORDS)
+}
+
+export function cellAt(ordinal: number): number {
+  return pageStart(Math.floor(ordinal / CELLS_PER_PAGE)) + (ordinal % CELLS_PER_PAGE)
+}
