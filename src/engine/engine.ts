@@ -12,6 +12,7 @@ import { type Clients, openClients } from './features.js'
 import type { EngineHandle, Shared } from './handle.js'
 import type { EngineCalls } from './host.js'
 import type { Link, Remote } from './link.js'
+import { toPrometheus } from './metrics.js'
 import type { Stats } from './stats.js'
 
 export interface Engine extends AsyncDisposable {
@@ -31,6 +32,8 @@ export interface Engine extends AsyncDisposable {
   hotKeys(limit?: number): Promise<HotKey[]>
   /** Answers while the store is away. */
   stats(): Promise<Stats>
+  /** The figures of `stats` in Prometheus text format. */
+  metrics(): Promise<string>
   /** Background trouble. With no listener it becomes a process warning, never a crash. */
   on(event: 'error', listener: (error: HotlaneError) => void): this
   off(event: 'error', listener: (error: HotlaneError) => void): this
@@ -100,6 +103,10 @@ export abstract class ThreadEngine implements Engine {
     this.#assertOpen()
     this.#clients.cache.reportHits()
     return this.service.call('stats')
+  }
+
+  async metrics(): Promise<string> {
+    return toPrometheus(await this.stats())
   }
 
   on(event: 'error', listener: (error: HotlaneError) => void): this {
