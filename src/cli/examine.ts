@@ -4,7 +4,7 @@ import { placeOf, type Target } from '../input/target.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'
 import { Script } from '../redis/script.js'
-import { commandsOf, type Feature } from './rights.js'
+import { COMMANDS, type Part, sampleCall } from './rights.js'
 
 export type Role = 'store' | 'lock node'
 
@@ -20,8 +20,8 @@ export interface Examination {
   config: Partial<Record<string, string>>
   /** What Redis answered to a script, if it refused. */
   scriptRefusal?: string
-  /** The commands that each feature needs and this user may not run. */
-  denied: Partial<Record<Feature, string[]>>
+  /** The commands that each part of hotlane needs and this user may not run. */
+  denied: Partial<Record<Part, string[]>>
   /** The server's clock less this machine's, as far as the round trip proves it. Undefined where TIME is withheld. */
   skewMs?: number
 }
@@ -109,12 +109,13 @@ async function measureSkew(connection: Connection): Promise<number | undefined> 
 
 async function checkRights(connection: Connection, { role, prefix }: Visit): Promise<Partial<Examination>> {
   const denied: Examination['denied'] = {}
-  for (const feature of role === 'store' ? (['counters', 'cache', 'locks'] as const) : (['locks'] as const)) {
-    const commands = commandsOf(feature, prefix)
-    const args = ['eval', RIGHTS.source, 0, ...commands.map((command) => JSON.stringify(command))]
+  const parts: Part[] = role === 'store' ? ['engine', 'counters', 'cache', 'locks'] : ['engine', 'locks']
+  for (const part of parts) {
+    const calls = COMMANDS[part].map((command) => JSON.stringify(sampleCall(command, prefix)))
+    const args = ['eval', RIGHTS.source, 0, ...calls]
     try {
       const verdicts = (await connection.send({ args })) as number[]
-      denied[feature] = commands.filter((_, index) => verdicts[index] === 0).map(([name]) => name.toUpperCase())
+      denied[part] = COMMANDS[part].filter((_, index) => verdicts[index] === 0)
     } catch (error) {
       if (!(error instanceof Refusal)) throw error
       return { scriptRefusal: error.reply.split(', with args')[0] }

@@ -89,14 +89,14 @@ function* rights({ scriptRefusal, denied }: Examination, holdsLocks: boolean): I
       remedy: 'ACL SETUSER <user> +eval +evalsha, on Redis 7 or later with neither command renamed',
     }
   }
-  for (const [feature, commands] of Object.entries(denied)) {
-    if (commands.length === 0 || (feature === 'locks' && !holdsLocks)) continue
-    const grants = commands.map((command) => `+${command.toLowerCase()}`).join(' ')
+  for (const [part, commands] of Object.entries(denied)) {
+    if (commands.length === 0 || (part === 'locks' && !holdsLocks)) continue
+    const grants = commands.map((command) => `+${command}`).join(' ')
     yield {
       severity: 'problem',
       check: 'rights',
-      finding: `this user may not run ${commands.join(', ')} on hotlane's keys and channels`,
-      risk: `calls of the ${feature}`,
+      finding: `this user may not run ${commands.join(', ').toUpperCase()} on hotlane's keys and channels`,
+      risk: `calls of the ${part}`,
       remedy: `ACL SETUSER <user> ${grants} ~<prefix>hl:* &<prefix>hl:*, or give your prefix with --prefix`,
     }
   }

@@ -1,16 +1,27 @@
-export type Feature = 'counters' | 'cache' | 'locks'
+export type Part = 'engine' | 'counters' | 'cache' | 'locks'
 
-/**
- * Every command that a feature sends or calls from a script, in a form that Redis can check against a user's
- * rights. KEY stands for one of hotlane's keys, and CHANNEL for the feature's channel.
- */
-const COMMANDS: Record<Feature, string[]> = {
-  counters: ['evalsha 0 0', 'incrby KEY 1'],
-  cache: ['evalsha 0 0'],
-  locks: ['evalsha 0 0', 'publish CHANNEL 0'],
+/** Every command that a part sends, or calls from a script. */
+export const COMMANDS: Record<Part, string[]> = {
+  engine: ['ping', 'evalsha'],
+  counters: words(`exists get hdel hget hincrby hkeys hmget hrandfield hset incrby persist pexpire pexpireat pttl
+    sadd set sismember srem time unlink zadd zincrby zrem`),
+  cache: words('del get hdel hexists hget hmget hset pexpire pttl publish set subscribe time type'),
+  locks: words('del exists get hdel hgetall hset pexpire pttl publish set subscribe time'),
 }
 
-export function commandsOf(feature: Feature, prefix: string): string[][] {
-  const stand: Record<string, string> = { KEY: `${prefix}hl:doctor`, CHANNEL: `${prefix}hl:doctor` }
-  return COMMANDS[feature].map((command) => command.split(' ').map((word) => stand[word] ?? word))
+/** How many arguments follow the key or channel, where any do. Redis checks only a call that is whole. */
+const ARGUMENTS = [
+  words('evalsha hdel hexists hget hmget incrby pexpire pexpireat publish sadd set sismember srem zrem'),
+  words('hincrby hset zadd zincrby'),
+]
+
+/** A call of `command` on one of hotlane's keys or channels, for Redis to hold against a user's rights. */
+export function sampleCall(command: string, prefix: string): string[] {
+  if (command === 'ping' || command === 'time') return [command]
+  const count = ARGUMENTS.findIndex((commands) => commands.includes(command)) + 1
+  return [command, `${prefix}hl:doctor`, ...Array.from({ length: count }, () => '0')]
+}
+
+function words(text: string): string[] {
+  return text.split(/\s+/)
 }

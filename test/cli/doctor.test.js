@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict'
-import { writeFileSync } from 'node:fs'
+import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { diagnose } from '../../dist/cli/findings.js'
+import { COMMANDS } from '../../dist/cli/rights.js'
+import { listFiles } from '../../scripts/toolchain.js'
 import { writeModule } from '../support/child.js'
 import { startCluster } from '../support/cluster.js'
 import { freePort } from '../support/ports.js'
@@ -138,6 +140,23 @@ test('a frozen server is reported as not reached, and the others are still check
   frozen.freeze()
   const { status, servers } = await doctor(['--redis', frozen.url, '--lock-node', sound.url, '--timeout', '2s'])
   assert.deepEqual([status, servers.map(({ reachable }) => reachable)], [3, [false, true]])
+})
+
+test('the rights that are checked cover every command in the scripts of each feature', async () => {
+  const known = new Set(await (await durable()).client.command('LIST'))
+  for (const [part, folder] of Object.entries({ counters: 'counter', cache: 'cache', locks: 'lock' })) {
+    const scripts = listFiles(`src/${folder}`).filter((file) => file.endsWith('.lua'))
+    const source = scripts.map((file) => readFileSync(`src/${folder}/${file}`, 'utf8')).join('')
+    const called = [...source.matchAll(/(?<!string\.find\([^)]*)'([A-Z]+)'/g)]
+      .map(([, word]) => word.toLowerCase())
+      .filter((word) => known.has(word))
+    assert.ok(called.length > 0)
+    assert.deepEqual(
+      [...new Set(called)].filter((command) => !COMMANDS[part].includes(command)),
+      [],
+      `add to ${part} in src/cli/rights.ts`,
+    )
+  }
 })
 
 test('Redis 6 is too old', () => {
