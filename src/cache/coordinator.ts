@@ -101,7 +101,10 @@ export class Coordinator implements StoreListener {
       if (claim.state !== 'changed' && (serves || (standsIn && load === undefined && claim.failures > 0))) {
         return counted({ hit: this.#standIn(found, terms, key), load })
       }
-      if (load !== undefined) return counted({ load, waitedMs: awaited === undefined ? 0 : now() - startedAt })
+      if (load !== undefined) {
+        const waitedMs = awaited === undefined ? 0 : now() - startedAt
+        return counted({ load, waitedMs, retry: standsIn && claim.failures > 0 })
+      }
       if (claim.state === 'granted' || claim.state === 'busy') {
         if (wish.impatient) return counted({ busy: true })
         awaited = claim.ticket

@@ -146,6 +146,7 @@ export class Fetcher<T> {
       // Each further round takes another process's write of something unreadable.
       for (let answer = await first; ;) {
         const ready = answer.offline ? due?.decoded : this.accept(id, answer.hit)
+        if (answer.retry) this.#requests.delete(id)
         if (answer.load !== undefined) {
           const grant = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
           const kept = load(grant).then(({ decoded, receipt }) => this.keep(id, decoded, receipt))

@@ -61,6 +61,8 @@ export interface Answer {
   load?: number
   /** How much of its time the caller has spent waiting for others. */
   waitedMs?: number
+  /** The load tries a failing origin again. Later callers are to get the stale value rather than wait for it. */
+  retry?: boolean
   /** The store is away, so the copy that was to be refreshed stands. */
   offline?: true
   busy?: true

@@ -315,6 +315,18 @@ export function contract(store) {
     assert.deepEqual(new Set(takeErrors().map(({ code }) => code)), new Set(['LOAD_FAILED', 'LOAD_TIMEOUT']))
   })
 
+  test('while a failing origin is tried again, only that caller waits', async () => {
+    const cache = await staleCache({ staleIfError: '1m' })
+    assert.equal(await cache.getOrSet('k', never), 'old')
+    await sleep(400)
+    const load = pausedLoader()
+    const retry = cache.getOrSet('k', load)
+    await load.started
+    assert.equal(await cache.getOrSet('k', load), 'old')
+    load.resolve('new')
+    assert.deepEqual([await retry, await cache.getOrSet('k', load), takeErrors().length], ['new', 'new', 1])
+  })
+
   test('a value that was deleted during a failing load does not stand in', async () => {
     const cache = await staleCache({ staleIfError: '1m' })
     const load = pausedLoader()
