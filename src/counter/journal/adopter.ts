@@ -11,21 +11,14 @@ import { type Depot, Outbox } from '../outbox/outbox.js'
 import { inSlices } from '../slices.js'
 import { MARKER_LIFETIME_MS } from '../store.js'
 import { FORMAT } from './entries.js'
-import {
-  discard,
-  type Folder,
-  FOLDER_NAME,
-  isDead,
-  type Manifest,
-  pathOf,
-  removeQuietly,
-  SOCKET_NAME,
-} from './folder.js'
+import { discard, type Folder, FOLDER_NAME, type Manifest, pathOf, removeQuietly, SOCKET_NAME } from './folder.js'
 import { Journal } from './journal.js'
+import { Lookout } from './presence.js'
 import { Recovery } from './recovery.js'
 import type { Subject } from './snapshot.js'
 
 const SCAN_MS = 1000
+const RETRY_MS = 50
 /** Safely short of the age at which its markers could be pruned, and its batches applied again. */
 const MAX_AGE_MS = MARKER_LIFETIME_MS - DAY_MS
 /** A socket refuses connections for an instant as it is made, so a young one without a folder is left alone. */
@@ -43,9 +36,12 @@ export class Adopter {
   outbox: Outbox | undefined
   readonly #own: Folder
   readonly #depot: Depot
+  readonly #lookout: Lookout
   readonly #timer = setInterval(() => this.#scanQuietly(), SCAN_MS)
-  /** Journals that have been reported, and are left alone. */
-  readonly #foreign = new Set<string>()
+  /** The writers whose journals have been reported as left alone. */
+  readonly #reported = new Set<string>()
+  /** The writers who were dead at the first scan, and whose journals another engine is sending. */
+  #elsewhere: Set<string> | undefined
   /** False until the first scan is through, and from then on while a dead journal is known to wait. */
   #caughtUp = false
   #closed = false
@@ -53,20 +49,26 @@ export class Adopter {
   constructor(own: Folder, depot: Depot) {
     this.#own = own
     this.#depot = depot
+    this.#lookout = new Lookout(own.root, () => void sleep(RETRY_MS).then(() => this.#scanQuietly()))
     depot.store.watch(() => this.outbox?.reconnected())
     this.#scanQuietly()
   }
 
-  /** Resolves once the journals known to be dead are in the store. Tries again for up to `patienceMs`. */
+  /**
+   * Resolves once the journals known to be dead are in the store, trying again for up to `patienceMs`.
+   * It waits as long for another adopter, but only once: that one may be paused.
+   */
   async flush(patienceMs: number): Promise<void> {
     const deadline = performance.now() + patienceMs
-    while (!this.#caughtUp) {
+    while (!this.#caughtUp || this.#elsewhere?.size) {
       try {
         await this.#scan()
+        if (performance.now() >= deadline) this.#elsewhere?.clear()
+        if (!this.#elsewhere?.size) return
       } catch (error) {
         if (this.#closed || performance.now() >= deadline) throw error
-        await sleep(50)
       }
+      await sleep(RETRY_MS)
     }
   }
 
@@ -75,6 +77,7 @@ export class Adopter {
     clearInterval(this.#timer)
     this.outbox?.stop()
     await this.#scan().catch(() => {})
+    this.#lookout.close()
   }
 
   #scanQuietly(): void {
@@ -84,38 +87,52 @@ export class Adopter {
 
   readonly #scan = coalesce(async () => {
     if (this.#closed) throw closedError()
-    const { root, holder: self } = this.#own
-    const names = await readdir(root).catch(() => [])
+    const { root, holder: self, failure } = this.#own
+    // Without a socket of its own, this engine would pass for dead while it held a journal.
+    const names = failure ? [] : await readdir(root).catch(() => [])
+    const elsewhere = new Set<string>()
     for (const name of names) {
       const [, writer, holder] = FOLDER_NAME.exec(name) ?? []
-      if (writer === undefined || writer === self || this.#foreign.has(writer)) continue
-      if (holder === self || (await isDead(root, holder))) await this.#consider({ ...this.#own, writer, holder })
+      if (writer === undefined || writer === self) continue
+      const found = { ...this.#own, writer, holder }
+      const taken = holder === self || (await this.#isDead(holder)) ? await this.#consider(found) : holder !== writer
+      if (taken && (this.#elsewhere?.has(writer) ?? true)) elsewhere.add(writer)
     }
+    this.#elsewhere = elsewhere
     this.#caughtUp = true
     for (const name of names) await this.#sweepSocket(name, names)
   })
 
-  async #consider(found: Folder): Promise<void> {
-    const folder = { ...found, holder: this.#own.holder }
+  #isDead(holder: string): Promise<boolean> {
+    return this.#lookout.isDead(holder).catch(() => false)
+  }
+
+  /** Deals with a dead holder's journal. True if another adopter was quicker. */
+  async #consider(found: Folder): Promise<boolean> {
     try {
       const manifest = parseManifest(await readIfThere(pathOf(found, 'manifest.json')))
       const mismatch = manifest && this.#mismatch(manifest)
-      if (mismatch) return this.#leave(found, mismatch)
-      this.#caughtUp = false
-      const outage = this.#depot.store.outage()
-      if (outage) throw outage
-      await rename(pathOf(found), pathOf(folder))
-      if (found.holder !== folder.holder) removeQuietly(join(found.root, `${found.holder}.sock`))
-      if (manifest) return await this.#adopt({ ...folder, manifest })
-      // Its engine died while making it or deleting it, unless there is a log.
-      if ((await readIfThere(pathOf(folder, 'log'))).length === 0) discard(folder)
-      else await this.#setAside(folder, 'corrupt', 'its manifest is unreadable')
+      if (mismatch) this.#leave(found, mismatch)
+      else await this.#claim(found, manifest)
     } catch (error) {
       if (error instanceof HotlaneError) throw error
-      // If it is gone, another adopter was quicker.
-      if ((error as NodeJS.ErrnoException).code !== 'ENOENT')
-        this.#leave(found, `cannot be taken over: ${messageOf(error)}`)
+      if ((error as NodeJS.ErrnoException).code === 'ENOENT') return true
+      this.#leave(found, `cannot be taken over yet: ${messageOf(error)}`)
     }
+    return false
+  }
+
+  async #claim(found: Folder, manifest: Manifest | undefined): Promise<void> {
+    this.#caughtUp = false
+    const outage = this.#depot.store.outage()
+    if (outage) throw outage
+    const folder = { ...found, holder: this.#own.holder }
+    await rename(pathOf(found), pathOf(folder))
+    if (found.holder !== folder.holder) removeQuietly(join(found.root, `${found.holder}.sock`))
+    if (manifest) return this.#adopt({ ...folder, manifest })
+    // With nothing else in it, its engine died while making it or deleting it.
+    if ((await readdir(pathOf(folder))).every((file) => file !== 'log' && file !== 'arena')) discard(folder)
+    else await this.#setAside(folder, 'corrupt', 'its manifest is unreadable')
   }
 
   async #adopt(folder: Folder): Promise<void> {
@@ -129,7 +146,7 @@ export class Adopter {
       sameBoot && readIfThere(pathOf(folder, 'arena')),
     ])
     try {
-      await inSlices(recovery.readLog(log))
+      if (log) await inSlices(recovery.readLog(log, sameBoot))
       if (arena) await inSlices(recovery.readArena(arena))
     } catch (error) {
       return this.#setAside(folder, 'corrupt', messageOf(error))
@@ -172,7 +189,8 @@ export class Adopter {
   }
 
   #leave(folder: Folder, why: string): void {
-    this.#foreign.add(folder.writer)
+    if (this.#reported.has(folder.writer)) return
+    this.#reported.add(folder.writer)
     this.#depot.report(new HotlaneError('JOURNAL_FAILED', `left the journal ${pathOf(folder)} alone: it ${why}`))
   }
 
@@ -187,22 +205,25 @@ export class Adopter {
     const [, holder] = SOCKET_NAME.exec(name) ?? []
     if (holder === undefined || names.some((other) => other.endsWith(`.${holder}`))) return
     const madeAtMs = (await stat(join(root, name)).catch(() => undefined))?.mtimeMs ?? Infinity
-    if (Date.now() - madeAtMs > STRAY_SOCKET_MS && (await isDead(root, holder))) removeQuietly(join(root, name))
+    if (Date.now() - madeAtMs > STRAY_SOCKET_MS && (await this.#isDead(holder))) removeQuietly(join(root, name))
   }
 }
 
-function parseManifest(text: Buffer): Manifest | undefined {
+/** Of a later format, only the number is known. */
+function parseManifest(text: Buffer | undefined): Manifest | undefined {
   try {
-    const manifest = JSON.parse(text.toString()) as Partial<Manifest>
-    return typeof manifest.format === 'number' ? (manifest as Manifest) : undefined
+    const manifest = JSON.parse(String(text)) as Manifest
+    const { format, store, prefix, boot, createdAtMs } = manifest
+    const whole = [store, prefix, boot].every((field) => typeof field === 'string') && Number.isFinite(createdAtMs)
+    return format > FORMAT || (format === FORMAT && whole) ? manifest : undefined
   } catch {
     return undefined
   }
 }
 
-function readIfThere(path: string): Promise<Buffer> {
+function readIfThere(path: string): Promise<Buffer | undefined> {
   return readFile(path).catch((error: NodeJS.ErrnoException) => {
-    if (error.code === 'ENOENT') return Buffer.alloc(0)
+    if (error.code === 'ENOENT') return undefined
     throw error
   })
 }

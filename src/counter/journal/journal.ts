@@ -10,7 +10,7 @@ import { MARKER_LIFETIME_MS } from '../store.js'
 import type { Arena } from '../stripes/arena.js'
 import type { JournalStats } from '../types.js'
 import { Draft } from './draft.js'
-import { discard, type Folder, pathOf, removeQuietly } from './folder.js'
+import { discard, type Folder, makeFolder, pathOf, removeQuietly } from './folder.js'
 import { LogFile } from './log-file.js'
 import { snapshot, type Subject } from './snapshot.js'
 
@@ -40,9 +40,11 @@ export class Journal implements Recorder, EventLog {
   /** Undefined while nothing is being written. */
   #draft: Draft | undefined
   #failure: HotlaneError | undefined
-  /** The epoch of the log that a recovery would find, and the last that the store knows to be void. */
+  /** That of the latest log. */
   #epoch: number
-  #voided = -1
+  /** The epochs that have failed, that a recovery might find, and that the store does not know to be void. */
+  readonly #stale = new Set<number>()
+  #mapped: boolean
   #snapshotAt = -Infinity
   #retryAt = 0
   #writeScheduled = false
@@ -54,6 +56,7 @@ export class Journal implements Recorder, EventLog {
     this.#subject = subject
     this.#arena = 'arena' in from ? from.arena : undefined
     this.#epoch = 'epoch' in from ? from.epoch : 0
+    this.#mapped = this.#arena?.mapped ?? false
     this.#file = new LogFile(folder)
     this.#timer = setInterval(() => void this.sync().catch(() => {}), SYNC_MS)
     subject.outbox.recorder = subject.commands.log = this
@@ -76,6 +79,7 @@ export class Journal implements Recorder, EventLog {
   /** Ends a step of the drain. */
   drained(ordinals: Int32Array): void {
     if (this.#arena?.mapped) this.#next()?.cells(this.#arena, ordinals)
+    else if (this.#mapped) this.#reportUnmapped()
     this.#write()
   }
 
@@ -109,12 +113,14 @@ export class Journal implements Recorder, EventLog {
   readonly sync = coalesce(async () => {
     if (this.#closed) throw closedError()
     this.#write()
-    if (this.#failure && (this.#folder.failure || performance.now() < this.#retryAt)) throw this.#failure
+    if (this.#failure && performance.now() < this.#retryAt) throw this.#failure
     try {
+      if (this.#folder.failure) this.#makeFolder()
       if (this.#failure || this.#wantsSnapshot()) await this.#compact()
       await this.#file.sync()
       this.#assertWriting()
       this.#failure = undefined
+      this.#stale.clear()
     } catch (error) {
       this.#file.close()
       removeQuietly(pathOf(this.#folder, 'log.next'))
@@ -136,12 +142,25 @@ export class Journal implements Recorder, EventLog {
   }
 
   readonly #void = coalesce(async () => {
-    const epoch = this.#epoch
-    if (this.#voided === epoch || this.#folder.failure) return
     const { store, space } = this.#subject.depot
-    await store.settle(0, space.voided(this.#folder.writer, epoch), { value: '1', ttlMs: MARKER_LIFETIME_MS })
-    this.#voided = epoch
+    for (const epoch of this.#stale) {
+      await store.settle(0, space.voided(this.#folder.writer, epoch), { value: '1', ttlMs: MARKER_LIFETIME_MS })
+      this.#stale.delete(epoch)
+    }
   })
+
+  /** Its socket then belongs to the service thread, and closes with it. */
+  #makeFolder(): void {
+    makeFolder(this.#folder)
+    this.#folder.failure = undefined
+  }
+
+  #reportUnmapped(): void {
+    this.#mapped = false
+    const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
+    const path = pathOf(this.#folder, 'arena')
+    this.#subject.depot.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))
+  }
 
   /** The draft of the next frame, which is written by the end of this tick. */
   #next(): Draft | undefined {
@@ -198,6 +217,7 @@ export class Journal implements Recorder, EventLog {
     const risk = 'counts still go to the store, but a crash would lose those pending'
     const failure = new HotlaneError('JOURNAL_FAILED', `cannot write to ${this.#folder.root}: ${reason}; ${risk}`)
     if (!this.#failure) this.#subject.depot.report(failure)
+    if (!this.#folder.failure) this.#stale.add(this.#epoch)
     this.#draft = undefined
     this.#retryAt = performance.now() + RETRY_MS
     return (this.#failure = failure)

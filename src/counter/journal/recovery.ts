@@ -52,7 +52,8 @@ export class Recovery {
     return !someLeft && this.#batches.size + this.#events.size === 0
   }
 
-  *readLog(log: Buffer): Generator<void> {
+  /** `intact`: the machine has stayed up, so all that was written is there, synced or not. */
+  *readLog(log: Buffer, intact: boolean): Generator<void> {
     for (const payload of unframe(log)) {
       const [writtenAtMs, ...entries] = JSON.parse(payload.toString()) as Frame
       this.writtenAtMs = writtenAtMs
@@ -60,7 +61,7 @@ export class Recovery {
       yield
     }
     // Only the first log takes its name before it is synced, and a power cut leaves nothing of that one.
-    if (!this.#ready && log.some((byte) => byte !== 0)) throw new Corruption('its snapshot is incomplete')
+    if (!this.#ready && (intact || log.some((byte) => byte !== 0))) throw new Corruption('its snapshot is incomplete')
   }
 
   *readArena(file: Buffer): Generator<void> {

@@ -9,6 +9,15 @@ export interface Repair {
   lost: number
 }
 
+/** A stretch of all that a writer has counted. */
+interface Hole {
+  writer: string
+  from: number
+  to: number
+}
+
+const MAX_HOLES = 16
+
 /**
  * One writer's numbered batches for one slot: the bookkeeping of exactly once, with no I/O.
  *
@@ -29,8 +38,8 @@ export class Chain {
   /** What the next batch follows. */
   #tail = 0
   #counted = 0
-  /** Counts up to here have been reported lost already, if they were. */
-  #writtenOff = 0
+  /** What has been reported lost, so that a second loss does not report it again. */
+  #holes: Hole[] = []
   /** The last batch that is no longer kept. */
   #dropped = 0
 
@@ -107,14 +116,21 @@ export class Chain {
     this.open.unshift(...replayed)
 
     const [first] = this.open
-    const missingUpTo = first?.countedBefore ?? this.#counted
-    const lost = Math.max(0, missingUpTo - Math.max(marker.counted, this.#writtenOff))
-    if (lost > 0) this.#writtenOff = missingUpTo
+    const lost = this.#writeOff({ writer, from: marker.counted, to: first?.countedBefore ?? this.#counted })
     if (first) first.after = marker.seq
     else this.#tail = marker.seq
     this.#dropped = Math.min(this.#dropped, marker.seq)
     this.revision++
     return { replayed, lost }
+  }
+
+  /** Returns how much of the hole is new. */
+  #writeOff(hole: Hole): number {
+    if (hole.to <= hole.from) return 0
+    const within = ({ writer, from, to }: Hole): boolean => writer === hole.writer && from >= hole.from && to <= hole.to
+    const known = this.#holes.filter(within).reduce((size, { from, to }) => size + to - from, 0)
+    this.#holes = [...this.#holes.filter((other) => !within(other)), hole].slice(-MAX_HOLES)
+    return hole.to - hole.from - known
   }
 }
 

@@ -156,6 +156,8 @@ export class Courier {
     lane.session = session
     lane.confirmedAt = performance.now()
     lane.failures = 0
+    // A deposed primary may answer after its successor is known, and what it took is about to be forgotten.
+    if (session !== this.#store.nodeOf(lane.slot)?.session) lane.suspect = true
   }
 
   /** After a failure the lane lets its sends end, rests, and starts again from its first open batch. */
