@@ -7,8 +7,7 @@ import { type Definition, keyAround, STEPS, WINDOWS } from './definition.js'
 import { RecentTotals } from './recent-totals.js'
 import type { CounterCalls, When } from './calls.js'
 import { addMany } from './stripes/bulk.js'
-import { BoundId, Cells } from './stripes/cells.js'
-import { NO_CELL } from './stripes/layout.js'
+import { Cells } from './stripes/cells.js'
 import type { Stripe } from './stripes/stripe.js'
 import type { Board, Counter, Instant } from './types.js'
 
@@ -18,6 +17,8 @@ const MAX_TOP = 10_000
 
 /** A counter on one thread. Adds go to the thread's stripe; all else is checked here and done by the service thread. */
 export class ThreadCounter implements Counter {
+  /** A closure, since V8 compiles a call to one with all that it captured as constants. See the incr benchmark. */
+  declare readonly incr: Counter['incr']
   readonly definition: Definition
   readonly #cells: Cells
   readonly #index: number
@@ -28,22 +29,18 @@ export class ThreadCounter implements Counter {
 
   constructor(definition: Definition, index: number, prefix: string, stripe: Stripe, remote: Remote<CounterCalls>) {
     this.definition = definition
-    this.#cells = new Cells(stripe, index, (argument, id) => this.#checkId(id, argument))
+    const cells = new Cells(stripe, index, (argument, id) => this.#checkId(id, argument))
+    this.incr = (id, by = 1) => cells.add(id, by)
+    this.#cells = cells
     this.#index = index
     this.#remote = remote
     const [head] = keyAround(definition, prefix)
     this.#reserved = `${prefix}hl:`.startsWith(head) ? `${prefix}hl:`.slice(head.length) : undefined
   }
 
-  incr(id: Id, by: number = 1): void {
-    const cells = this.#cells
-    const cell = cells.find(id)
-    if (cell === NO_CELL || !cells.tryAdd(cell, by)) cells.addSlowly(id, by)
-  }
-
   bind(id: Id): { incr(by?: number): void } {
     this.#cells.labelOf('id', id)
-    return new BoundId(this.#cells, id)
+    return { incr: this.#cells.bind(id) }
   }
 
   incrMany(ids: Parameter<'incrMany', 0>, by: Parameter<'incrMany', 1> = 1): void {

@@ -1,33 +1,47 @@
 import { checkInteger } from '../../input/check.js'
 import type { Id } from '../../input/id.js'
-import { findCell, IntTable } from './int-table.js'
+import { IntTable } from './int-table.js'
 import { GATE, Gate, NO_CELL } from './layout.js'
 import type { Stripe } from './stripe.js'
 
 /** Checks an id, and returns it as text. */
 export type IdCheck = (argument: string, id: unknown) => string
 
-export function isInt32(value: unknown): value is number {
-  return typeof value === 'number' && (value | 0) === value
-}
+// V8 folds a module's private constants into machine code, but loads and checks an imported or exported one
+// at every use. In the incr benchmark that is more than the add itself, so the hot path names only these.
+const gate = GATE
+const open = Gate.OPEN
+const noCell = NO_CELL
+const fits = (value: unknown): value is number => typeof value === 'number' && (value | 0) === value
+
+export const isInt32 = fits
+
+/**
+ * V8 optimises an add while most ids are still new, and would inline the slow path into it. The add is then
+ * too large to be inlined into its caller, and takes twice as long. A call through a Proxy is never inlined.
+ */
+const outOfLine = <F extends (...args: never[]) => void>(slowPath: F): F => new Proxy(slowPath, {})
 
 /**
  * One counter's cells in one thread's stripe, and the hot path itself.
  *
  * A cell has one writer, and an aligned store cannot tear, so an add needs no atomic instruction. Whatever
- * is unusual, bad input included, misses the fast path and is sorted out by `addSlowly`.
+ * is unusual, bad input included, misses the fast path and is sorted out by `#addSlowly`.
  */
 export class Cells {
-  readonly stripe: Stripe
-  readonly words: Int32Array
-  readonly integers = new IntTable()
+  // Without `declare`, a field starts as undefined and is then changed, and V8 no longer takes it for a constant.
+  declare readonly stripe: Stripe
+  declare readonly words: Int32Array
+  declare readonly integers: IntTable
   readonly checkId: IdCheck
   readonly #others = new Map<unknown, number>()
+  readonly #missed = outOfLine((id: Id, by: number) => this.#addSlowly(id, by))
   readonly #counter: number
 
   constructor(stripe: Stripe, counter: number, checkId: IdCheck) {
     this.stripe = stripe
     this.words = stripe.arena.words
+    this.integers = new IntTable()
     this.checkId = checkId
     this.#counter = counter
     stripe.onSeal(() => {
@@ -36,22 +50,27 @@ export class Cells {
     })
   }
 
+  add(id: Id, by: number): void {
+    const cell = this.find(id)
+    if (cell === noCell || !this.tryAdd(cell, by)) this.#missed(id, by)
+  }
+
   find(id: unknown): number {
-    return isInt32(id) ? findCell(this.integers.slots, id) : (this.#others.get(id) ?? NO_CELL)
+    return fits(id) ? this.integers.get(id) : (this.#others.get(id) ?? noCell)
   }
 
   /** False if the cell cannot take `by`, or `by` is no 32-bit integer. */
   tryAdd(cell: number, by: unknown): boolean {
-    if (!isInt32(by)) return false
+    if (!fits(by)) return false
     const { words } = this
     const total = words[cell] + by
     if ((total | 0) !== total) return false
     words[cell] = total
-    if (words[GATE] !== Gate.OPEN) this.stripe.settleLate(cell, by)
+    if (words[gate] !== open) this.stripe.settleLate(cell, by)
     return true
   }
 
-  addSlowly(id: Id, by: number): void {
+  #addSlowly(id: Id, by: number): void {
     const label = this.labelOf('id', id)
     if (!isInt32(by)) checkInteger('by', by)
     this.stripe.assertOpen()
@@ -60,6 +79,19 @@ export class Cells {
     const cell = this.find(id)
     // A sum that would not fit starts a new cell, so cells never wrap.
     if (cell === NO_CELL || !this.tryAdd(cell, by)) this.tryAdd(this.open(id, label), by)
+  }
+
+  /** An `add` for one id, which remembers its cell for as long as the stripe's epoch lasts. */
+  bind(id: Id): (by?: number) => void {
+    const known = { cell: noCell, epoch: -1 }
+    const missed = outOfLine((by: number) => {
+      this.#addSlowly(id, by)
+      known.cell = this.find(id)
+      known.epoch = known.cell === noCell ? -1 : this.stripe.epoch
+    })
+    return (by = 1) => {
+      if (known.epoch !== this.stripe.epoch || !this.tryAdd(known.cell, by)) missed(by)
+    }
   }
 
   /** Checks an id, and returns it as a cell holds it. */
@@ -78,31 +110,5 @@ export class Cells {
   /** Opens a cell to which adding 1 counts `weight`. */
   openWeighted(label: number | string, weight: number): number {
     return this.stripe.open(this.#counter, label, weight)
-  }
-}
-
-/** An id that remembers its cell. */
-export class BoundId {
-  readonly #cells: Cells
-  readonly #stripe: Stripe
-  readonly #id: Id
-  #cell = NO_CELL
-  /** The stripe's epoch while `#cell` is good. */
-  #epoch = -1
-
-  constructor(cells: Cells, id: Id) {
-    this.#cells = cells
-    this.#stripe = cells.stripe
-    this.#id = id
-  }
-
-  incr(by: number = 1): void {
-    if (this.#epoch !== this.#stripe.epoch || !this.#cells.tryAdd(this.#cell, by)) this.#incrSlowly(by)
-  }
-
-  #incrSlowly(by: number): void {
-    this.#cells.addSlowly(this.#id, by)
-    this.#cell = this.#cells.find(this.#id)
-    this.#epoch = this.#cell === NO_CELL ? -1 : this.#stripe.epoch
   }
 }

@@ -1,0 +1,85 @@
+// Getting many distinct ids into Redis: the clock runs from the first add until the last id is stored.
+import assert from 'node:assert/strict'
+import { createEngine } from '../../dist/index.js'
+import { startCluster } from '../../test/support/cluster.js'
+import { medianOf, redisCpuUs, sumOfKeys } from './flush/measure.js'
+
+const PIPELINE = 5000
+
+const engineOn = (target) => async (count) => {
+  const engine = createEngine({ redis: target })
+  await engine.ready()
+  const likes = engine.counter('likes')
+  async function round(first) {
+    for (let id = first; id < first + count; id++) likes.incr(id)
+    await engine.flush()
+  }
+  return { round, close: () => engine.close() }
+}
+
+/** Counts in a Map, and keeps two pipelines in flight to each node, so that Redis never waits for the client. */
+const pipelinesTo = (servers, ownerOf) => async (count) => {
+  const clients = servers.map((server) => server.connect())
+  async function round(first) {
+    const counts = new Map()
+    for (let id = first; id < first + count; id++) counts.set(id, (counts.get(id) ?? 0) + 1)
+    const entries = counts.entries()
+    async function sender() {
+      for (let more = true; more;) {
+        const pipelines = clients.map((client) => client.pipeline())
+        for (let i = 0; i < PIPELINE && more; i++) {
+          const { value, done } = entries.next()
+          more = !done
+          if (more) pipelines[ownerOf(`likes:${value[0]}`)].incrby(`likes:${value[0]}`, value[1])
+        }
+        await Promise.all(pipelines.map((pipeline) => pipeline.exec()))
+      }
+    }
+    await Promise.all([sender(), sender()])
+  }
+  return { round, close() {} }
+}
+
+/** Each round counts ids that Redis has never seen. The first warms up, unless there is only one. */
+async function measure(servers, start, count, rounds) {
+  const { round, close } = await start(count)
+  const figures = await medianOf(rounds, async (n) => {
+    const cpuBefore = await redisCpuUs(servers)
+    const started = performance.now()
+    await round(n * count)
+    const seconds = (performance.now() - started) / 1000
+    return { perSecond: count / seconds, redisUsPerKey: ((await redisCpuUs(servers)) - cpuBefore) / count }
+  })
+  await close()
+  assert.equal(await sumOfKeys(servers, 'likes:*'), count * rounds)
+  return figures
+}
+
+const onCluster = (contender, count, rounds) => async () => {
+  const cluster = await startCluster()
+  const { hashSlot } = await import('../../dist/redis/slots.js')
+  const ownerOf = (key) => Math.floor(((hashSlot(key) + 0.5) * 3) / 16_384)
+  const start = contender === 'hotlane' ? engineOn(cluster.target) : pipelinesTo(cluster.primaries, ownerOf)
+  return measure(cluster.primaries, start, count, rounds)
+}
+
+export const cases = {
+  'hotlane, 1M ids': ({ redis }) => measure([redis], engineOn(redis.url), 1_000_000, 1),
+  'Map and pipeline, 1M ids': ({ redis }) =>
+    measure(
+      [redis],
+      pipelinesTo([redis], () => 0),
+      1_000_000,
+      1,
+    ),
+  'hotlane, Cluster, 100,000 ids': onCluster('hotlane', 100_000, 6),
+  'pipelined INCRBY, Cluster, 100,000 ids': onCluster('pipelines', 100_000, 6),
+  'hotlane, Cluster, 1,000 ids': onCluster('hotlane', 1000, 40),
+  'pipelined INCRBY, Cluster, 1,000 ids': onCluster('pipelines', 1000, 40),
+}
+
+export const targets = [
+  { case: 'hotlane, 1M ids', versus: 'Map and pipeline, 1M ids', atLeast: 2.5 },
+  { case: 'hotlane, Cluster, 100,000 ids', versus: 'pipelined INCRBY, Cluster, 100,000 ids', atLeast: 1 },
+  { case: 'hotlane, Cluster, 1,000 ids', versus: 'pipelined INCRBY, Cluster, 1,000 ids' },
+]
