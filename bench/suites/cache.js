@@ -98,7 +98,7 @@ export const cases = {
     }
     return time(loop, {
       ops: texts.length,
-      verify: () => assert.equal(hot.calls.top(undefined, 1)[0].id, 'post-765432'),
+      verify: () => assert.equal(hot.top(1)[0].id, 'post-765432'),
     })
   },
 }

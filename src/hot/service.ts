@@ -11,24 +11,33 @@ export interface HotKey {
 }
 
 export interface HotCalls {
-  top(thread: Thread, limit: number): HotKey[]
+  top(thread: Thread, limit: number): Promise<HotKey[]>
 }
 
 /** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
 export class HotService implements Service {
   readonly caches = new Sketch()
   readonly #counters = new Sketch()
+  readonly calls: HotCalls
 
-  readonly calls: HotCalls = {
-    top: (_, limit) => {
-      const heaviest = (kind: HotKey['kind'], sketch: Sketch): HotKey[] =>
-        sketch
-          .rates()
-          .sort(byRate)
-          .slice(0, limit)
-          .map((rate) => ({ kind, ...rate }))
-      return [...heaviest('counter', this.#counters), ...heaviest('cache', this.caches)].sort(byRate).slice(0, limit)
-    },
+  /** `catchUp` resolves once all that has been counted so far has been observed. */
+  constructor(catchUp?: () => Promise<void>) {
+    this.calls = {
+      top: async (_, limit) => {
+        await catchUp?.()
+        return this.top(limit)
+      },
+    }
+  }
+
+  top(limit: number): HotKey[] {
+    const heaviest = (kind: HotKey['kind'], sketch: Sketch): HotKey[] =>
+      sketch
+        .rates()
+        .sort(byRate)
+        .slice(0, limit)
+        .map((rate) => ({ kind, ...rate }))
+    return [...heaviest('counter', this.#counters), ...heaviest('cache', this.caches)].sort(byRate).slice(0, limit)
   }
 
   /** For each changed cell of a counter: up to a million calls in a flush. */

@@ -56,7 +56,7 @@ test("a counter's 42 and '42' are one key, and a decrement is activity too", () 
   ])
     hot.observeCounter('likes', id, amount)
   const key = (id, perSecond) => ({ kind: 'counter', name: 'likes', id, perSecond })
-  assert.deepEqual(hot.calls.top(undefined, 10), [key('42', 6), key('other', 5)])
+  assert.deepEqual(hot.top(10), [key('42', 6), key('other', 5)])
 })
 
 test.run()
