@@ -1,4 +1,5 @@
-import { DateTime, FixedOffsetZone, IANAZone, type Zone } from 'luxon'
+import { createRequire } from 'node:module'
+import type * as Luxon from 'luxon'
 import { invalid, show } from '../input/check.js'
 import { MINUTE_MS } from '../input/duration.js'
 import type { Step } from './definition.js'
@@ -10,6 +11,13 @@ const LENGTH = { minute: 1, hour: 60, day: DAY }
 const LABEL_LENGTH = { minute: 16, hour: 16, day: 10, month: 7 }
 const MAX_CACHED_DAYS = 50_000
 const LAST_MS = Date.UTC(9999, 0, 1)
+
+let loaded: typeof Luxon | undefined
+
+/** Loaded on first use, which most engines never come to. */
+function luxon(): typeof Luxon {
+  return (loaded ??= createRequire(import.meta.url)('luxon') as typeof Luxon)
+}
 
 /** A zone's offset through one UTC day: `before` until the minute `change`, and `after` from then on. */
 interface Offsets {
@@ -26,12 +34,10 @@ interface Offsets {
  */
 export class Calendar {
   readonly timeZone: string
-  readonly #zone: Zone
   readonly #offsets = new Map<number, Offsets>()
 
   constructor(timeZone: string) {
     this.timeZone = timeZone
-    this.#zone = timeZone === 'UTC' ? FixedOffsetZone.utcInstance : IANAZone.create(timeZone)
   }
 
   /** Reads an instant as epoch milliseconds. */
@@ -74,7 +80,7 @@ export class Calendar {
   #parseText(text: string): number {
     // luxon would also take a bare time for one of today, and digits alone for a compact date.
     if (!/^\d{4}-\d\d/.test(text)) return NaN
-    return DateTime.fromISO(text.replace(' ', 'T'), { zone: this.#zone }).toMillis()
+    return luxon().DateTime.fromISO(text.replace(' ', 'T'), { zone: this.timeZone }).toMillis()
   }
 
   #local(minute: number): number {
@@ -89,7 +95,8 @@ export class Calendar {
   }
 
   #lookUp(day: number): Offsets {
-    const at = (minute: number): number => Math.round(this.#zone.offset(minute * MINUTE_MS))
+    const zone = this.timeZone === 'UTC' ? undefined : luxon().IANAZone.create(this.timeZone)
+    const at = (minute: number): number => Math.round(zone?.offset(minute * MINUTE_MS) ?? 0)
     let [low, change] = [day * DAY, (day + 1) * DAY]
     const [before, after] = [at(low), at(change)]
     while (before !== after && change - low > 1) {

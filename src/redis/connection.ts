@@ -1,4 +1,6 @@
-import { Command, Redis, type RedisOptions, ReplyError } from 'ioredis'
+import { createRequire } from 'node:module'
+import type * as IoRedis from 'ioredis'
+import type { Command, Redis, RedisOptions } from 'ioredis'
 import { backoffMs, within } from '../deadline.js'
 import { HotlaneError, messageOf } from '../errors.js'
 import { placeOf } from '../input/target.js'
@@ -61,6 +63,9 @@ const MAX_BACKOFF_MS = 250
 const SILENT_TICKS = 4
 const MIN_DIAL_MS = 1000
 
+/** Loaded by the first connection: it is a third of an engine's start, and the embedded store has no use for it. */
+let ioredis: typeof IoRedis
+
 /** One socket to one server, dialled again for as long as it takes. Each request is sent at most once. */
 export class Connection {
   /** Where it last dialled, without credentials. */
@@ -84,6 +89,7 @@ export class Connection {
   #closed = false
 
   constructor(options: ConnectionOptions) {
+    ioredis ??= createRequire(import.meta.url)('ioredis') as typeof IoRedis
     this.#options = options
     this.#watchdog = setInterval(() => this.#watch(), options.timeoutMs / SILENT_TICKS)
     void this.#dial()
@@ -103,7 +109,7 @@ export class Connection {
       },
       (error: Error) => {
         this.#answered()
-        if (!(error instanceof ReplyError)) {
+        if (!(error instanceof ioredis.ReplyError)) {
           throw new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer before the connection ended`)
         }
         const refusal = new Refusal(this.name, error.message)
@@ -132,6 +138,7 @@ export class Connection {
 
   /** A script travels whole the first time. Requests behind it on the same socket find it loaded. */
   #commandFor({ args, script, binary, wire }: Request): Command {
+    const { Command } = ioredis
     const options = { replyEncoding: binary ? null : ('utf8' as const) }
     if (!script) return new Command(args[0] as string, args.slice(1), options)
     const known = this.#scripts.has(script)
@@ -175,7 +182,7 @@ export class Connection {
       // A frozen Sentinel must not use up the whole dial.
       const sentinelMs = options.sentinels ? dialMs / (options.sentinels.length + 1) : dialMs
       const limits = { connectTimeout: sentinelMs, sentinelCommandTimeout: sentinelMs }
-      redis = this.#redis = new Redis({ ...options, ...limits, ...OVERRIDES })
+      redis = this.#redis = new ioredis.Redis({ ...options, ...limits, ...OVERRIDES })
       redis.on('error', (error) => (socketError ??= messageOf(error)))
       if (this.#options.onMessage) redis.on('message', this.#options.onMessage)
       const session = await within(this.#handshake(redis, options), dialMs, silent)
