@@ -22,9 +22,11 @@ class AttachedEngine extends ThreadEngine {
   readonly #invitation: string
 
   constructor(shared: Shared) {
-    super(shared, new Control(shared.control).takeSeat(threadId), new Link(() => this.#detach()))
+    const control = new Control(shared.control)
+    super(shared, control.takeSeat(threadId), new Link(control, () => this.#detach()))
     this.#invitation = invitationKey(shared.id, this.seat, this.control.turnOf(this.seat))
-    process.on('workerMessage', this.#accept)
+    // First in line, since an application's listener that throws would keep the port from those behind it.
+    ;(process as NodeJS.EventEmitter).prependListener('workerMessage', this.#accept)
     attached.set(shared.id, this)
     announce(shared)
   }

@@ -55,7 +55,7 @@ class OwnedEngine extends ThreadEngine {
 
   constructor(entry: URL, settings: Settings, shared: Shared, release: () => void) {
     // The worker's `exit` event follows a lost port, and knows the reason.
-    super(shared, OWNER_SEAT, new Link(() => this.#worker.ref()))
+    super(shared, OWNER_SEAT, new Link(new Control(shared.control), () => this.#worker.ref()))
     const { port1, port2: port } = new MessageChannel()
     // The application's preloads would run a second time in the service thread.
     const { NODE_OPTIONS: _, ...env } = process.env
@@ -95,7 +95,8 @@ class OwnedEngine extends ThreadEngine {
 
   #died(reason: string): void {
     if (this.#stopped) return
-    const error = new HotlaneError('CLOSED', `the engine closed because its service thread died: ${reason}`)
+    const loss = 'pending counts are lost, unless a journal has them'
+    const error = new HotlaneError('CLOSED', `the engine closed because its service thread died: ${reason}; ${loss}`)
     this.control.markClosed()
     withdraw(this.handle)
     this.closeClients()

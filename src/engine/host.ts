@@ -148,7 +148,7 @@ export class Host implements EngineCalls {
     this.#exiting = true
     const deadline = performance.now() + (this.#settings.shutdownMs ?? 0)
     try {
-      const { services } = await this.#started(this.#settings.shutdownMs)
+      const { services } = await this.#started(this.#settings.shutdownMs).catch(neverStarted)
       const last = Object.values(services).map(async (service) =>
         service.exit?.(deadline - performance.now(), exit === Exit.FINAL),
       )
@@ -164,7 +164,7 @@ export class Host implements EngineCalls {
   }
 
   async #close(owner: Line): Promise<void> {
-    const { services } = await this.#started()
+    const { services } = await this.#started().catch(neverStarted)
     const results = await Promise.allSettled(Object.values(services).map((service) => service.close()))
     this.#redis?.close()
     for (const line of this.#switchboard.lines) {
@@ -173,6 +173,10 @@ export class Host implements EngineCalls {
     }
     for (const result of results) if (result.status === 'rejected') throw result.reason
   }
+}
+
+function neverStarted(error: unknown): never {
+  throw new HotlaneError('COUNTS_LOST', `whatever was counted never reached the store: ${messageOf(error)}`)
 }
 
 /** Calls may be a plain object or an instance of a class. */

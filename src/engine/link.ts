@@ -1,6 +1,7 @@
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads'
 import { type Deferred, deferred } from '../deadline.js'
 import { closedError, fromPlain, HotlaneError, type PlainError } from '../errors.js'
+import type { Control } from './control.js'
 import type { Calls, Thread } from './feature.js'
 import { NO_REPLY } from './protocol.js'
 
@@ -16,11 +17,13 @@ export interface Remote<C extends Calls<C>> {
 
 const MAX_CALLS = 1_000_000
 const PORT_WAIT_MS = 30_000
+const PORT_CHECK_MS = 100
 
 /** An application thread's end of the port. */
 export class Link {
   readonly #calls = new Map<number, Deferred<unknown>>()
   readonly #listeners = new Map<string, (notice: never) => void>()
+  readonly #control: Control
   readonly #onLost: () => void
   #port: MessagePort | undefined
   #portTimer: NodeJS.Timeout | undefined
@@ -28,8 +31,9 @@ export class Link {
   #lastId = NO_REPLY
   #closedBy: HotlaneError | undefined
 
-  /** `onLost` runs when the service thread's end closes. */
-  constructor(onLost: () => void) {
+  /** `onLost` runs when the service thread's end closes, or will never open. */
+  constructor(control: Control, onLost: () => void) {
+    this.#control = control
     this.#onLost = onLost
   }
 
@@ -40,7 +44,7 @@ export class Link {
 
   connect(port: MessagePort): void {
     this.#port = port
-    clearTimeout(this.#portTimer)
+    clearInterval(this.#portTimer)
     port.on('message', (message: unknown[]) => this.#receive(message))
     port.on('close', this.#onLost)
     if (this.#calls.size === 0) port.unref()
@@ -90,11 +94,14 @@ export class Link {
 
   #keepAlive(): void {
     if (this.#port) return this.#port.ref()
-    // Node hands an attached thread its port by way of the main thread. One more turn of the loop
-    // lets the port in if it was this thread that was busy.
+    // Node hands an attached thread its port by way of the main thread. The wait is counted in checks,
+    // so that time in which this thread was busy is not held against that one.
     const message = `no port to the service thread after ${PORT_WAIT_MS} ms; is the main thread blocked?`
-    const giveUp = (): void => void (this.#port ?? this.#failAll(new HotlaneError('STORE_UNAVAILABLE', message)))
-    this.#portTimer = setTimeout(() => setImmediate(giveUp), PORT_WAIT_MS)
+    let checks = 0
+    this.#portTimer = setInterval(() => {
+      if (this.#control.closed) this.#onLost()
+      else if (++checks * PORT_CHECK_MS >= PORT_WAIT_MS) this.#failAll(new HotlaneError('STORE_UNAVAILABLE', message))
+    }, PORT_CHECK_MS)
   }
 
   #queue(id: number, method: string, args: unknown[]): void {
@@ -121,7 +128,7 @@ export class Link {
   }
 
   #failAll(reason: HotlaneError): void {
-    clearTimeout(this.#portTimer)
+    clearInterval(this.#portTimer)
     // What wanted no answer is still worth sending; what is about to be rejected must not be.
     this.#outgoing = this.#outgoing.filter((_, i, all) => all[i - (i % 3)] === NO_REPLY)
     for (const call of this.#calls.values()) call.reject(reason)

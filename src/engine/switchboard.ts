@@ -74,6 +74,13 @@ export class Line implements Thread<unknown> {
 
 /** Only bounds how long Node remembers an invitation; a late one is still delivered. */
 const INVITATION_MS = 60_000
+/**
+ * The main thread routes invitations, and hears of a worker's own worker by a message that an invitation
+ * can overtake. So a send also fails for a live thread, until the main thread's event loop has turned, and
+ * freeing that thread's pages would lose its counts. Only several failures, a pause apart, mean death.
+ */
+const INVITATIONS = 4
+const INVITATION_PAUSE_MS = 20
 
 /**
  * Keeps a line to each attached thread, and learns of each one's end.
@@ -122,15 +129,20 @@ export class Switchboard {
     this.#onGone(line)
   }
 
-  #invite(seat: number, threadId: number | undefined): Line {
+  #invite(seat: number, threadId: number | undefined, tries: number = 1): Line {
     const { port1, port2: port } = new MessageChannel()
     const line = new Line(seat, port1, this.#handler)
     this.#lines.set(seat, line)
     if (threadId === undefined) return line
-    port1.on('close', () => this.#hangUp(line))
+    const hangUp = (): void => this.#hangUp(line)
+    port1.on('close', hangUp)
     const invitation: Invitation = { hotlane: invitationKey(this.#engineId, seat, this.#control.turnOf(seat)), port }
-    postMessageToThread(threadId, invitation, [port], INVITATION_MS).catch((error: NodeJS.ErrnoException) => {
-      if (error.code === 'ERR_WORKER_MESSAGING_FAILED') this.#hangUp(line)
+    postMessageToThread(threadId, invitation, [port], INVITATION_MS).catch(async (error: NodeJS.ErrnoException) => {
+      if (error.code !== 'ERR_WORKER_MESSAGING_FAILED') return
+      if (tries === INVITATIONS) return hangUp()
+      port1.off('close', hangUp).close()
+      await sleep(INVITATION_PAUSE_MS)
+      if (this.#lines.get(seat) === line) this.#invite(seat, threadId, tries + 1)
     })
     return line
   }
