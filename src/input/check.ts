@@ -5,6 +5,8 @@ import { HotlaneError } from '../errors.js'
 /** A user's value for an error message: short, on one line, with control characters escaped. */
 export function show(value: unknown): string {
   if (typeof value === 'function') return 'a function'
+  // A Redis URL may have been put where it does not belong.
+  if (typeof value === 'string') value = value.replace(/(rediss?:\/\/).*@/is, '$1***@')
   if (typeof value !== 'object' || value === null) return inspect(value, { maxStringLength: 80, breakLength: Infinity })
   // An object's contents stay out of messages: they may hold a password.
   return Array.isArray(value) ? 'an array' : 'an object'
@@ -22,7 +24,7 @@ export function checkOptions<T extends object>(
 ): Partial<T> {
   if (options === undefined) return {}
   if (typeof options !== 'object' || options === null || Array.isArray(options)) {
-    throw invalid(argument, `expected an object, got ${show(options)}`)
+    throw invalid(argument, `expected an object, got ${typeof options === 'string' ? 'text' : show(options)}`)
   }
   for (const key of Object.keys(options)) {
     if (!(known as readonly string[]).includes(key)) {

@@ -194,7 +194,7 @@ export class Connection {
       this.session = session
       this.failure = undefined
     } catch (error) {
-      return this.#drop(redis, socketError ?? messageOf(error))
+      return this.#drop(redis, withoutArguments(socketError ?? messageOf(error)))
     }
     this.#options.onChange()
   }
@@ -228,4 +228,9 @@ export class Connection {
     this.#redial = setTimeout(() => void this.#dial(), backoffMs(this.setbacks++, MAX_BACKOFF_MS))
     this.#options.onChange()
   }
+}
+
+/** A server that does not know a command quotes its arguments, and those of AUTH are the password. */
+function withoutArguments(complaint: string): string {
+  return complaint.replace(/, with args beginning with.*/s, '')
 }
