@@ -1,5 +1,5 @@
 import type { Thread } from '../engine/feature.js'
-import { HotlaneError } from '../errors.js'
+import { HotlaneError, messageOf } from '../errors.js'
 import { invalid, show } from '../input/check.js'
 import { MINUTE_MS } from '../input/duration.js'
 import type { Unit } from './calendar.js'
@@ -78,11 +78,7 @@ export class CounterCalls {
       const whole = counter.shards === 1 && answer[0] === Answer.YES
       return whole ? totalIn(answer, counter, id) : await this.#reader.total(counter, id)
     } catch (error) {
-      // STORE_UNAVAILABLE would tell the caller that it is safe to try again.
-      throw new HotlaneError(
-        'OUTCOME_UNKNOWN',
-        `the increment was applied, but its total cannot be given: ${(error as Error).message}`,
-      )
+      return halfDone('the increment was applied, but its total cannot be given')(error)
     }
   }
 
@@ -103,7 +99,11 @@ export class CounterCalls {
     const [counter, id] = [this.#desk.counter(index), plainId(text)]
     await this.#desk.drain()
     const written = isYes('set', await this.#run(counter, id, 0, { kind: 'put', value, ifAbsent }), counter)
-    if (written && counter.definition.windows) await this.#run(counter, id, BOARD, { kind: 'rerank', score: value })
+    if (written && counter.definition.windows) {
+      await this.#run(counter, id, BOARD, { kind: 'rerank', score: value }).catch(
+        halfDone('the total was set, but perhaps not its rank'),
+      )
+    }
     return written
   }
 
@@ -115,7 +115,7 @@ export class CounterCalls {
       this.#run(counter, id, i + 1, { kind: 'remove' }),
     )
     if (counter.definition.windows) others.push(this.#run(counter, id, BOARD, { kind: 'rerank' }))
-    await Promise.all(others)
+    await Promise.all(others).catch(halfDone('the id was deleted only in part; delete it again'))
   }
 
   async record(
@@ -252,6 +252,13 @@ export class CounterCalls {
       'at',
       `the board of ${calendar.label(window, start)} has expired; hours are kept for 2 days, and days for 35`,
     )
+  }
+}
+
+/** For a failure after a call's first write. STORE_UNAVAILABLE would tell the caller that nothing was applied. */
+function halfDone(state: string): (error: unknown) => never {
+  return (error) => {
+    throw new HotlaneError('OUTCOME_UNKNOWN', `${state}: ${messageOf(error)}`)
   }
 }
 
