@@ -3,7 +3,7 @@ import type { Place, Request, Vote } from './store.js'
 
 export type Failure =
   /** A majority names the same holder, or the same earlier waiter. */
-  | { readonly kind: 'taken' }
+  | { readonly kind: 'taken'; readonly by?: string }
   /** A majority answered, but nobody is known to have it. Asking again soon may win. */
   | { readonly kind: 'contested' }
   | { readonly kind: 'unreachable'; readonly reason: string }
@@ -63,7 +63,10 @@ export class Claim {
     }
     this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {
       if (grants.yes + grants.no < quorum.size) return fail({ kind: 'unreachable', reason: quorum.explain(grants) })
-      if (grants.yes < quorum.size) return fail({ kind: grants.sameRefusals() >= quorum.size ? 'taken' : 'contested' })
+      if (grants.yes < quorum.size) {
+        const by = grants.refusalOf(quorum.size)
+        return fail(by === undefined ? { kind: 'contested' } : { kind: 'taken', by })
+      }
       for (const vote of grants.votes) if (typeof vote === 'number' && vote > this.fence) this.fence = vote
       if (grants.count(this.fence) >= quorum.size) return win()
       this.#writeBack(grants, (tally) => {
@@ -77,14 +80,18 @@ export class Claim {
    * Makes the lock last at least `ttlMs` from now. An extension counts only if it is complete while
    * the lock is still valid, so nobody else can have had a majority in between. That also makes it safe
    * to retake the keys on nodes that lack them, which lets a lock outlive the nodes that granted it.
+   * A node that had to retake them says no, so a second round follows if its vote is needed.
    */
-  extend(ttlMs: number, done: (extension: Extension) => void): void {
+  extend(ttlMs: number, done: (extension: Extension) => void, second: boolean = false): void {
     const quorum = this.#quorum
     const askedAt = quorum.clock.now()
     const retake = quorum.nodes.length > 1
     this.#poll({ op: 'extend', keys: this.#keys, value: this.#value, ttlMs, retake }, (tally) => {
       if (this.#over || quorum.denied(tally) || quorum.clock.now() >= this.validUntil) return done({ kind: 'lost' })
-      if (tally.yes < quorum.size) return done({ kind: 'unreachable', reason: quorum.explain(tally) })
+      if (tally.yes < quorum.size) {
+        if (!second && tally.yes + tally.no >= quorum.size) return this.extend(ttlMs, done, true)
+        return done({ kind: 'unreachable', reason: quorum.explain(tally) })
+      }
       this.validUntil = Math.max(this.validUntil, quorum.validUntil(askedAt, ttlMs))
       done({ kind: 'extended' })
     })

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto'
+import type { Advice } from './advice.js'
 import { Claim, type Failure } from './claim.js'
 import type { Gate } from './gate.js'
 import type { Quorum } from './quorum.js'
@@ -15,6 +15,7 @@ export interface Waiter {
 export interface Surroundings {
   readonly quorum: Quorum
   readonly gate: Gate
+  readonly advice: Advice
   /** How long a waiter puts up with nodes that do not answer. */
   readonly timeoutMs: number
   /** Called when a contender will need waking. */
@@ -106,7 +107,7 @@ export class Contender {
   }
 
   #takeTicket(): void {
-    // The one clock that processes share. Skew between them shifts a place in the queue, and no more.
+    // The one clock that processes share. Skew between them costs fairness, never safety.
     this.#ticket = Date.now()
     this.#ticketTakenAt = this.#around.quorum.clock.now()
     this.#turnBeganAt = undefined
@@ -121,7 +122,7 @@ export class Contender {
   }
 
   #attempt(): void {
-    const { quorum, gate } = this.#around
+    const { quorum, gate, advice } = this.#around
     const [waiter] = this.#waiters.keys()
     if (!waiter) {
       this.#retire()
@@ -132,7 +133,7 @@ export class Contender {
     this.#wakeUps = 0
     this.#queued ||= waiter.waitMs > 0
     const place = { id: this.id, ticket: this.#queued ? this.#ticket : 0, insists: now < this.#insistsUntil }
-    const claim = new Claim(quorum, this.keys, randomUUID(), place)
+    const claim = new Claim(quorum, this.keys, advice.newValue(), place)
     claim.acquire(waiter.ttlMs, (failure) => {
       if (failure) this.#lost(failure)
       else this.#won(waiter, claim)
@@ -150,7 +151,8 @@ export class Contender {
   }
 
   #lost(failure: Failure): void {
-    const { quorum, timeoutMs } = this.#around
+    const { quorum, timeoutMs, advice } = this.#around
+    if (failure.kind === 'taken' && failure.by) advice.checkHolder(failure.by)
     this.#misses = failure.kind === 'taken' ? 0 : this.#misses + 1
     const now = quorum.clock.now()
     if (failure.kind !== 'unreachable') this.#heardAt = now
@@ -202,7 +204,7 @@ export class Contender {
     this.#around.retire(this)
     if (!this.#queued) return
     // A claim that was never made has nothing to release but the place.
-    const place = { id: this.id, ticket: 0, insists: false }
-    new Claim(this.#around.quorum, this.keys, randomUUID(), place).release(true, () => {})
+    const { quorum, advice } = this.#around
+    new Claim(quorum, this.keys, advice.newValue(), { id: this.id, ticket: 0, insists: false }).release(true, () => {})
   }
 }

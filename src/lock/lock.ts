@@ -4,7 +4,10 @@ import type { Duration } from '../input/duration.js'
 import { checkTtl } from './options.js'
 
 export interface Lock extends AsyncDisposable {
-  /** Greater than that of every earlier hotlane holder. Only a resource that checks it is safe from a paused holder. */
+  /**
+   * Greater than that of every earlier hotlane holder with the same `prefix`. Only a resource that checks it is
+   * safe from a paused holder.
+   */
   readonly fence: number
   /** Aborts on loss, when this thread next runs its event loop. Its reason is a LOCK_LOST error. */
   readonly signal: AbortSignal

@@ -28,9 +28,9 @@ export class Tally {
     return count
   }
 
-  /** The most nodes that said no for one and the same reason. */
-  sameRefusals(): number {
-    return this.votes.reduce<number>((most, vote) => Math.max(most, typeof vote === 'string' ? this.count(vote) : 0), 0)
+  /** The reason for which at least this many nodes said no, if there is one. */
+  refusalOf(nodes: number): string | undefined {
+    return this.votes.find((vote): vote is string => typeof vote === 'string' && this.count(vote) >= nodes)
   }
 }
 
@@ -101,9 +101,10 @@ export class Quorum {
   /** Why a round had too few answers. */
   explain(tally: Tally): string {
     const reasons = tally.votes.filter((vote) => vote instanceof Error).map(({ message }) => message)
-    if (this.nodes.length - reasons.length >= this.size) {
+    if (tally.pending > 0 && this.nodes.length - reasons.length >= this.size) {
       reasons.push(`${tally.pending} did not answer within locks.nodeTimeout, ${this.#settings.nodeTimeoutMs} ms`)
     }
+    if (tally.no > 0) reasons.push(`${tally.no} said that it is taken`)
     return `a vote needs ${this.size} of ${this.nodes.length} lock nodes: ${reasons.join('; ')}`
   }
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs, deferred } from '../deadline.js'
+import { checkClusterPrefix } from '../engine/options.js'
 import { HotlaneError } from '../errors.js'
 import { invalid, show } from '../input/check.js'
 import type { Target } from '../input/target.js'
@@ -63,9 +64,10 @@ export class RedisStore implements LockStore {
 
   check(keys: readonly string[]): void {
     if (this.#misconfigured) throw this.#misconfigured
-    if (keys.length < 2) return
     const cluster = this.nodes.find(({ client }) => client?.cluster)?.client
-    const stray = cluster && keys.find((key) => cluster.slotOf(key) !== cluster.slotOf(keys[0]))
+    if (!cluster) return
+    checkClusterPrefix(this.#options.prefix)
+    const stray = keys.find((key) => cluster.slotOf(key) !== cluster.slotOf(keys[0]))
     if (!stray) return
     throw invalid(
       'keys',

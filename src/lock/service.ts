@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { OWNER_SEAT } from '../engine/control.js'
 import type { Service, ServiceContext, Thread } from '../engine/feature.js'
 import { closedError, HotlaneError } from '../errors.js'
+import { Advice } from './advice.js'
 import { systemClock } from './clock.js'
 import { Contender, type Surroundings } from './contender.js'
 import { Deadlines, MAX_LOCKS } from './deadlines.js'
@@ -41,8 +42,7 @@ const MAX_ATTEMPTS_IN_FLIGHT = 256
 export class LockService implements Service {
   readonly calls: LockCalls = {
     acquire: (...args) => this.#paced(args[0], () => this.#acquire(...args)),
-    extend: (thread, id, ttlMs) =>
-      this.#paced(thread, async () => this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false),
+    extend: (thread, id, ttlMs) => this.#paced(thread, () => this.#extend(thread, id, ttlMs)),
     release: (thread, id) => this.#paced(thread, () => this.#release(thread, id)),
   }
   readonly #context: ServiceContext
@@ -59,7 +59,6 @@ export class LockService implements Service {
   #contenderCount = 0
   #opening: Promise<void> | undefined
   #opened = false
-  #guardWarned = false
   #closed = false
 
   constructor(context: ServiceContext, memory: SharedArrayBuffer) {
@@ -73,6 +72,7 @@ export class LockService implements Service {
     this.#around = {
       quorum: new Quorum(this.#store.nodes, locks, systemClock),
       gate: new Gate(MAX_ATTEMPTS_IN_FLIGHT),
+      advice: new Advice(prefix, nodes ? locks.restartGuardMs : 0, context.report),
       timeoutMs,
       listen: () => this.#store.listen(),
       retire: ({ id, keys }) => {
@@ -141,12 +141,17 @@ export class LockService implements Service {
     try {
       if (!this.#opened) await Promise.race([this.#open(), tenure.outcome])
       this.#store.check(keys)
-      this.#checkGuard(ttlMs)
+      this.#around.advice.checkTtl(ttlMs)
       if (tenure.waiting) tenure.join(this.#contenderFor(keys))
       return (grant = await tenure.outcome)
     } finally {
       if (!grant) void this.#release(thread, id)
     }
+  }
+
+  async #extend(thread: Thread, id: number, ttlMs: number): Promise<boolean> {
+    this.#around.advice.checkTtl(ttlMs)
+    return this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false
   }
 
   async #release(thread: Thread, id: number): Promise<boolean> {
@@ -166,15 +171,6 @@ export class LockService implements Service {
       this.#contendersById.set(contender.id, contender)
     }
     return contender
-  }
-
-  #checkGuard(ttlMs: number): void {
-    const { restartGuardMs } = this.#context.settings.locks
-    if (restartGuardMs === 0 || ttlMs <= restartGuardMs || this.#guardWarned) return
-    this.#guardWarned = true
-    const problem = `a restarted node votes again after ${restartGuardMs} ms, while a lock with a ttl of ${ttlMs} ms`
-    const message = `locks.restartGuard: ${problem} may still be held; raise it above the longest ttl`
-    this.#context.report(new HotlaneError('INVALID_ARGUMENT', message))
   }
 
   /** Another thread may be in the middle of its work, so its locks are not released but left to run out. */

@@ -175,6 +175,18 @@ test('a lock outlives the nodes that granted it', async () => {
   await lock.extend('1m')
 })
 
+test('a lock that was won on a bare majority can be extended after two of those nodes die', async () => {
+  const nodes = await startNodes()
+  const { locks } = await open(over(nodes))
+  await onEach(nodes.slice(3), (client) => client.set('key', 'another'))
+  const lock = await locks.acquire('key', { ttl: '1m' })
+  await Promise.all(nodes.slice(0, 2).map((node) => node.kill()))
+  await rejects(lock.extend('2m'), 'NO_QUORUM', '2 said that it is taken')
+  await onEach(nodes.slice(3), (client) => client.del('key'))
+  await lock.extend('2m')
+  assert.ok(lock.remaining() > 60_000)
+})
+
 test('a lock whose keys vanished is lost, also if another took and released them meanwhile', async () => {
   for (const count of [1, 5]) {
     const nodes = await startNodes(count)

@@ -120,8 +120,22 @@ test('restartGuard keeps a node that restarted empty from voting, until its time
   await guarded.locks.run('key', () => {}, { ttl: 1000 })
   const advice = () => guarded.errors.filter(({ message }) => message.includes('above the longest ttl')).length
   assert.is(advice(), 0)
-  await guarded.locks.run('key', () => {}, { ttl: 2000 })
+  await guarded.locks.run('key', (lock) => lock.extend(2000), { ttl: 1000 })
   assert.is(advice(), 1)
+  const second = await open(over(nodes, { restartGuard: 1 }))
+  for (const ttl of [2000, 3000]) await second.locks.run('other', () => {}, { ttl })
+  assert.is(second.errors.filter(({ message }) => message.includes('above the longest ttl')).length, 1)
+})
+
+test('engines with different prefixes exclude each other, and are told that their tokens are not shared', async () => {
+  const nodes = await startNodes(3)
+  const [holder, same, other] = await Promise.all(['a:', 'a:', 'b:'].map((prefix) => open({ prefix, ...over(nodes) })))
+  await Promise.all(nodes.map(({ client }) => client.set('foreign', 'another library')))
+  await holder.locks.acquire('key')
+  for (const key of ['key', 'foreign']) assert.is(await same.locks.tryAcquire(key), null)
+  assert.is(await other.locks.tryAcquire('key'), null)
+  assert.equal(same.errors, [])
+  assert.match(other.errors[0].message, /^prefix: an engine with another prefix/)
 })
 
 test('on a Cluster, keys in different slots get an error that names hash tags, and a lock follows its slot', async () => {
@@ -135,6 +149,7 @@ test('on a Cluster, keys in different slots get an error that names hash tags, a
   await lock.extend('10s')
   await lock.release()
   assert.ok((await locks.tryAcquire(['{a}1', '{a}2'])).fence > lock.fence)
+  await rejects(open({ prefix: '{shop}', locks: { nodes: [cluster.target] } }), 'INVALID_ARGUMENT', /^prefix: /)
 })
 
 test('hotlane and node-redlock exclude each other, on database 3 and whatever the prefix', async () => {

@@ -81,10 +81,11 @@ test('what it writes is format 1, and only the counter stays', async ({ redis })
   const [holder, waiter] = await Promise.all([1, 2].map(() => open({ redis: redis.url, prefix: format.prefix })))
   const lock = await holder.locks.acquire(format.awaited)
   const waiting = waiter.locks.run(format.awaited, () => {})
-  const [[, counter], , [, queue]] = format.commands
+  const [[, counter], [, , value], [, queue]] = format.commands
   const [channel] = await eventually(() => client.pubsub('CHANNELS').then((found) => found.length > 0 && found))
   const [[member, place]] = Object.entries(await client.hgetall(queue))
   assert.is(channel, `${format.channel}${member.split(':')[0]}`)
+  assert.match(await client.get(format.awaited), new RegExp(`^${value.slice(0, 13)}[\\da-f-]{36}$`))
   assert.match(place, /^\d{13} \d{13}$/)
   assert.ok((await client.pttl(queue)) > 0)
   assert.is(await client.get(counter), String(lock.fence))
