@@ -13,7 +13,7 @@ process.removeAllListeners('warning')
 const data = workerData as ServiceData
 
 new Host(data, (context) => {
-  const hot = new HotService()
+  const hot: HotService = new HotService(() => counter.drain())
   const cache = new CacheService(context, data.shared.memory.cache.stamps, hot.caches)
   const counter = new CounterService(context, data.shared.memory.counter, hot.observeCounter)
   const locks = new LockService(context, data.shared.memory.locks)

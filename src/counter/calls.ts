@@ -16,11 +16,15 @@ import { Answer } from './store.js'
 /** Epoch milliseconds, or ISO 8601 text that has yet to be read. */
 export type When = number | string
 
+/** Hears of every count, for the ranking of hot keys. */
+export type Observer = (name: string, id: PlainId, amount: number) => void
+
 /** What the calls need of the service. */
 export interface Desk {
   depot: Depot
   outbox: Outbox
   commands: Commands
+  observe: Observer
   counter(index: number): CounterKeys
   /** Resolves once all that any thread has counted is in the outbox. */
   drain(): Promise<void>
@@ -30,8 +34,6 @@ export interface Desk {
 }
 
 const IDS_PER_ROUND = 2000
-
-const nowMinute = (): number => Math.floor(Date.now() / MINUTE_MS)
 
 /**
  * A counter's asynchronous methods, as the service thread does them. Each begins with a drain, which is
@@ -73,7 +75,7 @@ export class CounterCalls {
     const [counter, id] = [this.#desk.counter(index), plainId(text)]
     await this.#desk.drain()
     const shard = counter.shards > 1 ? await this.#shardFor(counter, id) : 0
-    const answer = await this.#desk.commands.run(counter, id, shard, nowMinute(), { kind: 'incr', by })
+    const answer = await this.#add(counter, id, shard, { kind: 'incr', by })
     try {
       const whole = counter.shards === 1 && answer[0] === Answer.YES
       return whole ? totalIn(answer, counter, id) : await this.#reader.total(counter, id)
@@ -91,7 +93,7 @@ export class CounterCalls {
   ): Promise<{ applied: boolean; value: number }> {
     const [counter, id] = [this.#desk.counter(index), plainId(text)]
     await this.#desk.drain()
-    const answer = await this.#desk.commands.run(counter, id, 0, nowMinute(), { kind: 'incr', by, bounds })
+    const answer = await this.#add(counter, id, 0, { kind: 'incr', by, bounds })
     return { applied: isYes('tryIncr', answer, counter), value: totalIn(answer, counter, id) }
   }
 
@@ -142,6 +144,7 @@ export class CounterCalls {
     await this.#desk.drain()
     // Events are remembered beside the first shard, wherever the others are, so they count there too.
     const action: Action = { kind: 'once', by, fingerprint: fingerprintOf(id, eventId) }
+    this.#desk.observe(counter.definition.name, id, by)
     const answer = await commands.run(counter, id, 0, Math.floor(atMs / MINUTE_MS), action, allowJournal)
     return answer === Answer.YES ? 'counted' : answer === JOURNALED ? 'journaled' : 'duplicate'
   }
@@ -207,6 +210,11 @@ export class CounterCalls {
       id,
     )
     return position === null ? null : position + 1
+  }
+
+  #add(counter: CounterKeys, id: PlainId, shard: number, action: Action & { kind: 'incr' }): Promise<string> {
+    this.#desk.observe(counter.definition.name, id, action.by)
+    return this.#desk.commands.run(counter, id, shard, counter.timed ? Math.floor(Date.now() / MINUTE_MS) : 0, action)
   }
 
   #run(counter: CounterKeys, id: PlainId, shard: number, action: Action): Promise<string> {

@@ -30,7 +30,13 @@ export const JOURNALED = 'j'
 interface Caller {
   resolve: (answer: string) => void
   reject: (error: Error) => void
-  event: Event | undefined
+}
+
+interface Order extends Command {
+  /** Undefined once it has been told, and if nobody waits. */
+  caller: Caller | undefined
+  /** Set if it may go to the journal, or has. */
+  readonly event: Event | undefined
 }
 
 const CHECK_MS = 20
@@ -38,12 +44,12 @@ const CHECK_MS = 20
 const EVENT_BYTES = 512
 
 /**
- * 98 bits of SHA-256, as 14 bytes: the most that fits Redis's 16-byte allocation for a short string.
- * Among a billion remembered events, the chance that any two collide is about 10^-12.
+ * 84 bits of SHA-256, as 14 characters: the most that fits Redis's 16-byte allocation for a short string.
+ * Among a billion remembered events, the chance that any two collide is about 3 in 100 million.
  */
 export function fingerprintOf(id: PlainId, eventId: string): string {
   const text = String(id)
-  return hash('sha256', `${text.length}:${text}${eventId}`, 'buffer').toString('ascii', 0, 14)
+  return hash('sha256', `${text.length}:${text}${eventId}`, 'base64url').slice(0, 14)
 }
 
 /** The writes that somebody waits for: it hands them to the outbox, and tells their callers what is known in time. */
@@ -55,7 +61,8 @@ export class Commands {
   log: EventLog | undefined
   readonly #depot: Depot
   readonly #outbox: Outbox
-  readonly #callers = new Map<Command, Caller>()
+  /** Oldest first. Those whose callers have been told stay until the next check. */
+  #awaited: Order[] = []
   #timer: NodeJS.Timeout | undefined
 
   constructor(depot: Depot, outbox: Outbox) {
@@ -72,18 +79,17 @@ export class Commands {
     action: Action,
     mayJournal: boolean = false,
   ): Promise<string> {
-    return new Promise((resolve, reject) => {
-      const event =
-        mayJournal && action.kind === 'once'
-          ? { counter, id, minute, by: action.by, fingerprint: action.fingerprint }
-          : undefined
-      const command = this.#submit(counter, id, shard, minute, action, event)
-      const caller = { resolve, reject, event }
-      this.#callers.set(command, caller)
-      this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
-      const outage = event && this.#depot.store.outage(command.slot)
-      if (outage) this.#giveUp(command, caller, outage)
-    })
+    const event =
+      mayJournal && action.kind === 'once'
+        ? { counter, id, minute, by: action.by, fingerprint: action.fingerprint }
+        : undefined
+    const order = this.#submit(counter, id, shard, minute, action, event)
+    const answer = new Promise<string>((resolve, reject) => (order.caller = { resolve, reject }))
+    this.#awaited.push(order)
+    this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
+    const outage = event && this.#depot.store.outage(order.slot)
+    if (outage) this.#giveUp(order, outage)
+    return answer
   }
 
   /** Takes over a dead process's event, or tries one again. Nobody waits for it. */
@@ -95,7 +101,7 @@ export class Commands {
 
   /** Answers all who still wait. */
   abandon(): void {
-    for (const [command, caller] of this.#callers) this.#giveUp(command, caller, this.#outbox.trouble(command.slot))
+    for (const order of this.#awaited) if (order.caller) this.#giveUp(order, this.#outbox.trouble(order.slot))
   }
 
   #submit(
@@ -105,8 +111,8 @@ export class Commands {
     minute: number,
     action: Action,
     event: Event | undefined,
-  ): Command {
-    const command: Command = {
+  ): Order {
+    const order: Order = {
       counter,
       id,
       shard,
@@ -116,17 +122,19 @@ export class Commands {
       since: performance.now(),
       batch: undefined,
       withdrawn: false,
-      settle: (answer) => this.#settle(command, answer, event),
+      settle: this.#settle,
+      caller: undefined,
+      event,
     }
-    this.#outbox.submit(command)
-    return command
+    this.#outbox.submit(order)
+    return order
   }
 
   /** Runs even if the caller has given up, so that boards follow every count that was made. */
-  #settle(command: Command, answer: string | HotlaneError, event: Event | undefined): void {
-    const { counter, id, minute, action } = command
-    const caller = this.#callers.get(command)
-    this.#callers.delete(command)
+  readonly #settle = (command: Command, answer: string | HotlaneError): void => {
+    const order = command as Order
+    const { counter, id, minute, action, caller, event } = order
+    order.caller = undefined
     const journaled = event !== undefined && this.events.has(event)
     if (typeof answer !== 'string') {
       if (journaled) setTimeout(() => this.resume(event), 1000)
@@ -134,7 +142,7 @@ export class Commands {
     }
     const counted =
       answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
-    if (counted && 'by' in action && counter.definition.windows) {
+    if (counted && counter.definition.windows && 'by' in action) {
       this.#outbox.rank(counter, id, minute, action.by)
       this.followUps++
     }
@@ -142,7 +150,7 @@ export class Commands {
     if (answer[0] !== Answer.REFUSED) return caller?.resolve(answer)
     const refusal = new HotlaneError(
       'STORE_REJECTED',
-      `key ${show(counter.total(id, Math.max(command.shard, 0)))}: ${answer.slice(1)}`,
+      `key ${show(counter.total(id, Math.max(order.shard, 0)))}: ${answer.slice(1)}`,
     )
     if (caller) return caller.reject(refusal)
     if (journaled) this.#depot.totals.lostCounts += Math.abs(event.by)
@@ -153,27 +161,28 @@ export class Commands {
     const { store, timeoutMs } = this.#depot
     const overdue = performance.now() - timeoutMs
     const outage = store.outage() !== undefined
-    for (const [command, caller] of this.#callers) {
-      // Callers are in order of age, and only an outage sends an event to the journal early.
-      if (command.since > overdue && !outage) break
+    this.#awaited = this.#awaited.filter((order) => order.caller)
+    for (const order of this.#awaited) {
+      // Only an outage sends an event to the journal early.
+      if (order.since > overdue && !outage) break
       // A long queue in front of a store that answers is no reason to give up.
-      const late = Math.max(command.since, this.#outbox.lane(command.slot).confirmedAt) <= overdue
-      if (late || (caller.event && store.outage(command.slot)))
-        this.#giveUp(command, caller, this.#outbox.trouble(command.slot))
+      const late = Math.max(order.since, this.#outbox.lane(order.slot).confirmedAt) <= overdue
+      if (late || (order.event && store.outage(order.slot))) this.#giveUp(order, this.#outbox.trouble(order.slot))
     }
-    if (this.#callers.size > 0) return
+    if (this.#awaited.length > 0) return
     clearInterval(this.#timer)
     this.#timer = undefined
   }
 
-  #giveUp(command: Command, { resolve, reject, event }: Caller, trouble: HotlaneError): void {
-    this.#callers.delete(command)
-    if (event && this.log) {
+  #giveUp(order: Order, trouble: HotlaneError): void {
+    const { resolve, reject } = order.caller!
+    order.caller = undefined
+    if (order.event && this.log) {
       // The command stays in its lane, and is sent when the store is back.
-      this.#hold(event)
-      return void this.log.keep(event).then(() => resolve(JOURNALED), reject)
+      this.#hold(order.event)
+      return void this.log.keep(order.event).then(() => resolve(JOURNALED), reject)
     }
-    if (command.batch?.doubts) {
+    if (order.batch?.doubts) {
       return reject(
         new HotlaneError(
           'OUTCOME_UNKNOWN',
@@ -181,8 +190,8 @@ export class Commands {
         ),
       )
     }
-    command.withdrawn = true
-    this.#outbox.progressed(this.#outbox.lane(command.slot))
+    order.withdrawn = true
+    this.#outbox.progressed(this.#outbox.lane(order.slot))
     reject(trouble)
   }
 

@@ -3,8 +3,8 @@ import { Calendar } from './calendar.js'
 import type { PlainId } from './count.js'
 import { type Definition, keyAround, type Step, type Window } from './definition.js'
 
-/** On a single server a counter's events are split over this many sets, so that none takes long to expire. */
-const EVENT_PARTS = 64
+/** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
+const EVENT_PARTS = 8
 
 /**
  * Shard n lies this far round the ring of slots from its id's total: thirds first, then halves of what

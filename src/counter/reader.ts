@@ -118,7 +118,7 @@ export class Reader {
 function addUnsent(counter: CounterKeys, lane: Lane, marker: number, questions: Question[]): boolean {
   const batches = lane.chain.beyond(marker)
   if (!batches) return false
-  const fold = (group: Group, counts: ReadonlyMap<PlainId, Delta>): void => {
+  const fold = (group: Group, counts: { get(id: PlainId): Delta | undefined }): void => {
     for (const { id, shard, history, sums } of questions) {
       const delta = shard === group.shard ? counts.get(id) : undefined
       if (delta === undefined) continue

@@ -40,8 +40,8 @@ export class RedisStore implements CounterStore {
 
   async apply(slot: number, { writer, after, seq, counted, keys, operations }: Plan): Promise<Outcome> {
     const marker = `${seq} ${counted} ${Math.floor(Date.now() / 1000)} `
-    const args = [writer, after, seq, marker, JSON.stringify(operations), MARKER_LIFETIME_MS / 1000]
-    const reply = (await this.#redis.attempt(slot, APPLY.request(keys, args))) as string | null
+    const args = [writer, `${after}`, `${seq}`, marker, JSON.stringify(operations), `${MARKER_LIFETIME_MS / 1000}`]
+    const reply = (await this.#redis.attempt(slot, APPLY.prepare(keys, args))) as string | null
     const { answers = [], refusals = [] } = reply ? (JSON.parse(reply) as Partial<Outcome>) : {}
     return { applied: reply !== null, answers, refusals }
   }

@@ -2,9 +2,8 @@ import { within } from '../deadline.js'
 import type { Service, ServiceContext, Thread } from '../engine/feature.js'
 import { HotlaneError, messageOf } from '../errors.js'
 import { MINUTE_MS } from '../input/duration.js'
-import { CounterCalls, type Desk } from './calls.js'
+import { CounterCalls, type Desk, type Observer } from './calls.js'
 import { Commands } from './commands.js'
-import type { PlainId } from './count.js'
 import { Adopter } from './journal/adopter.js'
 import { Journal } from './journal/journal.js'
 import { CounterKeys, Keyspace } from './keys.js'
@@ -20,9 +19,6 @@ import { PAGE_COST_BYTES } from './stripes/layout.js'
 import type { CounterStats } from './types.js'
 import { Zones } from './zones.js'
 
-/** Hears of every drained count, for the ranking of hot keys. */
-export type Observer = (name: string, id: PlainId, amount: number) => void
-
 const DRAIN_MS = 500
 /** What kill -9 loses when the stripes are not backed by a file. */
 const DRAIN_MS_WITH_JOURNAL = 100
@@ -35,6 +31,7 @@ export class CounterService implements Service, Desk {
   readonly outbox: Outbox
   readonly commands: Commands
   readonly calls: CounterCalls
+  readonly observe: Observer
   readonly #arena: Arena
   readonly #definitions: Definitions
   readonly #counters: CounterKeys[] = []
@@ -53,12 +50,13 @@ export class CounterService implements Service, Desk {
     this.outbox = new Outbox(this.depot, memory.writer)
     this.outbox.onRelief = () => this.#publishBacklog()
     this.commands = new Commands(this.depot, this.outbox)
+    this.observe = observe
     this.calls = new CounterCalls(this)
     this.#maxBytes = settings.maxPendingBytes
     this.#arena = new Arena(memory.arena)
     this.#definitions = new Definitions(this.#arena)
     if (memory.folder) this.#journal = new Journal(memory.folder, this, { arena: this.#arena })
-    if (memory.folder && !memory.folder.failure) this.#adopter = new Adopter(memory.folder, this.depot)
+    if (memory.folder) this.#adopter = new Adopter(memory.folder, this.depot)
     this.#drain = new Drain(this.#arena, {
       count: (index, id, minute, delta) => {
         const counter = this.counter(index)

@@ -16,6 +16,8 @@ export interface Remote<C extends Calls<C>> {
 }
 
 const MAX_CALLS = 1_000_000
+/** A burst leaves in parts, so that this thread, the service thread and Redis work on it at the same time. */
+const CALLS_PER_MESSAGE = 128
 const PORT_WAIT_MS = 30_000
 const PORT_CHECK_MS = 100
 
@@ -107,7 +109,7 @@ export class Link {
   #queue(id: number, method: string, args: unknown[]): void {
     if (this.#closedBy) return
     if (this.#outgoing.length === 0) process.nextTick(this.send)
-    this.#outgoing.push(id, method, args)
+    if (this.#outgoing.push(id, method, args) === 3 * CALLS_PER_MESSAGE) this.send()
   }
 
   #receive(message: unknown[]): void {

@@ -128,14 +128,16 @@ end
 
 -- Three sets take turns. One takes new events while it has a whole window left to live, and starts with
 -- one and a half, so an event is remembered for at least the window and no set needs trimming.
+-- Its key outlives it by a margin in which to unlink it: Redis stands still while a huge set expires.
 local function open_sets(first, window)
-  local sets, longest, free = { older = {} }, -3, nil
+  local sets, longest, free, margin = { older = {} }, -3, nil, math.ceil(window / 4)
   for key = first, first + 2 do
     local ttl = pcall('PTTL', KEYS[key])
+    if ttl >= 0 and ttl < margin and pcall('UNLINK', KEYS[key]) == 1 then ttl = -2 end
     if ttl == -2 then free = KEYS[key] else sets.older[#sets.older + 1] = KEYS[key] end
     if ttl > longest then sets.current, longest = KEYS[key], ttl end
   end
-  if longest < window then sets.current, sets.ttl = free or sets.current, math.ceil(window * 1.5) end
+  if longest < window + margin then sets.current, sets.ttl = free or sets.current, math.ceil(window * 1.5) + margin end
   for i, key in ipairs(sets.older) do
     if key == sets.current then table.remove(sets.older, i) end
   end

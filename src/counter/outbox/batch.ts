@@ -39,7 +39,7 @@ export interface Command extends Group {
   /** Left out of every later send. Set only while no send can have applied it, or when it had no effect. */
   withdrawn: boolean
   /** Called once, when it is known what the store did. */
-  readonly settle: (answer: string | HotlaneError) => void
+  readonly settle: (command: Command, answer: string | HotlaneError) => void
 }
 
 /** Its counts never change once it is numbered. */

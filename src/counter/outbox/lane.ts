@@ -3,6 +3,7 @@ import type { Delta, PlainId } from '../count.js'
 import type { CounterKeys } from '../keys.js'
 import type { Batch, Command, Group, Part } from './batch.js'
 import { Chain } from './chain.js'
+import type { PendingCounts } from './counts.js'
 import { type Backlog, Tallies } from './tallies.js'
 
 /** Keeps Redis busy for a millisecond or two, and no more. */
@@ -67,7 +68,7 @@ export class Lane {
     this.#commands.push(command)
   }
 
-  *pending(): Generator<Group & { counts: ReadonlyMap<PlainId, Delta> }> {
+  *pending(): Generator<Group & { counts: PendingCounts }> {
     yield* this.#due.groups()
     yield* this.#fresh.groups()
   }

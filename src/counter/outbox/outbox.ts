@@ -37,7 +37,7 @@ export interface Recorder {
 const KEEP_MS = 30_000
 const MAX_KEPT_BYTES = 64 * 2 ** 20
 const BATCH_BYTES = 600
-const COMMAND_BYTES = 400
+const COMMAND_BYTES = 250
 
 /** Holds counts and commands until the store has them, exactly once. */
 export class Outbox implements Dispatch {
@@ -205,7 +205,7 @@ export class Outbox implements Dispatch {
       const answer = outcome.answers[i]
       // A replay must repeat what happened, not decide it afresh.
       if (answer[0] === Answer.NO || answer[0] === Answer.REFUSED) command.withdrawn = true
-      command.settle(answer)
+      command.settle(command, answer)
       if (command.action.kind === 'incr' && answer[0] === Answer.YES) command.action.bounds = undefined
     })
     return outcome
@@ -267,7 +267,7 @@ export class Outbox implements Dispatch {
     for (const command of batch?.doubts === 0 ? batch.commands : []) {
       if (command.withdrawn) continue
       command.withdrawn = true
-      command.settle(error)
+      command.settle(command, error)
     }
   }
 

@@ -1,6 +1,7 @@
-import { type Delta, type PlainId, plus } from '../count.js'
+import type { Delta, PlainId } from '../count.js'
 import type { CounterKeys } from '../keys.js'
 import { bytesOf, type Group, groupKey, type Part } from './batch.js'
+import { Counts, type PendingCounts } from './counts.js'
 
 /** What all lanes hold that the store does not have yet. */
 export interface Backlog {
@@ -10,15 +11,13 @@ export interface Backlog {
 
 interface Tally extends Group {
   readonly key: number
-  readonly counts: Map<PlainId, Delta>
-  /** Where `take` stopped. A new iterator would have to step over all that has been deleted. */
-  rest: MapIterator<[PlainId, Delta]> | undefined
+  /** Oldest first. An id is in one of them at most, and none is empty. */
+  readonly sets: Counts[]
 }
 
-const TALLY_BYTES = 320
-/** A Map stops the thread while it grows, and holds 2^24 entries at most. A group goes on in a second tally. */
-const MAX_TALLY_SIZE = 2 ** 20
-const NEXT_TALLY = 1 / 32
+const TALLY_BYTES = 480
+/** A set stops the thread while its index grows, and is freed only as a whole. So a large group takes several. */
+const MAX_SET_SIZE = 2 ** 18
 
 /** Counts not yet in a batch, merged by key: their memory follows distinct keys, however long the store is away. */
 export class Tallies {
@@ -37,20 +36,13 @@ export class Tallies {
 
   /** Returns false, having done nothing, if the key is new and `onlyKnown` is set. */
   add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta, onlyKnown: boolean): boolean {
-    let roomy: Tally | undefined
-    let key = groupKey(counter, minute, shard)
-    for (let tally; (tally = this.#tallies.get(key)); key += NEXT_TALLY) {
-      const count = tally.counts.get(id)
-      if (count !== undefined) {
-        tally.counts.set(id, plus(count, delta))
-        return true
-      }
-      if (tally.counts.size >= MAX_TALLY_SIZE) continue
-      roomy = tally
-      break
-    }
+    const key = groupKey(counter, minute, shard)
+    const tally = this.#tallies.get(key)
+    if (tally) for (const counts of tally.sets) if (counts.merge(id, delta)) return true
     if (onlyKnown) return false
-    ;(roomy ?? this.#open({ counter, minute, shard }, key)).counts.set(id, delta)
+    const { sets } = tally ?? this.#open({ counter, minute, shard, key, sets: [new Counts()] })
+    if (sets[sets.length - 1].size >= MAX_SET_SIZE) sets.push(new Counts())
+    sets[sets.length - 1].append(id, delta)
     this.#backlog.keys++
     this.#backlog.bytes += bytesOf(id)
     return true
@@ -60,17 +52,12 @@ export class Tallies {
   take(limit: number): Part[] {
     const parts: Part[] = []
     for (const tally of this.#tallies.values()) {
-      const { counts } = tally
       const part = partOf(tally)
-      const whole = counts.size <= limit
-      tally.rest ??= counts.entries()
-      for (let left = Math.min(counts.size, limit); left > 0; left--, limit--) {
-        const [id, delta] = tally.rest.next().value!
-        this.#move(id, delta, part)
-        if (!whole) counts.delete(id)
+      while (limit > 0 && tally.sets.length > 0) {
+        limit -= tally.sets[0].shift(limit, (id, delta) => this.#move(id, delta, part))
+        this.#tidy(tally, 0)
       }
       if (part.ids.length > 0) parts.push(part)
-      if (whole) this.#close(tally)
       if (limit === 0) break
     }
     return parts
@@ -79,20 +66,22 @@ export class Tallies {
   /** Removes what is pending for one id, and adds it to `parts`. */
   takeId(counter: CounterKeys, shard: number, id: PlainId, parts: Part[]): void {
     for (const tally of this.#tallies.values()) {
-      const delta = tally.counter === counter && tally.shard === shard ? tally.counts.get(id) : undefined
-      if (delta === undefined) continue
+      if (tally.counter !== counter || tally.shard !== shard) continue
+      const set = tally.sets.findIndex((counts) => counts.get(id) !== undefined)
+      if (set < 0) continue
       const last = parts.at(-1)
       const part =
         last?.counter === counter && last.shard === shard && last.minute === tally.minute ? last : partOf(tally)
-      this.#move(id, delta, part)
+      this.#move(id, tally.sets[set].remove(id), part)
       if (part !== last && part.ids.length > 0) parts.push(part)
-      tally.counts.delete(id)
-      if (tally.counts.size === 0) this.#close(tally)
+      this.#tidy(tally, set)
     }
   }
 
-  groups(): Iterable<Group & { counts: ReadonlyMap<PlainId, Delta> }> {
-    return this.#tallies.values()
+  *groups(): Generator<Group & { counts: PendingCounts }> {
+    for (const { counter, minute, shard, sets } of this.#tallies.values()) {
+      for (const counts of sets) yield { counter, minute, shard, counts }
+    }
   }
 
   #move(id: PlainId, delta: Delta, part: Part): void {
@@ -105,16 +94,18 @@ export class Tallies {
     }
   }
 
-  #open({ counter, minute, shard }: Group, key: number): Tally {
-    const tally: Tally = { counter, minute, shard, key, counts: new Map(), rest: undefined }
+  #open(tally: Tally): Tally {
     if (this.empty) this.since = performance.now()
-    this.#tallies.set(key, tally)
+    this.#tallies.set(tally.key, tally)
     this.#backlog.bytes += TALLY_BYTES
     return tally
   }
 
-  #close(tally: Tally): void {
-    this.#tallies.delete(tally.key)
+  /** Drops a set if it is empty, and the tally with its last. */
+  #tidy({ key, sets }: Tally, set: number): void {
+    if (sets[set].size === 0) sets.splice(set, 1)
+    if (sets.length > 0) return
+    this.#tallies.delete(key)
     this.#backlog.bytes -= TALLY_BYTES
     if (this.empty) this.since = Infinity
   }

@@ -32,6 +32,8 @@ const IN_USE = 0
 const BACKLOG = 1
 /** Raised when pages are freed, which sends the search for a free one back to the start. */
 const FREED = 2
+/** No page from here on has ever been claimed. */
+const REACH = 3
 /** Per seat: 1 during a bulk add. */
 const IN_BULK = 16
 /** Per page: `FREE`, `SEALED`, or its writer's seat plus one. The totals last drained follow. */
@@ -114,6 +116,7 @@ export class Arena extends Labels {
     for (; this.#searchFrom < this.pages; this.#searchFrom++) {
       const page = this.#searchFrom
       if (this.#ledger[OWNERS + page] !== FREE) continue
+      this.#reach(page)
       // Pairs with `free`: the page is seen wiped.
       if (Atomics.compareExchange(this.#ledger, OWNERS + page, FREE, seat + 1) !== FREE) continue
       Atomics.add(this.#ledger, IN_USE, 1)
@@ -139,7 +142,8 @@ export class Arena extends Labels {
   /** A page claimed during the listing may be missed. What it holds was counted after the listing began. */
   listPages(): Int32Array {
     const pages: number[] = []
-    for (let page = 0; page < this.pages; page++) if (this.#ledger[OWNERS + page] !== FREE) pages.push(page)
+    const reach = Atomics.load(this.#ledger, REACH)
+    for (let page = 0; page < reach; page++) if (this.#ledger[OWNERS + page] !== FREE) pages.push(page)
     // A thread terminated in mid-claim leaves the figure one short.
     Atomics.store(this.#ledger, IN_USE, pages.length)
     return Int32Array.from(pages)
@@ -166,6 +170,13 @@ export class Arena extends Labels {
   anyInBulk(): boolean {
     for (let seat = 0; seat < SEAT_COUNT; seat++) if (Atomics.load(this.#ledger, IN_BULK + seat) === 1) return true
     return false
+  }
+
+  /** Comes before the claim, so that no owned page lies beyond the reach, wherever its thread is terminated. */
+  #reach(page: number): void {
+    for (let reach; (reach = Atomics.load(this.#ledger, REACH)) <= page;) {
+      Atomics.compareExchange(this.#ledger, REACH, reach, page + 1)
+    }
   }
 
   #back(page: number): void {

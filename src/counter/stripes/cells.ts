@@ -1,6 +1,6 @@
 import { checkInteger } from '../../input/check.js'
 import type { Id } from '../../input/id.js'
-import { IntTable } from './int-table.js'
+import { CachedIntTable } from '../int-table.js'
 import { GATE, Gate, NO_CELL } from './layout.js'
 import type { Stripe } from './stripe.js'
 
@@ -32,7 +32,7 @@ export class Cells {
   // Without `declare`, a field starts as undefined and is then changed, and V8 no longer takes it for a constant.
   declare readonly stripe: Stripe
   declare readonly words: Int32Array
-  declare readonly integers: IntTable
+  declare readonly integers: CachedIntTable
   readonly checkId: IdCheck
   readonly #others = new Map<unknown, number>()
   readonly #missed = outOfLine((id: Id, by: number) => this.#addSlowly(id, by))
@@ -41,7 +41,7 @@ export class Cells {
   constructor(stripe: Stripe, counter: number, checkId: IdCheck) {
     this.stripe = stripe
     this.words = stripe.arena.words
-    this.integers = new IntTable()
+    this.integers = new CachedIntTable()
     this.checkId = checkId
     this.#counter = counter
     stripe.onSeal(() => {

@@ -1,4 +1,4 @@
-import { findCell } from './int-table.js'
+import { lookUp } from '../int-table.js'
 import { CELLS_PER_PAGE, COUNT, NO_CELL, pageStart } from './layout.js'
 
 /**
@@ -21,7 +21,7 @@ export const typeScriptCore: Core = {
   findCells(slots, ids, cells) {
     let missing = 0
     for (let i = 0; i < ids.length; i++) {
-      const cell = findCell(slots, ids[i])
+      const cell = lookUp(slots, ids[i])
       cells[i] = cell
       if (cell === NO_CELL) missing++
     }
