@@ -1,30 +1,52 @@
-// npm test [-- FILTER...] [--core ts|native] [--verbose]
+// npm test [-- FILTER...] [--core ts|native] [--jobs N] [--verbose]
 // Runs each test/**/*.test.js whose path contains a filter, in a process of its own.
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
+import { existsSync, statSync, writeFileSync } from 'node:fs'
+import { availableParallelism } from 'node:os'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import './build.js'
 import { redisServer } from './redis-server.js'
-import { fail, listFiles, root, say } from './toolchain.js'
+import { fail, installPackages, listFiles, readJson, root, say } from './toolchain.js'
 
-const PARALLEL_FILES = 2
 const FILE_TIMEOUT_MS = 10 * 60_000
 const ON_EACH_CORE = /^test\/(counter|engine)\//
+const TIMES = join(root, '.cache/test-seconds.json')
+const INSTALLS = 'test/install/'
 const TALLY = /^(\d+) passed, (\d+) failed\n/m
 
 const { values: flags, positionals: filters } = parseArgs({
   allowPositionals: true,
-  options: { core: { type: 'string', default: process.env.HOTLANE_CORE }, verbose: { type: 'boolean' } },
+  options: {
+    core: { type: 'string', default: process.env.HOTLANE_CORE },
+    // One more than there are cores, since tests spend part of their time waiting for timers.
+    jobs: { type: 'string', default: String(Math.min(availableParallelism() + 1, 8)) },
+    verbose: { type: 'boolean' },
+  },
 })
+if (!/^[1-9]\d*$/.test(flags.jobs)) fail(`--jobs: '${flags.jobs}' is not a whole number above 0`)
+const secondsOf = existsSync(TIMES) ? readJson(TIMES) : {}
 
 function chooseFiles() {
   const all = listFiles(join(root, 'test'))
-    .filter((file) => file.endsWith('.test.js'))
+    .filter((file) => file.endsWith('.test.js') && !file.includes('node_modules/'))
     .map((file) => `test/${file}`)
   const idle = filters.find((filter) => !all.some((file) => file.includes(filter)))
   if (idle !== undefined || all.length === 0) fail(`no test file matches '${idle ?? 'test/'}'`)
-  return all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)))
+  const chosen = all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)))
+  const slow = chosen.filter((file) => file.startsWith(INSTALLS))
+  if (slow.length === 0 || process.env.CI === 'true' || filters.some((filter) => filter.includes('install')))
+    return chosen
+  say(`${INSTALLS} downloads packages and is left to CI; run it with: npm test -- install`)
+  return chosen.filter((file) => !slow.includes(file))
+}
+
+/** So that no long file runs alone at the end. One that has not been timed yet is judged by its size. */
+function longestFirst(files) {
+  const guess = (file) => (file.startsWith(INSTALLS) ? 60 : statSync(join(root, file)).size / 500)
+  const expected = (file) => secondsOf[file] ?? guess(file)
+  return files.toSorted((a, b) => expected(b) - expected(a))
 }
 
 function chooseCores() {
@@ -73,6 +95,7 @@ async function runFile({ file, core }) {
     output += `\nthe file ended with ${signal ?? `status ${status}`} after reporting ${passed} passed tests\n`
   }
   const seconds = ((performance.now() - started) / 1000).toFixed(1)
+  secondsOf[file] = Number(seconds)
   console.log(
     `${failed ? 'FAIL' : 'ok  '} ${file}${core ? ` [${core}]` : ''} (${passed}/${passed + failed}, ${seconds} s)`,
   )
@@ -80,7 +103,9 @@ async function runFile({ file, core }) {
   return { passed, failed }
 }
 
-const files = chooseFiles()
+const files = longestFirst(chooseFiles())
+if (files.length === 0) fail('no test file is left to run')
+if (files.some((file) => file.startsWith(INSTALLS))) installPackages(join(root, INSTALLS))
 const cores = files.some((file) => ON_EACH_CORE.test(file)) ? chooseCores() : []
 const queue = files.flatMap((file) => (ON_EACH_CORE.test(file) ? cores.map((core) => ({ file, core })) : [{ file }]))
 process.env.HOTLANE_REDIS_SERVER = redisServer()
@@ -98,6 +123,7 @@ async function work() {
     total.failed += failed
   }
 }
-await Promise.all(Array.from({ length: PARALLEL_FILES }, work))
-console.log(`\n${total.passed} passed, ${total.failed} failed`)
+await Promise.all(Array.from({ length: Number(flags.jobs) }, work))
+writeFileSync(TIMES, JSON.stringify(secondsOf))
+console.log(`\n${total.passed} passed, ${total.failed} failed, in ${Math.round(process.uptime())} s`)
 process.exitCode = total.failed === 0 ? 0 : 1

@@ -1,0 +1,82 @@
+// Applications outside this checkout that install hotlane as a user would.
+import assert from 'node:assert/strict'
+import { cpSync, existsSync, readdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { root } from '../../scripts/toolchain.js'
+import { runProgram } from '../support/child.js'
+import { tempDir } from '../support/leftovers.js'
+
+/** The core that an installed package should pick: native, unless this machine could not build it. */
+export const BEST_CORE = readdirSync(join(root, 'native')).some((file) => file.endsWith('.node')) ? 'native' : 'ts'
+
+/** Not the settings of the npm that runs these tests, and no core forced. */
+export const FRESH_ENV = {
+  ...Object.fromEntries(
+    Object.keys(process.env).flatMap((name) =>
+      /^npm_(?!config_(registry|userconfig))/.test(name) ? [[name, undefined]] : [],
+    ),
+  ),
+  HOTLANE_CORE: undefined,
+}
+
+export const tool = (name) => join(root, 'test/install/node_modules/.bin', name)
+
+/** Runs a program that must succeed, and resolves to its stdout. */
+export async function succeed(cwd, program, args, env) {
+  const { status, stdout, stderr } = await runProgram(program, args, { cwd, env: { ...FRESH_ENV, ...env } })
+  assert.equal(status, 0, `${program} ${args.join(' ')} failed:\n${stdout}${stderr}`)
+  return stdout
+}
+
+export async function pack() {
+  const folder = tempDir()
+  await succeed(root, 'npm', ['pack', '--pack-destination', folder])
+  return join(folder, readdirSync(folder)[0])
+}
+
+/** A repository that holds the working tree, so that uncommitted changes are tested too. */
+export async function commitCopy() {
+  const folder = tempDir()
+  const files = await succeed(root, 'git', ['ls-files', '-z', '--cached', '--others', '--exclude-standard'])
+  for (const file of files.split('\0')) {
+    if (file && existsSync(join(root, file))) cpSync(join(root, file), join(folder, file))
+  }
+  const identity = ['-c', 'user.name=test', '-c', 'user.email=test@localhost', '-c', 'commit.gpgsign=false']
+  for (const args of [['init'], ['add', '.'], ['commit', '-m', 'Copy']])
+    await succeed(folder, 'git', [...identity, ...args])
+  return folder
+}
+
+export async function installProject(source, env) {
+  const dir = tempDir()
+  const write = (file, text) => writeFileSync(join(dir, file), text)
+  write('package.json', '{ "private": true }')
+  await succeed(dir, 'npm', ['install', '--prefer-offline', '--no-audit', '--no-fund', source], env)
+  return { dir, write, node: (...args) => succeed(dir, process.execPath, args) }
+}
+
+/**
+ * Counts on two threads, and returns the core and the total, which is 7. The total goes through a lock, history and
+ * the cache, since a test runner has its own Date, Map and Uint8Array. Needs `createEngine` and `Worker`.
+ */
+const COUNT = `
+  async function count() {
+    const engine = createEngine()
+    const likes = engine.counter('likes', { rollup: true })
+    likes.incrMany(Int32Array.of(42, 42, 42))
+    const worker = new Worker("require('hotlane').attachEngine().counter('likes').incr(42, 4)", { eval: true, execArgv: [] })
+    await new Promise((resolve, reject) => worker.on('exit', resolve).on('error', reject))
+    await engine.flush()
+    const today = Date.now() - (Date.now() % 864e5)
+    const days = { from: new Date(today - 864e5), to: new Date(today + 864e5) }
+    const total = await engine.locks.run('sum', () => likes.sum(42, days))
+    const cache = engine.cache('totals', { local: false })
+    await cache.getOrSetMany([42], () => new Map([[42, new Map([['likes', { at: new Date(), bytes: Uint8Array.of(total) }]])]]))
+    const result = engine.core + ' ' + (await cache.get(42)).get('likes').bytes[0]
+    await engine.close()
+    return result
+  }
+`
+export const BY_IMPORT = `import { Worker } from 'node:worker_threads'\nimport { createEngine } from 'hotlane'\n${COUNT}`
+export const BY_REQUIRE = `const { Worker } = require('node:worker_threads')\nconst { createEngine } = require('hotlane')\n${COUNT}`
+export const PRINT = 'count().then(console.log)\n'
