@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { listFiles, root } from '../../scripts/toolchain.js'
 import { runProgram, runScript, writeModule } from '../support/child.js'
@@ -8,7 +8,7 @@ import { defer, suite } from '../support/suite.js'
 import { samplesOf } from './samples.js'
 
 const test = suite('the docs', { timeoutMs: 120_000 })
-const pages = ['README.md', ...listFiles(join(root, 'docs')).map((file) => `docs/${file}`)].filter((file) =>
+const pages = [...readdirSync(root), ...listFiles(join(root, 'docs')).map((file) => `docs/${file}`)].filter((file) =>
   file.endsWith('.md'),
 )
 const read = (page) => readFileSync(join(root, page), 'utf8')

@@ -1,0 +1,36 @@
+import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { createEngine } from 'hotlane'
+import { freePort } from '../support/ports.js'
+import { defer, suite } from '../support/suite.js'
+
+const test = suite('metrics')
+const page = readFileSync('docs/metrics.md', 'utf8')
+
+const pathsOf = (figures) =>
+  Object.entries(figures).flatMap(([key, value]) =>
+    typeof value === 'object' ? pathsOf(value).map((path) => `${key}.${path}`) : key,
+  )
+
+test('their page lists every figure and metric, and its alerts name no other', async () => {
+  const engine = createEngine()
+  defer(() => engine.close())
+  const names = [...(await engine.metrics()).matchAll(/^# TYPE hotlane_(\w+)/gm)].map(([, name]) => name)
+  const rows = [...page.matchAll(/^\| `([\w.]+)` +\| `(\w+)`/gm)]
+  assert.deepEqual(rows.map(([, path]) => path).sort(), pathsOf(await engine.stats()).sort())
+  assert.deepEqual(rows.map((row) => row[2]).sort(), names.sort())
+  for (const [, name] of page.matchAll(/hotlane_(\w+)/g)) assert.ok(names.includes(name), name)
+})
+
+test('they answer while Redis is away, and hold no id or name', async () => {
+  const engine = createEngine({ redis: `127.0.0.1:${await freePort()}`, timeout: 50, shutdown: false })
+  engine.on('error', () => {})
+  defer(() => engine.close().catch(() => {}))
+  engine.counter('secret').incrMany(['secret-1', 'secret-2'])
+  const text = await engine.metrics()
+  assert.match(text, /^hotlane_connected 0$/m)
+  assert.match(text, /^hotlane_pending_keys 2$/m)
+  assert.doesNotMatch(text, /secret/)
+})
+
+test.run()
