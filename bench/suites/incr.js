@@ -1,10 +1,13 @@
 // The cost of one add, over 10,000 Zipf ids, while flushing to Redis. Each case checks its total afterwards.
 import assert from 'node:assert/strict'
+import { hash } from 'node:crypto'
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { getHeapSpaceStatistics } from 'node:v8'
 import { Worker } from 'node:worker_threads'
 import { createEngine } from '../../dist/index.js'
+import { crowdOf } from './incr/crowd.js'
+import { tempDir } from '../../test/support/leftovers.js'
 import { zipf } from '../../test/support/random.js'
 
 const IDS = 10_000
@@ -12,27 +15,36 @@ const OPS = 65_536
 const MIB = 2 ** 20
 
 const integers = Int32Array.from({ length: OPS }, zipf(IDS))
+const scattered = integers.map((id) => hash('sha1', String(id), 'buffer').readUInt32LE() >>> 1)
 // Texts are made in advance, for every contender: building one costs more than counting it.
 const names = Array.from({ length: IDS }, (_, id) => `post-${id}`)
 const texts = Array.from(integers, (id) => names[id])
+const mixed = texts.map((text, i) => (i % 4 === 0 ? text : integers[i]))
 
 const sum = (values) => [...values].reduce((total, value) => total + Number(value), 0)
-const storedTotal = async ({ client }) => sum(await client.mget(await client.keys('likes:*')))
+const storedTotal = async ({ client }) => sum(await client.mget(await client.keys('likes*')))
 
-/** `prepare` gets a counter and returns the loop. */
+/** `prepare` gets a counter and its engine, and returns the loop. */
 const hotlane =
-  (prepare) =>
+  (prepare, { counter, journal } = {}) =>
   async ({ time, redis }) => {
-    const engine = createEngine({ redis: redis.url })
+    const engine = createEngine({ redis: redis.url, ...(journal && { core: journal, journalDir: tempDir() }) })
     await engine.ready()
-    const loop = prepare(engine.counter('likes'))
+    const likes = engine.counter('likes', counter)
+    const loop = await prepare(likes, engine)
     let total
     const timing = await time(loop, { ops: OPS, verify: (ops) => (total = ops) })
     const bytesPerAdd = allocatedBy(loop) / OPS
+    await engine.flush()
+    const stored = counter ? sum(await likes.getMany([...new Set(integers)])) : await storedTotal(redis)
     await engine.close()
-    assert.equal(await storedTotal(redis), total + ALLOCATION_SAMPLES * OPS)
+    assert.equal(stored, total + ALLOCATION_SAMPLES * OPS)
     return { ...timing, bytesPerAdd }
   }
+
+const each = (ids) => (likes) => () => {
+  for (let i = 0; i < OPS; i++) likes.incr(ids[i])
+}
 
 const ALLOCATION_SAMPLES = 5
 
@@ -90,7 +102,7 @@ const incr =
 const threadsOnOneId =
   (threads) =>
   async ({ time, redis }) => {
-    const adds = 10_000_000
+    const adds = 50_000_000
     const engine = createEngine({ redis: redis.url })
     await engine.ready()
     const script = new URL('incr/thread.js', import.meta.url)
@@ -113,12 +125,31 @@ export const cases = {
       for (let i = 0; i < OPS; i++) post.incr()
     }
   }),
-  'hotlane, integer id': hotlane((likes) => () => {
-    for (let i = 0; i < OPS; i++) likes.incr(integers[i])
+  'hotlane, integer id': hotlane(each(integers)),
+  'hotlane, text id': hotlane(each(texts)),
+  'hotlane, scattered integer id': hotlane(each(scattered)),
+  'with shards, rollup and leaderboard': hotlane(each(integers), {
+    counter: { shards: 8, rollup: true, leaderboard: { windows: ['hour', 'day'] } },
   }),
-  'hotlane, text id': hotlane((likes) => () => {
-    for (let i = 0; i < OPS; i++) likes.incr(texts[i])
+  'with a journal, native core': hotlane(each(integers), { journal: 'native' }),
+  'with a journal, ts core': hotlane(each(integers), { journal: 'ts' }),
+
+  'in a crowded process, integer id': hotlane(async (likes, engine) => (await crowdOf(engine), each(integers)(likes))),
+  'in a crowded process, text id': hotlane(async (likes, engine) => (await crowdOf(engine), each(texts)(likes))),
+  'in a crowded process, 50 counters in turn': hotlane(async (_, engine) => {
+    await crowdOf(engine)
+    const counters = Array.from({ length: 50 }, (_, i) => engine.counter(`likes${i}`))
+    return () => {
+      for (let i = 0; i < OPS; i++) counters[i % 50].incr(mixed[i])
+    }
   }),
+  '50 Maps in turn'({ time }) {
+    const maps = Array.from({ length: 50 }, () => new Map())
+    function loop() {
+      for (let i = 0; i < OPS; i++) maps[i % 50].set(mixed[i], (maps[i % 50].get(mixed[i]) ?? 0) + 1)
+    }
+    return time(loop, { ops: OPS, verify: (ops) => assert.equal(sum(maps.map((map) => sum(map.values()))), ops) })
+  },
 
   'Atomics.add'({ time }) {
     const cell = new Uint32Array(new SharedArrayBuffer(4))
@@ -178,6 +209,15 @@ export const targets = [
   { case: 'hotlane, integer id', versus: 'hotlane, bound handle', atLeast: 0.5 },
   { case: 'hotlane, text id', versus: 'Map, text id', atLeast: 1 },
   { case: 'hotlane, text id', versus: 'prom-client, text label', atLeast: 4 },
+  ...['with shards, rollup and leaderboard', 'with a journal, native core', 'with a journal, ts core'].map((title) => ({
+    case: title,
+    versus: 'hotlane, integer id',
+    atLeast: 0.9,
+  })),
+  { case: 'hotlane, scattered integer id', versus: 'Map, integer id' },
+  { case: 'in a crowded process, integer id', versus: 'hotlane, integer id' },
+  { case: 'in a crowded process, text id', versus: 'hotlane, text id' },
+  { case: 'in a crowded process, 50 counters in turn', versus: '50 Maps in turn' },
   { case: 'two threads on one id', versus: 'one thread on one id', atLeast: 1.7 },
   // The smallest object is 12 bytes, so this bound is noise and not one allocation in a hundred adds.
   ...['bound handle', 'integer id', 'text id'].map((path) => ({

@@ -33,7 +33,8 @@ export class Script {
     const text = encode(words, (word) => word.length)
     request.wire = Buffer.from(text)
     // Only text that is not ASCII needs measuring.
-    if (request.wire.length !== text.length) request.wire = Buffer.from(encode(words, Buffer.byteLength))
+    if (request.wire.length !== text.length)
+      request.wire = Buffer.from(encode(words, (word) => Buffer.byteLength(word)))
     return request
   }
 }
