@@ -25,6 +25,7 @@ const STYLE = `
   .title { font-size: 17px; font-weight: 600 }
   .note { font-size: 12px; fill: #59636e }
   .own text { font-weight: 600 }
+  g text { paint-order: stroke; stroke: #fff; stroke-width: 5px; stroke-linejoin: round }
   line { stroke: #e4e8ec }
   g rect { fill: #aab3bd }
   .own rect { fill: #e5532a }`

@@ -2,7 +2,11 @@
 
 /** Each figure's median over the rounds. */
 export function medians(rounds) {
-  const median = (name) => rounds.map((figures) => figures[name]).sort((a, b) => a - b)[rounds.length >> 1]
+  function median(name) {
+    const sorted = rounds.map((figures) => figures[name]).sort((a, b) => a - b)
+    const [low, high] = [sorted[(rounds.length - 1) >> 1], sorted[rounds.length >> 1]]
+    return typeof low === 'number' ? (low + high) / 2 : low
+  }
   return Object.fromEntries(Object.keys(rounds[0]).map((name) => [name, median(name)]))
 }
 
