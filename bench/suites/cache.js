@@ -78,6 +78,10 @@ export const cases = {
     return synchronous(time, (id) => cache.get(id))
   },
   'local hit, hotlane': async ({ time, redis }) => awaited(time, getOrSet(await hotlane(redis, { ttl: HOUR_MS }))),
+  async 'local hit with a ttl and a tag, hotlane'({ time, redis }) {
+    const cache = await hotlane(redis, { ttl: HOUR_MS })
+    return awaited(time, (id) => cache.getOrSet(id, miss, { ttl: '1h', tags: ['catalogue'] }))
+  },
   'local hit, lru-cache fetch'({ time }) {
     const cache = lru()
     return awaited(time, (id) => cache.fetch(id))

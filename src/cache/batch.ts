@@ -53,8 +53,9 @@ export class Batch<R> {
 
   #dispatch(slot: number, { keys, args, replies }: Load<R>): void {
     this.#gathering.delete(slot)
+    // `splice` empties a list that may be in old space, where it would keep the results alive as garbage.
     this.#send(slot, this.#script.request(keys, args, this.#binary)).then(
-      (results) => replies.forEach((reply, index) => reply.resolve((results as R[])[index])),
+      (results) => replies.splice(0).forEach((reply, index) => reply.resolve((results as R[])[index])),
       (error: Error) => replies.forEach((reply) => reply.reject(error)),
     )
   }

@@ -14,7 +14,17 @@ export interface Codec<T> {
 }
 
 /** A decoded, frozen value. One that holds binary data cannot be frozen, so each caller gets it from `anew`. */
-export type Decoded<T> = { value: T; anew?: undefined } | { value?: undefined; anew: () => T }
+export type Decoded<T> = Shared<T> | { value?: undefined; anew: () => T }
+
+/** A class, or V8 would learn from long-lived values to put all in old space, as with `Resolvers` in deadline.ts. */
+class Shared<T> {
+  readonly value: T
+  declare readonly anew?: undefined
+
+  constructor(value: T) {
+    this.value = value
+  }
+}
 
 export interface Sealed<T> {
   payload: Payload
@@ -62,15 +72,15 @@ function encode<T>(value: T | undefined, codec: Codec<T> | undefined): Payload {
 
 /** Throws whatever the decoder does. */
 export function decode<T>(payload: Payload, codec: Codec<T> | undefined): Decoded<T | undefined> {
-  if (payload.kind === 'u') return { value: undefined }
+  if (payload.kind === 'u') return new Shared(undefined)
   if ((payload.kind === 'c') !== (codec !== undefined)) throw new Error('it was written with another codec')
   if (payload.kind === 'j') {
     const value = JSON.parse(payload.data) as T
     freezeJson(value)
-    return { value }
+    return new Shared(value)
   }
   let first: T | undefined = revive(payload, codec)
-  if (freezeDeep(first)) return { value: first }
+  if (freezeDeep(first)) return new Shared(first)
   const anew = (): T => {
     const value = first ?? revive(payload, codec)
     if (first === undefined) freezeDeep(value)

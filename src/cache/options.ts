@@ -76,6 +76,8 @@ const MAX_NAME_BYTES = 200
 const MAX_TAGS = 64
 const MAX_HOT_COPIES = 15
 const MAX_LOCAL_ENTRIES = 10_000_000
+const MAX_PERIODS = 256
+const periods = new Map<Duration, number>()
 
 export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): Definition<T> {
   checkText('name', name, MAX_NAME_BYTES)
@@ -106,6 +108,7 @@ export function sameDefinition<T>(a: Definition<T>, b: Definition<T>): boolean {
   return describe(a) === describe(b)
 }
 
+/** A local hit with options pays for this, so it does without spreads and `Array.from` (bench/suites/cache.js). */
 export function checkPlan(
   base: Plan,
   options: (WriteOptions & { signal?: AbortSignal }) | undefined,
@@ -120,8 +123,11 @@ export function checkPlan(
   if (!Array.isArray(tags)) throw invalid('tags', `expected an array of text, got ${show(tags)}`)
   if (tags.length > MAX_TAGS) throw invalid('tags', `there are ${tags.length}; the limit is ${MAX_TAGS}`)
   const policy = amend(base.policy, given, 1)
-  const checked = Array.from(tags, (tag) => checkTag('tags', tag))
-  return { policy, terms: { ...base.terms, tags: checked, retentionMs: longestMs(policy) } }
+  const checked: string[] = []
+  for (const tag of tags) checked.push(checkTag('tags', tag))
+  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs } = base.terms
+  const retentionMs = longestMs(policy)
+  return { policy, terms: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, tags: checked, retentionMs } }
 }
 
 export function checkTag(argument: string, tag: unknown): string {
@@ -144,14 +150,23 @@ export function drawLifetime(policy: Policy, loadMs: number): Lifetime {
 }
 
 function amend(base: Policy, { ttl, jitter, staleWhileRevalidate, staleIfError }: Freshness, minTtlMs: number): Policy {
-  const policy = { ...base }
-  if (ttl !== undefined) policy.ttlMs = checkDuration('ttl', ttl, minTtlMs)
-  if (jitter !== undefined) policy.jitter = checkNumber('jitter', jitter, 0, 1)
-  if (staleWhileRevalidate !== undefined) {
-    policy.staleWhileRevalidateMs = checkDuration('staleWhileRevalidate', staleWhileRevalidate, 0)
+  return {
+    ttlMs: checkPeriod('ttl', ttl, minTtlMs) ?? base.ttlMs,
+    jitter: jitter === undefined ? base.jitter : checkNumber('jitter', jitter, 0, 1),
+    capMs: base.capMs,
+    staleWhileRevalidateMs: checkPeriod('staleWhileRevalidate', staleWhileRevalidate, 0) ?? base.staleWhileRevalidateMs,
+    staleIfErrorMs: checkPeriod('staleIfError', staleIfError, 0) ?? base.staleIfErrorMs,
   }
-  if (staleIfError !== undefined) policy.staleIfErrorMs = checkDuration('staleIfError', staleIfError, 0)
-  return policy
+}
+
+/** Text is read once, since that costs several local hits. */
+function checkPeriod(argument: string, value: Duration | undefined, minMs: number): number | undefined {
+  if (value === undefined) return undefined
+  const known = periods.get(value)
+  if (known) return known
+  const ms = checkDuration(argument, value, minMs)
+  if (typeof value === 'string' && periods.size < MAX_PERIODS) periods.set(value, ms)
+  return ms
 }
 
 function longestMs({ ttlMs, jitter, staleWhileRevalidateMs, staleIfErrorMs }: Policy): number {

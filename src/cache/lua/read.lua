@@ -14,7 +14,7 @@ for i, key in ipairs(KEYS) do
   elseif held[3] then
     local age = math.max(0, now - (tonumber(held[1]) or 0))
     local version = string.match(held[2] or '', '^[%w_-]+$') or ''
-    replies[i] = string.format('%d ', age) .. version .. ' ' .. held[3]
+    replies[i] = string.format('%d %s ', age, version) .. held[3]
   else
     replies[i] = 0
   end
