@@ -4,7 +4,7 @@ import { invalid, show } from '../input/check.js'
 import { checkId, type Id } from '../input/id.js'
 import { type Decoded, seal, take } from './codec.js'
 import { Fetcher, type Plumbing, type Want } from './fetcher.js'
-import type { Source } from './loader.js'
+import type { Loader, Source } from './loader.js'
 import { LocalLayer } from './local.js'
 import {
   checkPlan,
@@ -12,6 +12,7 @@ import {
   type Definition,
   drawLifetime,
   type LoadContext,
+  type Plan,
   READ_KEYS,
   WRITE_KEYS,
   type WriteOptions,
@@ -50,9 +51,8 @@ export class ThreadCache<T> implements Cache<T> {
   readonly definition: Definition<T>
   readonly #fetcher: Fetcher<T>
   readonly #service: Plumbing['service']
+  readonly #loader: Loader
   readonly #assertOpen: () => void
-  /** Options that have passed their check, so that hits with a constant object do not pay for it again. */
-  #checked: ReadOptions | undefined
 
   constructor(definition: Definition<T>, plumbing: Plumbing, { link, assertOpen }: ClientContext) {
     const { name, beta } = definition.terms
@@ -64,13 +64,20 @@ export class ThreadCache<T> implements Cache<T> {
     this.definition = definition
     this.#fetcher = new Fetcher(plumbing, this.local, definition)
     this.#service = plumbing.service
+    this.#loader = plumbing.loader
     this.#assertOpen = assertOpen
   }
 
+  /** Not async, so that a hit can return the promise that its copy has ready. */
   getOrSet(id: Id, load: Load<T>, options?: ReadOptions): Promise<T> {
-    const plain = typeof load === 'function' && (options === undefined || options === this.#checked)
-    const copy = plain ? this.local.quick(id) : undefined
-    return (copy?.promise ?? this.#getOrSet(id, load, options)) as Promise<T>
+    try {
+      checkLoad(load)
+      const plan = options === undefined ? this.definition : checkPlan(this.definition, options, READ_KEYS)
+      options?.signal?.throwIfAborted()
+      return (this.local.quick(id)?.promise ?? this.#getOrSet(id, load, plan, options?.signal)) as Promise<T>
+    } catch (error) {
+      return Promise.reject(error as Error)
+    }
   }
 
   async getOrSetMany<K extends Id>(
@@ -129,17 +136,12 @@ export class ThreadCache<T> implements Cache<T> {
     await this.#service.call('retire', this.definition.terms.name, '')
   }
 
-  async #getOrSet(given: Id, load: Load<T>, options: ReadOptions | undefined): Promise<T | undefined> {
+  #getOrSet(given: Id, load: Load<T>, plan: Plan, signal: AbortSignal | undefined): Promise<T | undefined> {
     const id = this.#checkId(given)
-    checkLoad(load)
-    const plan = checkPlan(this.definition, options, READ_KEYS)
-    const signal = options?.signal
-    signal?.throwIfAborted()
-    if (options && !signal) this.#checked = options
     const found = this.local.find(given, id, true)
-    if (found && !found.due) return take(found.copy.decoded)
+    if (found && !found.due) return Promise.resolve(take(found.copy.decoded))
     const result = this.#fetcher.one({ id, due: found?.copy }, async (_, context) => [await load(context)], plan)
-    return take(await (signal ? unlessAborted(result, signal) : result))
+    return (signal ? unlessAborted(result, signal, () => this.#loader.desert(result)) : result).then(take)
   }
 
   async #get(given: Id): Promise<T | undefined> {
@@ -177,16 +179,20 @@ function sourceOf<K extends Id, T>(load: LoadMany<K, T>, spellings: Map<string, 
 }
 
 /** Who waits on each signal. It gets one listener, since Node warns of a leak from the eleventh. */
-const waiters = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>()
+const waiters = new WeakMap<AbortSignal, Set<() => void>>()
 
-function unlessAborted<V>(work: Promise<V>, signal: AbortSignal): Promise<V> {
+function unlessAborted<V>(work: Promise<V>, signal: AbortSignal, onAbort: () => void): Promise<V> {
   const waiting = waiters.get(signal) ?? new Set()
   if (!waiters.has(signal)) {
     waiters.set(signal, waiting)
-    signal.addEventListener('abort', () => waiting.forEach((reject) => reject(signal.reason)), { once: true })
+    signal.addEventListener('abort', () => waiting.forEach((abort) => abort()), { once: true })
   }
   return new Promise((resolve, reject) => {
-    waiting.add(reject)
-    void work.then(resolve, reject).then(() => waiting.delete(reject))
+    const abort = (): void => {
+      onAbort()
+      reject(signal.reason as Error)
+    }
+    waiting.add(abort)
+    void work.then(resolve, reject).then(() => waiting.delete(abort))
   })
 }

@@ -1,4 +1,4 @@
-import { type Deferred, deferred, within } from '../deadline.js'
+import { type Deferred, deferred, now, within } from '../deadline.js'
 import type { Thread } from '../engine/feature.js'
 import { closedError, hasCode, type HotlaneError } from '../errors.js'
 import type { Sketch } from '../hot/sketch.js'
@@ -7,17 +7,19 @@ import { type Bid, Flights } from './flights.js'
 import { isFresh, type Lifetime, retentionMs, servesOnError, servesWhileLoading, shouldRefresh } from './freshness.js'
 import { Generations } from './generations.js'
 import {
+  abridge,
   type Answer,
   type CacheStats,
   type Hit,
   loadTimeout,
   RECHECK_MS,
   type Receipt,
+  type Reply,
   type Terms,
   type Wish,
 } from './protocol.js'
 import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
-import { anyScopeSlot, keySlot, now, PULSE_MS, scopeSlot, type Stamps } from './stamps.js'
+import { anyScopeSlot, keySlot, PULSE_MS, scopeSlot, type Stamps } from './stamps.js'
 import { type CacheStore, keyOf, nameOf, newToken, type StoreListener } from './store.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */
@@ -64,7 +66,7 @@ export class Coordinator implements StoreListener {
     }, PULSE_MS)
   }
 
-  async fetch(thread: Thread, terms: Terms, id: string, wish: Wish = {}): Promise<Answer> {
+  async fetch(thread: Thread, terms: Terms, id: string, wish: Wish = {}): Promise<Reply> {
     const key = keyOf(terms.name, id)
     const startedAt = now()
     const leftMs = (): number => startedAt + terms.loadTimeoutMs - now()
@@ -83,7 +85,7 @@ export class Coordinator implements StoreListener {
     for (; ; lookup = await this.#reader.lookUp(terms, key, 0)) {
       const found = lookup.found?.version === wish.unreadable ? undefined : lookup.found
       if (found && (found.version === awaited || !needsLoad(found, terms, wish))) {
-        return counted({ hit: hitOf(found, terms, key) })
+        return abridge(counted({ hit: hitOf(found, terms, key) }))
       }
       if (this.#closed || thread.gone) throw closedError()
       if (awaited !== undefined && leftMs() <= 0) throw loadTimeout(terms, id)

@@ -1,4 +1,5 @@
-import { type Deferred, deferred } from '../deadline.js'
+import { ChurnMap } from '../churn.js'
+import { type Deferred, deferred, now } from '../deadline.js'
 import type { Remote } from '../engine/link.js'
 import { hasCode, HotlaneError, messageOf } from '../errors.js'
 import { show } from '../input/check.js'
@@ -7,7 +8,7 @@ import { unreadable } from './entry.js'
 import type { Grant, Loaded, Loader, Source } from './loader.js'
 import type { Copy, LocalLayer } from './local.js'
 import type { Definition, Plan } from './options.js'
-import type { Answer, CacheCalls, Hit, Receipt, Wish } from './protocol.js'
+import { type CacheCalls, expand, type Hit, type Receipt, type Reply, type Wish } from './protocol.js'
 import { anyScopeSlot, keySlot, type Stamps } from './stamps.js'
 import { keyOf } from './store.js'
 
@@ -41,7 +42,7 @@ interface Request<T> {
  * then be older than a `delete` that the newcomer has awaited.
  */
 export class Fetcher<T> {
-  readonly #requests = new Map<string, Request<T>>()
+  readonly #requests = new ChurnMap<string, Request<T>>()
   readonly #plumbing: Plumbing
   readonly #local: LocalLayer<T>
   readonly #name: string
@@ -66,7 +67,7 @@ export class Fetcher<T> {
    * wait, two callers who each hold a grant that the other needs would wait for ever.
    */
   many(wants: Want<T>[], source: Source<T>, plan: Plan): Result<T>[] {
-    const answers: Promise<Answer>[] = []
+    const answers: Promise<Reply>[] = []
     const gathered = new Map<Grant, Deferred<Loaded<T>>>()
     const runGathered = (): void => {
       // In the caller's order, not that in which the nodes of a Cluster answered.
@@ -122,7 +123,7 @@ export class Fetcher<T> {
     return request.result
   }
 
-  #begin(want: Want<T>, plan: Plan, answer: Promise<Answer>, load: (grant: Grant) => Promise<Loaded<T>>): Result<T> {
+  #begin(want: Want<T>, plan: Plan, answer: Promise<Reply>, load: (grant: Grant) => Promise<Loaded<T>>): Result<T> {
     const { service, stamps } = this.#plumbing
     const result = this.#follow(want, plan, answer, load)
     const request: Request<T> = { result, asOf: stamps.latest, slots: undefined, joiners: 0 }
@@ -138,14 +139,15 @@ export class Fetcher<T> {
   async #follow(
     { id, due }: Want<T>,
     { terms }: Plan,
-    first: Promise<Answer>,
+    first: Promise<Reply>,
     load: (grant: Grant) => Promise<Loaded<T>>,
   ): Result<T> {
     const { service } = this.#plumbing
     try {
       // Each further round takes another process's write of something unreadable.
-      for (let answer = await first; ;) {
-        const ready = answer.offline ? due?.decoded : this.accept(id, answer.hit)
+      for (let answer = expand(await first); ;) {
+        const stands = answer.offline && due && now() < due.label.usableUntil
+        const ready = stands ? due.decoded : this.accept(id, answer.hit)
         if (answer.retry) this.#requests.delete(id)
         if (answer.load !== undefined) {
           const grant = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
@@ -154,7 +156,7 @@ export class Fetcher<T> {
           kept.catch((error: unknown) => this.#reportFailure(id, error))
         }
         if (ready) return ready
-        answer = await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version })
+        answer = expand(await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version }))
       }
     } catch (error) {
       const stale = this.accept(id, await service.call('fallback', terms, id).catch(() => undefined))

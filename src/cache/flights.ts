@@ -1,11 +1,11 @@
-import { type Deferred, deferred } from '../deadline.js'
+import { type Deferred, deferred, now } from '../deadline.js'
 import type { Thread } from '../engine/feature.js'
 import { type Lineage, packEntry, type Payload } from './entry.js'
 import { backoffMs, type Lifetime, retentionMs } from './freshness.js'
 import type { Generations } from './generations.js'
 import { type CacheStats, HEARTBEAT_MS, type Terms } from './protocol.js'
 import type { Found } from './reader.js'
-import { now, type Stamps } from './stamps.js'
+import type { Stamps } from './stamps.js'
 import { type CacheStore, type Claim, keyOf, LEASE_MS, newToken } from './store.js'
 
 const RENEW_MS = 200
@@ -64,7 +64,7 @@ export class Flight {
 export class Flights {
   readonly #open = new Map<string, Flight>()
   readonly #all = new Map<number, Flight>()
-  readonly #heardAt = new WeakMap<Thread, number>()
+  readonly #heartbeats = new WeakMap<Thread, { at: number; deserted: boolean }>()
   readonly #store: CacheStore
   readonly #generations: Generations
   readonly #stamps: Stamps
@@ -118,8 +118,8 @@ export class Flights {
     void this.#abandon(flight, backoffMs((flight.lease?.failures ?? 0) + 1, Math.random()))
   }
 
-  heard(thread: Thread): void {
-    this.#heardAt.set(thread, now())
+  heard(thread: Thread, deserted: boolean): void {
+    this.#heartbeats.set(thread, { at: now(), deserted })
   }
 
   written(key: string): void {
@@ -155,10 +155,7 @@ export class Flights {
       if (flight.state !== 'loading') continue
       if (at >= flight.deadline) this.fail(flight.number)
       else if (this.#isStranded(flight, at)) this.#close(flight)
-      else if (flight.lease && at - flight.renewedAt >= RENEW_MS) {
-        flight.renewedAt = at
-        this.#store.renew(flight.bid.key, flight.holder).catch(this.#trouble)
-      }
+      else if (flight.lease && at - flight.renewedAt >= RENEW_MS) void this.#renew(flight)
     }
   }
 
@@ -208,7 +205,18 @@ export class Flights {
     }
   }
 
-  /** A store that cannot be reached is no reason to withhold the value from this process. */
+  /** One at a time, so that renewals do not pile up in front of a slow store. */
+  async #renew(flight: Flight): Promise<void> {
+    const sentAt = now()
+    flight.renewedAt = Infinity
+    await this.#store.renew(flight.bid.key, flight.holder).catch(this.#trouble)
+    flight.renewedAt = sentAt
+  }
+
+  /**
+   * The generations are checked too: they were read before the load, and news of their end may have been lost.
+   * A store that cannot be reached is no reason to withhold the value from this process.
+   */
   async #fill(flight: Flight, found: Found): Promise<boolean> {
     const { key, terms } = flight.bid
     const keepMs = Math.max(retentionMs(found.lifetime), HANDOVER_MS)
@@ -216,7 +224,13 @@ export class Flights {
       if (keepMs > terms.retentionMs + HANDOVER_MS) {
         await this.#generations.begin(terms.name, terms.tags, keepMs + LEASE_MS, false)
       }
-      return await this.#store.fill(key, { version: found.version, bytes: packEntry(found), keepMs })
+      const [filled, confirmedAt] = await Promise.all([
+        this.#store.fill(key, { version: found.version, bytes: packEntry(found), keepMs }),
+        this.#generations.confirm(terms.name, found.lineage, terms.localTtlMs),
+      ])
+      if (confirmedAt === undefined) return false
+      found.confirmedAt = confirmedAt
+      return filled
     } catch (error) {
       this.#trouble(error)
       this.#store.release(key, flight.holder, 0).catch(this.#trouble)
@@ -231,11 +245,12 @@ export class Flights {
     if (confirmedAt === undefined && flight.state === 'loading') await this.#abandon(flight, 0)
   }
 
-  /** piscina parks an idle worker, and with it any background load. Its lease is then left to lapse. */
+  /** piscina parks an idle worker, and with it any load that nobody there awaits. Its lease is then left to lapse. */
   #isStranded({ bid: { thread, backgroundMs }, grantedAt }: Flight, at: number): boolean {
-    if (backgroundMs === undefined) return false
-    const silenceMs = at - Math.max(grantedAt, this.#heardAt.get(thread) ?? 0)
-    return silenceMs > Math.min(Math.max(backgroundMs, LEAST_SILENCE_MS), MOST_SILENCE_MS)
+    const heartbeat = this.#heartbeats.get(thread)
+    if (backgroundMs === undefined && !heartbeat?.deserted) return false
+    const silenceMs = at - Math.max(grantedAt, heartbeat?.at ?? 0)
+    return silenceMs > Math.min(Math.max(backgroundMs ?? 0, LEAST_SILENCE_MS), MOST_SILENCE_MS)
   }
 
   /** The release goes out before the waiters wake, so that their claims come after it. */

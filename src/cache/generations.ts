@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
+import { now } from '../deadline.js'
 import type { Lineage } from './entry.js'
-import { now } from './stamps.js'
 import { type CacheStore, keyOf, newToken } from './store.js'
 
 const MAX_SCOPES = 50_000
@@ -29,11 +29,16 @@ export class Generations {
     this.#store = store
   }
 
-  /** The generations for a new entry, fresh from the store, which keeps them for `keepMs`. */
+  /**
+   * The generations for a new entry, fresh from the store, which keeps them for `keepMs`. A patient reading
+   * is not remembered, or readers would share its wait for a store that is away.
+   */
   begin(name: string, tags: readonly string[], keepMs: number, patient: boolean): Promise<Lineage> {
     const pairs = ['', ...tags].map(async (tag): Promise<[string, string]> => {
       const scope = keyOf(name, tag)
-      return [tag, await this.#remember(scope, this.#store.keepGeneration(scope, newToken(), keepMs, patient)).answer]
+      const answer = this.#store.keepGeneration(scope, newToken(), keepMs, patient)
+      if (!patient) this.#remember(scope, answer)
+      return [tag, await answer]
     })
     return Promise.all(pairs)
   }

@@ -1,11 +1,10 @@
-import { deferred } from '../deadline.js'
+import { deferred, now } from '../deadline.js'
 import type { Link, Remote } from '../engine/link.js'
 import { closedError } from '../errors.js'
 import { type Codec, type Decoded, seal, type Sealed } from './codec.js'
 import type { Lifetime } from './freshness.js'
 import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
 import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from './protocol.js'
-import { now } from './stamps.js'
 
 /** The service's leave to load one id. */
 export interface Grant {
@@ -31,6 +30,9 @@ export class Loader {
   readonly #service: Remote<CacheCalls>
   readonly #link: Link
   readonly #running = new Set<AbortController>()
+  /** Requests whose callers have stopped waiting. */
+  readonly #deserted = new Set<Promise<unknown>>()
+  #beatDue = false
   #closed = false
 
   constructor(service: Remote<CacheCalls>, link: Link) {
@@ -60,6 +62,16 @@ export class Loader {
     })
   }
 
+  /** With its caller gone, piscina may park this thread, and so a load that the request has or gets. */
+  desert(request: Promise<unknown>): void {
+    if (this.#deserted.has(request)) return
+    const end = (): void => void (this.#deserted.delete(request) && this.#deserted.size === 0 && this.#beat())
+    request.then(end, end)
+    if (this.#deserted.add(request).size > 1) return
+    this.#beat()
+    this.#link.send()
+  }
+
   close(): void {
     this.#closed = true
     for (const controller of this.#running) controller.abort(closedError())
@@ -78,10 +90,8 @@ export class Loader {
     const leftMs = terms.loadTimeoutMs - Math.max(...grants.map((grant) => grant.waitedMs))
     const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), Math.max(leftMs, 1))
     if (grants.every((grant) => grant.background)) timer.unref()
-    const heartbeat = grants.some((grant) => grant.background)
-      ? setInterval(() => this.#service.tell('heartbeat'), HEARTBEAT_MS).unref()
-      : undefined
     this.#running.add(controller)
+    this.#keepBeating()
     const context: LoadContext = {
       signal,
       setFreshness: (freshness) => void (policy = checkLoadedFreshness(policy, freshness)),
@@ -94,8 +104,21 @@ export class Loader {
       return { values, draw: () => drawLifetime(policy, loadMs) }
     } finally {
       clearTimeout(timer)
-      clearInterval(heartbeat)
       this.#running.delete(controller)
     }
+  }
+
+  #beat(): void {
+    this.#service.tell('heartbeat', this.#deserted.size > 0)
+    this.#keepBeating()
+  }
+
+  #keepBeating(): void {
+    if (this.#beatDue || this.#running.size + this.#deserted.size === 0) return
+    this.#beatDue = true
+    setTimeout(() => {
+      this.#beatDue = false
+      this.#beat()
+    }, HEARTBEAT_MS).unref()
   }
 }

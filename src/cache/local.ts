@@ -1,8 +1,9 @@
+import { now } from '../deadline.js'
 import type { Id } from '../input/id.js'
 import type { Decoded } from './codec.js'
 import { earliestRefreshMs, isFresh, shouldRefresh } from './freshness.js'
 import { type Label, RECHECK_MS } from './protocol.js'
-import { now, PULSE_MS, type Stamps } from './stamps.js'
+import { PULSE_MS, type Stamps } from './stamps.js'
 
 /** A copy skips the clock only with this much time in hand, so the service thread may miss two pulses. */
 const MARGIN_MS = 3 * PULSE_MS

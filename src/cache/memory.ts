@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { now } from './stamps.js'
+import { now } from '../deadline.js'
 import {
   type CacheStore,
   type Claim,

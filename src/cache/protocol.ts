@@ -1,11 +1,11 @@
-// What a cache's client and its service say to each other. Times are on the clock of `now` in stamps.ts.
+// What a cache's client and its service say to each other. Times are on the clock of `now` in deadline.ts.
 import type { Thread } from '../engine/feature.js'
 import { HotlaneError } from '../errors.js'
 import { show } from '../input/check.js'
 import type { Payload } from './entry.js'
 import type { Lifetime } from './freshness.js'
 
-/** How often a thread with a background load shows that its event loop turns. */
+/** How often a thread with a load shows that its event loop turns. */
 export const HEARTBEAT_MS = 250
 /** How long a thread serves a stale or ageing copy before it asks again. */
 export const RECHECK_MS = 250
@@ -68,6 +68,19 @@ export interface Answer {
   busy?: true
 }
 
+/** An answer on the port. A JSON hit that no thread keeps goes as a pair, which clones in half the time. */
+export type Reply = Answer | [version: string, json: string]
+
+export function abridge(answer: Answer): Reply {
+  const { hit, load } = answer
+  return hit?.payload.kind === 'j' && !hit.label && load === undefined ? [hit.version, hit.payload.data] : answer
+}
+
+export function expand(reply: Reply): Answer {
+  if (!Array.isArray(reply)) return reply
+  return { hit: { version: reply[0], payload: { kind: 'j', data: reply[1] }, label: undefined } }
+}
+
 /** Figures of all caches and threads since the engine started. Other threads' hits arrive within half a second. */
 export interface CacheStats {
   /** Reads answered from a thread's own layer. */
@@ -91,13 +104,14 @@ export interface CacheStats {
 }
 
 export interface CacheCalls {
-  fetch(thread: Thread, terms: Terms, id: string, wish: Wish | undefined): Promise<Answer>
+  fetch(thread: Thread, terms: Terms, id: string, wish: Wish | undefined): Promise<Reply>
   get(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
   /** The entry, if it may stand in for a failed load. */
   fallback(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
   finish(thread: Thread, load: number, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
   fail(thread: Thread, load: number): void
-  heartbeat(thread: Thread): void
+  /** `deserted`: a caller in the thread has stopped waiting for a request that is still open. */
+  heartbeat(thread: Thread, deserted: boolean): void
   set(thread: Thread, terms: Terms, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
   delete(thread: Thread, name: string, id: string): Promise<unknown>
   /** The empty tag clears the cache. */

@@ -1,8 +1,10 @@
+import { ChurnMap } from '../churn.js'
+import { now } from '../deadline.js'
 import type { HotlaneError } from '../errors.js'
 import { type Entry, unpackEntry, unreadable } from './entry.js'
 import type { Generations } from './generations.js'
 import type { Hit, Label, Terms } from './protocol.js'
-import { keySlot, now, scopeSlot, type Stamps } from './stamps.js'
+import { keySlot, scopeSlot, type Stamps } from './stamps.js'
 import { type CacheStore, keyOf } from './store.js'
 
 /** An entry, and what was known when it was read or written. */
@@ -45,7 +47,7 @@ export function labelOf(
 
 /** Reads entries and checks their generations: one read per key at a time, however many threads ask. */
 export class Reader {
-  readonly #reads = new Map<string, Promise<Lookup>>()
+  readonly #reads = new ChurnMap<string, Promise<Lookup>>()
   readonly #store: CacheStore
   readonly #generations: Generations
   readonly #stamps: Stamps

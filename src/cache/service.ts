@@ -34,7 +34,7 @@ export class CacheService implements Service {
     fallback: (_, terms, id) => this.#started().fallback(terms, id),
     finish: (_, load, payload, lifetime) => this.#started().finish(load, payload, lifetime),
     fail: (_, load) => this.#coordinator?.flights.fail(load),
-    heartbeat: (thread) => this.#coordinator?.flights.heard(thread),
+    heartbeat: (thread, deserted) => this.#coordinator?.flights.heard(thread, deserted),
     set: (_, terms, id, payload, lifetime) => this.#awaitedOnClose(this.#started().set(terms, id, payload, lifetime)),
     delete: (_, name, id) => this.#awaitedOnClose(this.#started().delete(name, id)),
     retire: (_, name, tag) => this.#awaitedOnClose(this.#started().retire(name, tag)),

@@ -8,31 +8,20 @@
 //
 // The pulse changes after every invalidation, and every PULSE_MS besides. While it stands still, a copy that
 // was checked against the slots and the clock needs no second check.
-import { performance } from 'node:perf_hooks'
 
 export const PULSE_MS = 100
 
 /** The pulse has the first 128 bytes to itself: every hit reads it, and some processors fetch cache lines in pairs. */
 const LATEST = 16
 const FIRST_SLOT = LATEST + 1
+/** For keys, and as many again for scopes: a much-written key in a cache's slot would keep all its copies void. */
 const SLOTS = 65_536
 
-const CLOCK_OFFSET_MS = Number(process.hrtime.bigint()) / 1e6 - performance.now()
-
-/** Monotonic milliseconds, the same on every thread. */
-export function now(): number {
-  return performance.now() + CLOCK_OFFSET_MS
-}
-
-export const keySlot = (key: string): number => slotOf(key, 1)
+export const keySlot = (key: string): number => FIRST_SLOT + hashOf(key, 1)
 /** Raised by `deleteByTag`, or for the empty tag by `clear`. */
-export const scopeSlot = (scope: string): number => slotOf(scope, 2)
+export const scopeSlot = (scope: string): number => FIRST_SLOT + SLOTS + hashOf(scope, 2)
 /** Raised with every scope of a cache, for requests in flight, which do not yet know their entry's tags. */
-export const anyScopeSlot = (name: string): number => slotOf(name, 3)
-
-function slotOf(text: string, seed: number): number {
-  return FIRST_SLOT + (hashOf(text, seed) % SLOTS)
-}
+export const anyScopeSlot = (name: string): number => FIRST_SLOT + SLOTS + hashOf(name, 3)
 
 /** FNV-1a, folded to 16 bits. */
 export function hashOf(text: string, seed: number): number {
@@ -47,7 +36,7 @@ export class Stamps {
   readonly #numbers: Float64Array
 
   static allocate(): SharedArrayBuffer {
-    return new SharedArrayBuffer((FIRST_SLOT + SLOTS) * Float64Array.BYTES_PER_ELEMENT)
+    return new SharedArrayBuffer((FIRST_SLOT + 2 * SLOTS) * Float64Array.BYTES_PER_ELEMENT)
   }
 
   constructor(memory: SharedArrayBuffer) {

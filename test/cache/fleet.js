@@ -1,11 +1,12 @@
 // Engines, threads and processes that share one store, for the tests of the cache.
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
-import { createEngine } from 'hotlane'
 import { startScript } from '../support/child.js'
 import { startCluster } from '../support/cluster.js'
 import { startRedis } from '../support/redis.js'
 import { defer } from '../support/suite.js'
+
+export { openEngine } from '../support/stores.js'
 
 const PEER = new URL('peer.js', import.meta.url)
 
@@ -22,15 +23,6 @@ export const stores = {
     defer(() => server.stop())
     return { redis: server.target, server }
   },
-}
-
-/** An engine that closes with the running test or suite. Its `error` events collect in `errors`. */
-export function openEngine(options) {
-  const engine = createEngine(options)
-  const errors = []
-  engine.on('error', (error) => errors.push(error))
-  defer(() => engine.close())
-  return Object.assign(engine, { errors })
 }
 
 /** A loader that counts its `calls`, and ends only when told to. */

@@ -68,6 +68,34 @@ test('an early refresh does not make a caller wait for the loader while Redis is
   await eventually(() => cache.peek('k') === 'second')
 })
 
+test('a copy that expires while its early refresh waits for a frozen Redis is not served', async () => {
+  const { server, engine } = await start()
+  const cache = engine.cache('c', { ttl: 500, jitter: 0, beta: 100 })
+  await cache.getOrSet('k', () => sleep(300, 'first'))
+  await server.freeze()
+  const load = countingLoader(() => 'second')
+  const calls = Array.from({ length: 20 }, () => cache.getOrSet('k', load))
+  await sleep(510)
+  assert.equal(await cache.getOrSet('k', load), 'second')
+  await Promise.all(calls)
+  assert.equal(load.calls, 1)
+})
+
+test("reads do not share a set's wait for the primary that holds their generation", async () => {
+  const { redis, server } = await stores.Cluster()
+  const engine = openEngine({ redis, timeout: '3s' })
+  await engine.ready()
+  const cache = engine.cache('c', { local: false })
+  const away = await server.ownerOf('hl:c1:g:c:')
+  let id = 0
+  while ((await server.ownerOf(`hl:c1:e:c:${id}`)) === away) id++
+  await cache.set(id, 'stored')
+  await away.kill()
+  const write = rejects(cache.set('other', 1), 'STORE_UNAVAILABLE').then(() => 'the set ended first')
+  assert.equal(await Promise.race([write, cache.getOrSet(id, () => 'loaded')]), 'loaded')
+  await write
+})
+
 test('what was written while the subscriber was away is gone once it is back', async () => {
   const { server, engine: writer } = await start()
   const proxy = await startProxy(server)
@@ -95,9 +123,10 @@ test('without any news, local.ttl bounds an old value, and the store still refus
     const slow = cache.getOrSet('k', load, { tags: ['t'] })
     await load.started
     await invalidate()
+    await sleep(310)
     load.resolve('old')
     await slow
-    assert.equal(await other.get('k'), undefined)
+    assert.deepEqual([cache.peek('k'), await other.get('k')], [undefined, undefined])
     await cache.set('k', 'old', { tags: ['t'] })
     await invalidate()
     await sleep(310)

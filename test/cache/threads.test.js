@@ -51,10 +51,26 @@ for (const store of ['embedded', 'Redis']) {
   })
 }
 
-test('a slow refresh keeps its lease, as does a loader that blocks its thread', async () => {
+test('a load whose caller gave up, in a worker that piscina then parks, does not block the others', async () => {
+  const engine = openEngine()
+  const filename = writeModule(`
+    import { attachEngine } from 'hotlane'
+    const cache = attachEngine().cache('c')
+    export default () => {
+      const controller = new AbortController()
+      const load = () => new Promise(() => setImmediate(() => controller.abort()))
+      return cache.getOrSet('k', load, { signal: controller.signal }).catch(({ name }) => name)
+    }`)
+  const pool = new Piscina({ filename, minThreads: 1, maxThreads: 1 })
+  defer(() => pool.destroy())
+  assert.equal(await pool.run(), 'AbortError')
+  assert.equal(await engine.cache('c', { loadTimeout: '8s' }).getOrSet('k', () => 'new'), 'new')
+})
+
+test('a slow refresh keeps its lease, as do a load that its caller left and one that blocks its thread', async () => {
   const engine = openEngine()
   const cache = engine.cache('c', { staleWhileRevalidate: '1m', local: false })
-  const thread = await openThread(engine)
+  const [thread, other] = await Promise.all([openThread(engine), openThread(engine)])
   await cache.set('slow', 'old', { ttl: 1 })
   await sleep(5)
   const blocked = thread.run((engine) =>
@@ -62,9 +78,12 @@ test('a slow refresh keeps its lease, as does a loader that blocks its thread', 
   )
   await eventually(async () => (await engine.stats()).cache.loading === 1)
   const waiter = cache.getOrSet('k', never)
+  const signal = AbortSignal.timeout(50)
+  await assert.rejects(cache.getOrSet('deserted', () => sleep(2200, 'kept'), { signal }))
+  const heir = other.run((engine) => engine.cache('c').getOrSet('deserted', () => 'loaded twice'))
   const load = countingLoader(() => sleep(2200, 'new'))
   await eventually(async () => (await cache.getOrSet('slow', load)) === 'new')
-  assert.deepEqual([load.calls, await waiter], [1, await blocked])
+  assert.deepEqual([load.calls, await waiter, await heir], [1, await blocked, 'kept'])
 })
 
 test('a thread that gives no options takes those that the cache was defined with', async () => {

@@ -8,25 +8,49 @@ import { defer, suite } from '../support/suite.js'
 const test = suite('hotKeys')
 const idsOf = async (engine, limit) => (await engine.hotKeys(limit)).map(({ id }) => id)
 
-test('local hits of all threads are added up, and fade', async () => {
+test('the counts and local hits of all threads are ranked together within 2 s, and fade', async () => {
   const engine = openEngine()
-  const read = async (engine, counts) => {
-    for (const [id, count] of Object.entries(counts)) {
-      for (let made = 0; made < count; made++) await engine.cache('pages').getOrSet(id, () => 1)
+  const use = async (engine, reads, counts) => {
+    for (const [id, times] of Object.entries(reads)) {
+      for (let made = 0; made < times; made++) await engine.cache('pages').getOrSet(id, () => 1)
+    }
+    for (const [id, times] of Object.entries(counts)) {
+      for (let made = 0; made < times; made++) engine.counter('likes').incr(id)
     }
   }
   const thread = await openThread(engine)
   await Promise.all([
-    read(engine, { shared: 3000, here: 5000, cold: 2 }),
-    thread.run(read, { shared: 3000, there: 4000 }),
+    use(engine, { shared: 3000, here: 5000, cold: 2 }, { shared: 30_000, here: 50_000, cold: 20 }),
+    thread.run(use, { shared: 3000, there: 4000 }, { shared: 30_000, there: 40_000 }),
   ])
-  await eventually(async () => assert.deepEqual(await idsOf(engine, 3), ['shared', 'here', 'there']), {
-    timeoutMs: 2000,
-  })
-  const [{ kind, name, perSecond }] = await engine.hotKeys(1)
-  assert.deepEqual([kind, name], ['cache', 'pages'])
-  assert.ok(perSecond > 6000 / 5 && perSecond <= 6000, `${perSecond} a second`)
-  await eventually(async () => (await engine.hotKeys()).length === 0, { timeoutMs: 8000, intervalMs: 100 })
+  const expected = ['counter likes', 'cache pages'].flatMap((of) =>
+    ['shared', 'here', 'there'].map((id) => `${of} ${id}`),
+  )
+  const ranking = async () => (await engine.hotKeys(6)).map(({ kind, name, id }) => `${kind} ${name} ${id}`)
+  await eventually(async () => assert.deepEqual(await ranking(), expected), { timeoutMs: 2000 })
+  const [counted, , , read] = (await engine.hotKeys()).map(({ perSecond }) => perSecond)
+  assert.ok(counted > 60_000 / 5 && counted <= 60_000 && read > 6000 / 5 && read <= 6000, `${counted} and ${read}`)
+
+  // The old keys leave while a much cooler one stays.
+  await eventually(
+    async () => {
+      engine.counter('likes').incr('steady')
+      assert.deepEqual(await idsOf(engine), ['steady'])
+    },
+    { timeoutMs: 8000, intervalMs: 100 },
+  )
+})
+
+test('every way of counting shows at once', async () => {
+  const engine = openEngine()
+  const likes = engine.counter('likes')
+  await likes.incrNow('incrNow', 6)
+  await likes.tryIncr('tryIncr', -5, { min: -10 })
+  await likes.record({ eventId: 'e', id: 'record', by: 4 })
+  likes.incrMany([7, 7, 7])
+  likes.bind('bind').incr(2)
+  likes.incr('incr')
+  assert.deepEqual(await idsOf(engine), ['incrNow', 'tryIncr', 'record', '7', 'bind', 'incr'])
 })
 
 test('a burst shows although its piscina worker is parked at once', async () => {
