@@ -15,6 +15,11 @@ export function breakDisk(disk, code, functions) {
   real.renameSync(join(disk, 'fault.next'), join(disk, 'fault'))
 }
 
+/** From now on, no sync ends. */
+export function hangSyncs(disk) {
+  breakDisk(disk, 'HANG', ['fdatasync'])
+}
+
 export function mendDisk(disk) {
   real.rmSync(join(disk, 'fault'))
 }
@@ -66,7 +71,7 @@ function install(disk) {
     setTimeout(() => {
       const fault = faultOf('fdatasync')
       if (!fault) note({ inode, size })
-      done(fault)
+      if (fault?.code !== 'HANG') done(fault)
     }, SYNC_MS)
   }
 

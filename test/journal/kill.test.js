@@ -2,10 +2,11 @@ import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import * as assert from 'uvu/assert'
 import { writeModule } from '../support/child.js'
+import { CORES, maps } from '../support/cores.js'
 import { eventually } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { defer } from '../support/suite.js'
-import { CORES, isAdopted, logOf, maps, range, sceneSuite } from './scene.js'
+import { isAdopted, logOf, range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('kill -9')
 

@@ -1,20 +1,11 @@
 // What the journal's tests share: a server, a folder, and processes that count and die.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { loadNative } from '../../dist/counter/stripes/native.js'
-import { startSource, writeModule } from '../support/child.js'
+import { startProgram, writeModule } from '../support/child.js'
 import { tempDir } from '../support/leftovers.js'
 import { startRedis } from '../support/redis.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
-
-const hasNative = !(loadNative() instanceof Error)
-if (!hasNative && process.env.CI === 'true') throw loadNative()
-if (!hasNative) console.log('the native core does not load, so only the TypeScript core is tested')
-
-export const CORES = hasNative ? ['ts', 'native'] : ['ts']
-/** Whether this core keeps its stripes in a file here. */
-export const maps = (core) => core === 'native' && process.platform === 'linux'
 
 /** A suite whose tests each get a `scene` on a running, empty server. */
 export function sceneSuite(name) {
@@ -35,17 +26,20 @@ export function sceneSuite(name) {
 
 export class Scene {
   dir = join(tempDir(), 'journals')
+  /** Runs before each writer, in its shell. */
+  shell = 'ulimit -c 0'
 
   constructor(server) {
     this.server = server
-    this.options = { redis: server.url, journalDir: this.dir, flushInterval: '1h' }
+    this.options = { redis: server.target ?? server.url, journalDir: this.dir, flushInterval: '1h' }
   }
 
-  /** Makes every later writer use the disk of disk.js, and returns the folder that controls it. */
+  /** Makes every later writer use disk.js and clock.js, and returns the folder that controls them. */
   useTestDisk() {
     const { host, port } = this.server
     const module = writeModule(`
       import '${new URL('disk.js', import.meta.url)}'
+      import '${new URL('clock.js', import.meta.url)}'
       export default () => ({ options: ${JSON.stringify({ host, port })} })`)
     this.options.redis = { module }
     this.env = { TEST_DISK: tempDir() }
@@ -74,7 +68,9 @@ export class Scene {
   }
 
   start(body, options) {
-    const child = startSource(this.source(body, options), { env: this.env })
+    const script = writeModule(this.source(body, options))
+    const args = ['-c', `${this.shell}; exec "$0" "$1"`, process.execPath, script]
+    const child = startProgram('sh', args, { env: this.env, ipc: true })
     defer(() => child.kill())
     return child
   }

@@ -1,0 +1,115 @@
+// Processes count into one Redis and one journal folder, while they, their workers and Redis are harmed.
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { random } from '../support/random.js'
+import { audit } from './counters/audit.js'
+import { Fleet } from './counters/fleet.js'
+import { assertLevel, measure } from './counters/levels.js'
+import { startStore } from './counters/store.js'
+
+const KIB = 1024
+/** Processes that live at one time only to be killed. */
+const VICTIMS = { chaos: 3, soak: 1 }
+const LONGEST_LIFE_MS = { chaos: 900, soak: 6000 }
+
+/**
+ * Runs for `seconds`, and then until there have been `kills` kills and one fault of each kind. With `soak`, two
+ * more processes live throughout, use the cache and locks too, and must not grow. Throws on a violation.
+ */
+export async function run({ seed, seconds, kills = 0, soak = false, log }) {
+  const [startedAt, mode] = [Date.now(), soak ? 'soak' : 'chaos']
+  const store = await startStore()
+  const fleet = new Fleet(store.target, random(seed))
+  const [residents, samples] = [[], []]
+  const figures = { replayedBatches: 0 }
+  /** Kills and starts that are under way, and while there is a truce, its end. */
+  const changes = new Set()
+  let truce
+  let running = true
+
+  async function change(action) {
+    while (truce) await truce
+    const done = action()
+    changes.add(done)
+    return done.finally(() => changes.delete(done))
+  }
+
+  async function liveAndDie(chance) {
+    while (running) {
+      // The smaller budget runs out during an outage, and has pages reused within a short life.
+      const maxPendingBytes = chance.pick([256, 4096]) * KIB
+      const child = await change(() => fleet.start({ workerLifeMs: chance.pick([0, 0, 200]), maxPendingBytes }))
+      // Some die before their service thread runs.
+      const [early, diesAdopting] = [chance() < 0.15, chance() < 0.4]
+      const lifeMs = chance.int(early ? 100 : LONGEST_LIFE_MS[mode])
+      if (!early) await child.message((message) => message === 'serving')
+      const diesAt = performance.now() + lifeMs
+      while (performance.now() < diesAt && !(diesAdopting && fleet.isAdopting(child))) await sleep(5)
+      await sleep(chance.int(15))
+      await change(() => fleet.kill(child))
+    }
+  }
+
+  /**
+   * What Redis forgets and no running writer has is lost by right, and no ledger could say how much that is.
+   * So no process is killed from the last moment that the replica has everything until all have caught it up.
+   */
+  async function failOver(ms) {
+    await store.replicated()
+    let end
+    truce = new Promise((resolve) => (end = resolve))
+    const settle = () => Promise.all([...fleet.alive].map((child) => fleet.ask(child, 'settle')))
+    await Promise.all(changes)
+    const standIn = fleet.alive.size === 0 && (await fleet.start({}))
+    const before = await settle()
+    await fleet.recovered()
+    await store.replicated()
+    await store.failOver(ms)
+    for (const [i, replays] of (await settle()).entries()) figures.replayedBatches += replays - before[i]
+    if (standIn) await fleet.kill(standIn)
+    truce = undefined
+    end()
+  }
+
+  async function harmStore(chance) {
+    const faults = {
+      'cutting replies': () => store.cutReplies(2 + chance.int(8)),
+      'freezing Redis': () => store.freeze(100 + chance.int(1800)),
+      'restarting Redis': () => store.restart(chance.int(800)),
+      'failing over': () => failOver(200 + chance.int(500)),
+    }
+    const endsAt = performance.now() + seconds * 1000
+    const deck = []
+    const untried = () => Object.values(store.figures).includes(0)
+    while (performance.now() < endsAt || fleet.figures.kills < kills || untried()) {
+      if (deck.length === 0) deck.push(...Object.entries(faults))
+      const [[name, fault]] = deck.splice(chance.int(deck.length), 1)
+      await sleep(500 + chance.int(3000))
+      if (soak) samples.push(await measure(store, fleet, residents))
+      log(`${name}, after ${fleet.figures.kills} kills`)
+      await fault()
+    }
+    running = false
+  }
+
+  async function play() {
+    for (let i = 0; i < (soak ? 2 : 0); i++) {
+      residents.push(await fleet.start({ soak, workerLifeMs: 6000, maxPendingBytes: 8192 * KIB }))
+    }
+    const victims = Array.from({ length: VICTIMS[mode] }, (_, i) => liveAndDie(random(seed + 2 + i)))
+    await Promise.all([harmStore(random(seed + 1)), ...victims])
+    const served = await Promise.all(residents.map((child) => fleet.stop(child)))
+    Object.assign(figures, await audit(store, fleet, startedAt))
+    if (!soak) return
+    assert.ok(served.every(({ reads, holds }) => reads > 0 && holds > 0))
+    Object.assign(figures, { served, levels: assertLevel(samples, seconds, log) })
+  }
+
+  try {
+    await Promise.race([play(), fleet.crashed])
+    return { seconds: Math.round((Date.now() - startedAt) / 1000), ...fleet.figures, ...store.figures, ...figures }
+  } finally {
+    running = false
+    await Promise.all([...[...fleet.alive].map((child) => fleet.kill(child)), store.stop()])
+  }
+}

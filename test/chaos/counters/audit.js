@@ -1,0 +1,59 @@
+// Compares Redis with the ledger.
+import assert from 'node:assert/strict'
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { createEngine } from 'hotlane'
+import { addOf, Page, SHARED, SHARED_IDS } from './script.js'
+
+/** Throws if anything was counted twice, or is missing though the loss table says it is kept. Returns figures. */
+export async function audit(store, fleet, startedAt) {
+  const engine = createEngine({ redis: store.target, journalDir: fleet.journalDir, timeout: '30s' })
+  const errors = []
+  engine.on('error', (error) => errors.push(error))
+  await engine.ready()
+  await engine.flush()
+
+  const figures = { adds: 0, events: 0, keys: 0, addsAtRisk: 0 }
+  const shared = new Map(SHARED_IDS.map((id) => [id, { least: 0, most: 0 }]))
+  for (const thread of readdirSync(fleet.ledger)) {
+    const { done, kept, recorded, stopped } = Page.read(join(fleet.ledger, thread))
+    const certain = fleet.mapped.get(thread.split('.')[0]) ? done : kept
+    const underWay = stopped ? 0 : 1
+    const own = new Map([[`${thread}:events`, { least: recorded, most: recorded + underWay }]])
+    for (let n = 0; n < done + underWay; n++) {
+      const [counter, id, by] = addOf(thread, n)
+      const ranges = counter === 'own' ? own : shared
+      if (!ranges.has(id)) ranges.set(id, { least: 0, most: 0 })
+      ranges.get(id).most += by
+      if (n < certain) ranges.get(id).least += by
+    }
+    const totals = await store.primary.client.mget([...own.keys()].map((id) => `own:${id}`))
+    ;[...own].forEach(([id, range], i) => assertWithin(id, Number(totals[i]), range))
+    figures.adds += done
+    figures.events += recorded
+    figures.keys += own.size
+    figures.addsAtRisk += done - certain
+  }
+
+  const counter = engine.counter('shared', SHARED)
+  const minutes = { from: startedAt - (startedAt % 60_000), to: (Math.floor(Date.now() / 60_000) + 1) * 60_000 }
+  const board = await counter.top(SHARED_IDS.length)
+  for (const [id, range] of shared) {
+    const total = await counter.get(id)
+    assertWithin(`shared:${id}`, total, range)
+    assert.equal(await counter.sum(id, minutes), total, 'history and total disagree')
+    assert.equal(board.find((entry) => entry.id === String(id))?.count, total, 'leaderboard and total disagree')
+  }
+  await engine.close()
+  assert.deepEqual(errors, [])
+  assert.deepEqual(
+    readdirSync(fleet.journalDir).filter((name) => !name.endsWith('.sock')),
+    [],
+  )
+  return figures
+}
+
+function assertWithin(id, total, { least, most }) {
+  assert.ok(total <= most, `${id} is doubled: it is ${total}, and at most ${most} was counted`)
+  assert.ok(total >= least, `${id} has lost counts: it is ${total}, and at least ${least} should be kept`)
+}

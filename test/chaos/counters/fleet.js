@@ -1,0 +1,81 @@
+// The writers of a chaos run: it starts, asks and kills them.
+import assert from 'node:assert/strict'
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { startScript } from '../../support/child.js'
+import { CORES, maps } from '../../support/cores.js'
+import { eventually } from '../../support/expect.js'
+import { tempDir } from '../../support/leftovers.js'
+import { Page } from './script.js'
+
+export class Fleet {
+  ledger = tempDir()
+  journalDir = tempDir()
+  /** Per process, by name: whether its stripes are in a file. */
+  mapped = new Map()
+  alive = new Set()
+  figures = { kills: 0, killsDuringRecovery: 0, workerTerminations: 0 }
+  /** Rejects if a writer ends by itself. */
+  crashed
+  #crash
+  #redis
+  #chance
+
+  constructor(redis, chance) {
+    this.#redis = redis
+    this.#chance = chance
+    this.crashed = new Promise((_, reject) => (this.#crash = reject))
+  }
+
+  /** Resolves once the new process counts. */
+  async start({ soak = false, workerLifeMs, maxPendingBytes }) {
+    const thread = `p${this.mapped.size}`
+    const core = CORES[this.mapped.size % CORES.length]
+    this.mapped.set(thread, maps(core))
+    Page.create(join(this.ledger, thread))
+    const flushInterval = this.#chance.pick([20, 100, 400])
+    const options = { redis: this.#redis, journalDir: this.journalDir, timeout: 1000 }
+    const setup = { thread, ledger: this.ledger, seed: this.#chance.int(2 ** 31), soak, workerLifeMs }
+    const child = startScript(new URL('writer.js', import.meta.url), {
+      args: [JSON.stringify({ ...setup, options: { ...options, core, flushInterval, maxPendingBytes } })],
+      execArgv: ['--expose-gc'],
+    })
+    this.alive.add(child)
+    void child.exited.then(({ status, signal, stderr }) => {
+      this.figures.workerTerminations += child.messages.filter((message) => message === 'terminated').length
+      if (this.alive.has(child)) this.#crash(new Error(`${thread} ended with ${signal ?? status}:\n${stderr}`))
+    })
+    return Object.assign(child, await child.message(({ writer }) => writer))
+  }
+
+  async ask(child, request) {
+    child.send(request)
+    return (await child.message((message) => message.request === request)).reply
+  }
+
+  /** Whether it is sending a dead process's journal. */
+  isAdopting({ writer }) {
+    return readdirSync(this.journalDir).some((name) => name.endsWith(writer) && !name.startsWith(writer))
+  }
+
+  async kill(child) {
+    this.alive.delete(child)
+    if (this.isAdopting(child)) this.figures.killsDuringRecovery++
+    this.figures.kills++
+    await child.kill()
+  }
+
+  async stop(child) {
+    const served = await this.ask(child, 'stop')
+    this.alive.delete(child)
+    await child.kill()
+    return served
+  }
+
+  /** Resolves once no dead process's journal is left. */
+  recovered() {
+    const writers = [...this.alive].map(({ writer }) => `${writer}.${writer}`)
+    const dead = () => readdirSync(this.journalDir).filter((name) => !name.endsWith('.sock') && !writers.includes(name))
+    return eventually(() => assert.deepEqual(dead(), []), { timeoutMs: 30_000 })
+  }
+}

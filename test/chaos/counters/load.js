@@ -1,0 +1,93 @@
+// The work of one thread in the chaos run. As a worker's entry point, it attaches and works until terminated.
+import assert from 'node:assert/strict'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { isMainThread, parentPort, workerData } from 'node:worker_threads'
+import { attachEngine } from 'hotlane'
+import { random } from '../../support/random.js'
+import { addOf, Page, SHARED } from './script.js'
+
+const ADDS_PER_TICK = 40
+const TICK_MS = 10
+const OUTAGE = ['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN']
+
+/** Resolves to whether `work` succeeded. Only these codes are an excuse. */
+export async function tolerating(codes, work) {
+  try {
+    await work()
+    return true
+  } catch (error) {
+    if (codes.includes(error.code)) return false
+    throw error
+  }
+}
+
+/** Starts working. `stop` resolves once all that it began has ended. */
+export function startLoad(engine, { thread, ledger, seed, soak }) {
+  const page = new Page(join(ledger, thread))
+  const chance = random(seed)
+  const counters = { own: engine.counter('own'), shared: engine.counter('shared', SHARED) }
+  const served = { reads: 0, holds: 0 }
+  let [done, recorded, running] = [0, 0, true]
+
+  function add() {
+    for (const end = done + ADDS_PER_TICK; done < end; page.set('done', ++done)) {
+      const [counter, id, by] = addOf(thread, done)
+      counters[counter].incr(id, by)
+    }
+  }
+
+  /** `stats` drains the stripes, and what is drained is in the log. */
+  async function secure() {
+    const before = done
+    await engine.stats()
+    page.set('kept', before)
+  }
+
+  /** Every event comes twice, as from a queue that delivers at least once. */
+  async function record() {
+    const event = { eventId: String(recorded), id: `${thread}:events` }
+    await Promise.all([event, event].map((each) => counters.own.record(each, { allowJournal: true })))
+    page.set('recorded', ++recorded)
+  }
+
+  async function useCache() {
+    const cache = engine.cache('squares', { ttl: '2s', local: { ttl: 200 } })
+    const id = chance.int(200)
+    if (chance() < 0.1) await cache.delete(id)
+    assert.equal(await cache.getOrSet(id, () => id * id), id * id)
+    served.reads++
+  }
+
+  async function useLock() {
+    await engine.locks.run(`lock:${chance.int(4)}`, () => sleep(2), { ttl: '1s', wait: '2s' })
+    served.holds++
+  }
+
+  async function repeat(work, everyMs, excuses) {
+    while (running) {
+      await tolerating(excuses, work)
+      await sleep(everyMs)
+    }
+  }
+
+  const loops = [repeat(add, TICK_MS, ['FULL']), repeat(secure, 250, []), repeat(record, 60, ['FULL'])]
+  if (soak) {
+    loops.push(repeat(useCache, 20, OUTAGE), repeat(useLock, 50, [...OUTAGE, 'LOCK_BUSY', 'LOCK_LOST', 'NO_QUORUM']))
+  }
+  const ended = Promise.all(loops)
+  return {
+    served,
+    async stop() {
+      running = false
+      await ended
+      page.set('kept', done)
+      page.set('stopped', 1)
+    },
+  }
+}
+
+if (!isMainThread) {
+  startLoad(attachEngine(), workerData)
+  parentPort.postMessage('counting')
+}

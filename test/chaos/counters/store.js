@@ -1,0 +1,88 @@
+// The Redis of a chaos run, and the harm that is done to it: a primary and a replica with append-only files,
+// each behind a faulty network, under a Sentinel that fails over only when told to.
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { writeModule } from '../../support/child.js'
+import { eventually } from '../../support/expect.js'
+import { startProxy } from '../../support/proxy.js'
+import { startSentinel } from '../../support/sentinel.js'
+
+const PATIENCE = { timeoutMs: 60_000 }
+
+export async function startStore() {
+  // Redis writes before it replies, so the file outlives kill -9 without any fsync.
+  const group = await startSentinel({ downAfterMs: 600_000, args: ['--appendonly', 'yes', '--appendfsync', 'no'] })
+  return new Store(group, await Promise.all(group.nodes.map(startProxy)))
+}
+
+class Store {
+  figures = { cutReplies: 0, freezes: 0, restarts: 0, failovers: 0 }
+  #group
+  #proxies
+
+  constructor(group, proxies) {
+    this.#group = group
+    this.#proxies = proxies
+    this.primary = group.primary
+    const place = ({ host, port }) => ({ host, port })
+    const natMap = Object.fromEntries(group.nodes.map(({ address }, i) => [address, place(proxies[i])]))
+    const options = { sentinels: group.sentinels.map(place), name: group.name, natMap }
+    /** For the engine's `redis` option. */
+    this.target = { module: writeModule(`export default () => (${JSON.stringify({ options })})`) }
+  }
+
+  get #replica() {
+    return this.#group.nodes.find((node) => node !== this.primary)
+  }
+
+  async cutReplies(count) {
+    const proxy = this.#proxies[this.#group.nodes.indexOf(this.primary)]
+    for (let cut = 0; cut < count; cut++, this.figures.cutReplies++) {
+      const idle = sleep(PATIENCE.timeoutMs, 'idle', { ref: false })
+      assert.notEqual(await Promise.race([proxy.cutReply(/"add"|"once"/), idle]), 'idle', 'nobody sends batches')
+    }
+  }
+
+  async freeze(ms) {
+    this.figures.freezes++
+    this.primary.freeze()
+    await sleep(ms)
+    this.primary.thaw()
+  }
+
+  async restart(ms) {
+    this.figures.restarts++
+    await this.primary.kill()
+    await sleep(ms)
+    await this.primary.start()
+  }
+
+  /** Resolves once the replica has all that the primary has now, in its file too. */
+  async replicated() {
+    const offsetOf = async ({ client }) => Number(/master_repl_offset:(\d+)/.exec(await client.info('replication'))[1])
+    await eventually(async () => {
+      const state = await this.#replica.client.info('replication', 'persistence')
+      return state.includes('link_status:up') && !/aof_rewrite_(in_progress|scheduled):1/.test(state)
+    }, PATIENCE)
+    await this.#group.settled()
+    const offset = await offsetOf(this.primary)
+    await eventually(async () => (await offsetOf(this.#replica)) >= offset, PATIENCE)
+  }
+
+  /** The new primary lacks what the old one acknowledged in its last `ms`. */
+  async failOver(ms) {
+    this.figures.failovers++
+    const [old, heir] = [this.primary, this.#replica]
+    heir.freeze()
+    await old.client.client('KILL', 'TYPE', 'replica')
+    await sleep(ms)
+    await old.kill()
+    heir.thaw()
+    this.primary = await this.#group.failover()
+    await old.start(['--replicaof', heir.host, heir.port])
+  }
+
+  async stop() {
+    await Promise.all([this.#group.stop(), ...this.#proxies.map((proxy) => proxy.stop())])
+  }
+}

@@ -1,0 +1,62 @@
+// A process of the chaos run. It counts on its main thread and in workers, which it terminates as they work.
+import assert from 'node:assert/strict'
+import { once } from 'node:events'
+import { readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { Worker } from 'node:worker_threads'
+import { createEngine } from 'hotlane'
+import { random } from '../../support/random.js'
+import { startLoad, tolerating } from './load.js'
+import { Page } from './script.js'
+
+const { options, workerLifeMs, ...setup } = JSON.parse(process.argv[2])
+const chance = random(setup.seed)
+const engine = createEngine(options)
+engine.on('error', ({ code, message }) => assert.ok(['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN'].includes(code), message))
+const load = startLoad(engine, setup)
+process.send({ writer: engine.handle.id })
+void engine.stats().then(() => process.send('serving'))
+let running = true
+
+async function churnWorkers() {
+  for (let n = 1; running; n++) {
+    const thread = `${setup.thread}.${n}`
+    const path = join(setup.ledger, thread)
+    Page.create(path)
+    const workerData = { ...setup, thread, seed: chance.int(2 ** 31) }
+    const worker = new Worker(new URL('load.js', import.meta.url), { workerData })
+    await once(worker, 'message')
+    await sleep(chance.int(workerLifeMs))
+    await worker.terminate()
+    process.send('terminated')
+    await engine.stats()
+    const page = new Page(path)
+    page.set('kept', Page.read(path).done)
+    page.close()
+  }
+}
+const workers = workerLifeMs && churnWorkers()
+
+async function settle() {
+  while (!(await tolerating(['STORE_UNAVAILABLE'], () => engine.ready().then(() => engine.flush()))));
+}
+
+const requests = {
+  async settle() {
+    await settle()
+    return (await engine.stats()).flush.replays
+  },
+  async measure() {
+    globalThis.gc()
+    return { residentBytes: process.memoryUsage.rss(), handles: readdirSync('/dev/fd').length }
+  },
+  async stop() {
+    running = false
+    await Promise.all([workers, load.stop()])
+    await settle()
+    await engine.close()
+    return load.served
+  },
+}
+process.on('message', async (request) => process.send({ request, reply: await requests[request]() }))

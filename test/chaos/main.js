@@ -1,0 +1,37 @@
+// npm run chaos -- --seed N [--seconds S] [--kills K] [--soak]
+//
+// The seed decides the faults and their timing. The scheduler has its say too, so no two runs are quite alike.
+import { inspect, parseArgs } from 'node:util'
+import { run as runCounters } from './counters.js'
+import { run as runLocks } from './locks.js'
+
+const USAGE = 'usage: npm run chaos -- --seed N [--seconds S] [--kills K] [--soak]'
+/** The locks' run follows that of the counters. `node test/chaos/locks.js` makes a longer one. */
+const MAX_LOCK_SECONDS = 30
+
+function readFlags() {
+  const number = (fallback) => ({ type: 'string', default: String(fallback) })
+  const options = { seed: number(1), seconds: number(20), kills: number(0), soak: { type: 'boolean' } }
+  try {
+    const { soak, ...numbers } = parseArgs({ options }).values
+    for (const [name, text] of Object.entries(numbers)) {
+      if (!/^\d{1,9}$/.test(text)) throw new Error(`--${name} takes a whole number, not '${text}'`)
+      numbers[name] = Number(text)
+    }
+    return { soak, ...numbers }
+  } catch (error) {
+    console.error(`${error.message}\n${USAGE}`)
+    return process.exit(2)
+  }
+}
+
+const flags = readFlags()
+const log = (line) => console.log(`${(performance.now() / 1000).toFixed(1).padStart(7)} s  ${line}`)
+// Through exit, so that servers and children are ended too.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1))
+
+const figures = { counters: await runCounters({ ...flags, log }) }
+log('counters: nothing doubled, and nothing lost that should be kept')
+if (!flags.soak) figures.locks = await runLocks({ ...flags, seconds: Math.min(flags.seconds, MAX_LOCK_SECONDS), log })
+console.log(inspect({ seed: flags.seed, ...figures }, { depth: null }))
+process.exit(0)
