@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { getHeapSpaceStatistics } from 'node:v8'
 import { Worker } from 'node:worker_threads'
 import { createEngine } from '../../dist/index.js'
-import { crowdOf } from './incr/crowd.js'
+import { inCrowd } from './incr/crowd.js'
 import { tempDir } from '../../test/support/leftovers.js'
 import { zipf } from '../../test/support/random.js'
 
@@ -134,14 +134,13 @@ export const cases = {
   'with a journal, native core': hotlane(each(integers), { journal: 'native' }),
   'with a journal, ts core': hotlane(each(integers), { journal: 'ts' }),
 
-  'in a crowded process, integer id': hotlane(async (likes, engine) => (await crowdOf(engine), each(integers)(likes))),
-  'in a crowded process, text id': hotlane(async (likes, engine) => (await crowdOf(engine), each(texts)(likes))),
-  'in a crowded process, 50 counters in turn': hotlane(async (_, engine) => {
-    await crowdOf(engine)
+  'in a crowded process, integer id': hotlane((likes, engine) => inCrowd(engine, each(integers)(likes))),
+  'in a crowded process, text id': hotlane((likes, engine) => inCrowd(engine, each(texts)(likes))),
+  'in a crowded process, 50 counters in turn': hotlane((_, engine) => {
     const counters = Array.from({ length: 50 }, (_, i) => engine.counter(`likes${i}`))
-    return () => {
+    return inCrowd(engine, () => {
       for (let i = 0; i < OPS; i++) counters[i % 50].incr(mixed[i])
-    }
+    })
   }),
   '50 Maps in turn'({ time }) {
     const maps = Array.from({ length: 50 }, () => new Map())

@@ -2,8 +2,8 @@
 const IDS = [7, 'post-7', 2 ** 40, 7n, -3, '7']
 const AMOUNTS = [1, -1, 1000, 2 ** 30, -(2 ** 30)]
 
-/** Uses 50 counters and a cache hard, and goes on using them in the background. */
-export async function crowdOf(engine) {
+/** Uses 50 counters and a cache hard, and returns a loop that goes on using them beside `loop`. */
+export async function inCrowd(engine, loop) {
   const counters = Array.from({ length: 50 }, (_, i) => engine.counter(`other${i}`, i % 5 ? {} : { rollup: true }))
   const handles = counters.map((counter, i) => counter.bind(IDS[i % IDS.length]))
   const cache = engine.cache('profiles')
@@ -17,5 +17,8 @@ export async function crowdOf(engine) {
     return cache.getOrSet(turn++ % 200, () => ({ turn }))
   }
   for (let i = 0; i < 50_000; i++) await use()
-  setInterval(() => use().catch(() => {}), 5).unref()
+  return () => {
+    loop()
+    return use()
+  }
 }

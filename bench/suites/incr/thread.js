@@ -1,9 +1,15 @@
 import { parentPort, workerData } from 'node:worker_threads'
 import { attachEngine } from '../../../dist/index.js'
 
+const CHUNK = 50_000
 const likes = attachEngine(workerData).counter('likes')
 
+// V8 optimises a function that is called often better than one long loop.
+function chunk() {
+  for (let i = 0; i < CHUNK; i++) likes.incr(42)
+}
+
 parentPort.on('message', (adds) => {
-  for (let i = 0; i < adds; i++) likes.incr(42)
+  for (let done = 0; done < adds; done += CHUNK) chunk()
   parentPort.postMessage('done')
 })

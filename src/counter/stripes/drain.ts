@@ -12,7 +12,7 @@ export interface Sink {
   taken(ordinals: Int32Array): void
 }
 
-const PAGES_PER_STEP = 8
+const PAGES_PER_STEP = 4
 const BULK_WAIT_MS = 5000
 
 /** Moves counts out of the arena, by subtracting from each total what it last saw there. It never writes a live cell. */
