@@ -31,9 +31,9 @@ async function behind(nodes, delayMs) {
   return proxies.map(({ url }) => url)
 }
 
-async function open(library, urls) {
+async function open(library, urls, options) {
   const { libraries } = await import('./locks/libraries.js')
-  return libraries[library](urls)
+  return libraries[library](urls, options)
 }
 
 /** The rate is that of owner changes. `fairness` is the fewest wins of a contender over the most. */
@@ -92,20 +92,26 @@ const uncontended =
     return time(loop, { ops: keys * CYCLES, verify: () => allReleased(nodes) })
   }
 
-/** `slowdown` is the latency of a cycle over that before the freeze; growth is over three further seconds. */
+/**
+ * `slowdown` is the latency of a cycle over that before the freeze. Growth is the median of the seconds that follow:
+ * a queue grows in all of them, while V8 enlarges its young generation in one or two.
+ */
 async function twoFrozen({ time, redis }) {
   const { nodes, urls } = await fiveNodes(redis)
-  const loop = await warmedUp(cycling(await open('hotlane', urls), 1))
+  // A long timeout, since dropping the frozen nodes' connections would hide a queue.
+  const loop = await warmedUp(cycling(await open('hotlane', urls, { timeout: '1m' }), 1))
   const healthy = await time(loop, { ops: CYCLES })
   for (const node of nodes.slice(3)) node.freeze()
   const { perSecond } = await time(loop, { ops: CYCLES })
-  await warmedUp(loop)
-  const before = process.memoryUsage.rss()
-  await time(loop, { ops: CYCLES, timeMs: 3000 })
-  const growthMiB = (process.memoryUsage.rss() - before) / MIB
+  const growths = []
+  while (growths.length < 9) {
+    const before = process.memoryUsage.rss()
+    for (const until = now() + 1000; now() < until;) await loop()
+    growths.push((process.memoryUsage.rss() - before) / MIB)
+  }
   for (const node of nodes.slice(3)) node.thaw()
   await allReleased(nodes)
-  return { perSecond, slowdown: healthy.perSecond / perSecond, growthMiB }
+  return { perSecond, slowdown: healthy.perSecond / perSecond, growthMiBPerSecond: growths.sort((a, b) => a - b)[4] }
 }
 
 const each = (shape, libraries, measure) =>
@@ -114,7 +120,7 @@ const each = (shape, libraries, measure) =>
 export const cases = {
   ...each('contended', [...PEERS, ...TUNED], contended),
   ...each('64 keys', [...PEERS, ...PIPELINED], (library) => uncontended(library, KEYS)),
-  ...each('one key', PEERS, (library) => uncontended(library, 1)),
+  ...each('one key', [...PEERS, 'node-redlock on a thread'], (library) => uncontended(library, 1)),
   ...each('1 ms away', PEERS, (library) => uncontended(library, 1, 1)),
   'two nodes frozen: hotlane': twoFrozen,
 }
@@ -130,7 +136,8 @@ export const targets = [
   { case: 'contended: hotlane', figure: 'fairness', atLeast: 0.334 },
   { ...among('64 keys', ['node-redlock', 'node-redlock pipelined']), atLeast: 1.5 },
   { ...among('one key', ['node-redlock']), atLeast: 0.8 },
+  { case: 'one key: node-redlock on a thread', versus: 'one key: node-redlock' },
   among('1 ms away', ['node-redlock']),
   { case: 'two nodes frozen: hotlane', figure: 'slowdown', atMost: 1.5 },
-  { case: 'two nodes frozen: hotlane', figure: 'growthMiB', atMost: 8 },
+  { case: 'two nodes frozen: hotlane', figure: 'growthMiBPerSecond', atMost: 1 },
 ]

@@ -1,6 +1,7 @@
 // Each library behind one shape: `open(urls)` resolves to `acquire(key)`, which resolves to a lock with `release()`.
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { Worker } from 'node:worker_threads'
 import { Redis } from 'ioredis'
 import { RedlockMutex } from 'redis-semaphore'
 import Redlock, { ExecutionError } from 'redlock'
@@ -40,16 +41,26 @@ const semaphore = (options, clientOptions) => async (urls) => {
   }
 }
 
+/** For one key at a time. */
+function onThread(urls) {
+  const worker = new Worker(new URL('thread.js', import.meta.url), { workerData: urls })
+  let answer
+  worker.on('message', () => answer())
+  const ask = (key) => new Promise((resolve) => ((answer = resolve), worker.postMessage(key)))
+  return (key) => ask(key).then(() => ({ release: ask }))
+}
+
 const pipelined = { enableAutoPipelining: true }
 
 export const libraries = {
-  async hotlane(urls) {
-    const engine = createEngine({ locks: { nodes: urls } })
+  async hotlane(urls, options) {
+    const engine = createEngine({ ...options, locks: { nodes: urls } })
     await engine.ready()
     return (key) => engine.locks.acquire(key, { ttl: TTL_MS })
   },
   'node-redlock': redlock(),
   'redis-semaphore': semaphore(),
+  'node-redlock on a thread': onThread,
   // These delays gave the most owner changes of those tried from 1 to 20 ms.
   'node-redlock tuned': redlock({ retryCount: 0 }, {}, 5),
   'redis-semaphore tuned': semaphore({ retryInterval: 2, refreshInterval: 0 }),
