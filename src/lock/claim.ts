@@ -57,7 +57,7 @@ export class Claim {
       done(failure)
     }
     const win = (): void => {
-      this.validUntil = quorum.validUntil(askedAt, ttlMs)
+      this.validUntil = askedAt + quorum.validityMs(ttlMs)
       if (quorum.clock.now() < this.validUntil) return done()
       fail({ kind: 'unreachable', reason: `the votes took longer than a ttl of ${ttlMs} ms allows; raise ttl` })
     }
@@ -92,7 +92,7 @@ export class Claim {
         if (!second && tally.yes + tally.no >= quorum.size) return this.extend(ttlMs, done, true)
         return done({ kind: 'unreachable', reason: quorum.explain(tally) })
       }
-      this.validUntil = Math.max(this.validUntil, quorum.validUntil(askedAt, ttlMs))
+      this.validUntil = Math.max(this.validUntil, askedAt + quorum.validityMs(ttlMs))
       done({ kind: 'extended' })
     })
   }

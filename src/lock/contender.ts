@@ -27,7 +27,7 @@ export interface Surroundings {
 /** For holders that wake nobody: other libraries, and the dead. Well below `PRESENCE_MS`, since it keeps the place. */
 const POLL_MS = 100
 /** A lock goes round the waiters of one process for this long at most, since that saves a round trip each time. */
-const TURN_MS = 5
+const TURN_MS = 20
 /** Each node sends its own wake-up. Asking before a majority has would race the release, so the first waits this long. */
 const STRAGGLER_MS = 2
 /** A split or missed vote is tried this often before a waiter is told of it. */

@@ -1,5 +1,6 @@
 import type { Claim, Extension } from './claim.js'
 import type { Clock } from './clock.js'
+import type { Quorum } from './quorum.js'
 
 export interface HoldEvents {
   /** The claim's validity has grown. */
@@ -8,7 +9,7 @@ export interface HoldEvents {
   lost(reason: string): void
 }
 
-/** Renewal starts when this share of the ttl is left, which leaves time for several tries. */
+/** Renewal starts when this share of the validity is left, which leaves time for several tries. */
 const RENEW_AT = 2 / 3
 const MAX_RETRY_MS = 100
 
@@ -17,6 +18,7 @@ export class Hold {
   readonly claim: Claim
   readonly #clock: Clock
   readonly #ttlMs: number
+  readonly #leadMs: number
   readonly #renewForMs: number
   readonly #renewUntil: number
   readonly #events: HoldEvents
@@ -26,12 +28,13 @@ export class Hold {
   #stopped = false
   #cancelTimer: (() => void) | undefined
 
-  constructor(claim: Claim, clock: Clock, ttlMs: number, renewForMs: number, events: HoldEvents) {
+  constructor(claim: Claim, quorum: Quorum, ttlMs: number, renewForMs: number, events: HoldEvents) {
     this.claim = claim
-    this.#clock = clock
+    this.#clock = quorum.clock
     this.#ttlMs = ttlMs
+    this.#leadMs = quorum.validityMs(ttlMs) * RENEW_AT
     this.#renewForMs = renewForMs
-    this.#renewUntil = clock.now() + renewForMs
+    this.#renewUntil = quorum.clock.now() + renewForMs
     this.#events = events
     this.#schedule()
   }
@@ -61,7 +64,7 @@ export class Hold {
   #schedule(): void {
     const { validUntil } = this.claim
     const now = this.#clock.now()
-    const renewAt = Math.max(validUntil - this.#ttlMs * RENEW_AT, this.#notBefore, now)
+    const renewAt = Math.max(validUntil - this.#leadMs, this.#notBefore, now)
     this.#cancelTimer?.()
     this.#cancelTimer =
       !this.#renewing && renewAt < Math.min(validUntil, this.#renewUntil)

@@ -53,9 +53,9 @@ export class Quorum {
     this.#settings = settings
   }
 
-  /** Until when keys may be relied on that were asked for at `askedAt`. */
-  validUntil(askedAt: number, ttlMs: number): number {
-    return askedAt + ttlMs - ttlMs * this.#settings.driftFactor - EXPIRY_PRECISION_MS
+  /** For how long keys may be relied on, from the moment they were asked for. */
+  validityMs(ttlMs: number): number {
+    return ttlMs - ttlMs * this.#settings.driftFactor - EXPIRY_PRECISION_MS
   }
 
   /** A majority has said yes; or it no longer can, and it is clear whether a majority answers at all. */

@@ -81,7 +81,7 @@ export class LockService implements Service {
       },
     }
     this.#ledger = {
-      clock: systemClock,
+      quorum: this.#around.quorum,
       deadlines: new Deadlines(memory),
       counts: { held: 0, waiting: 0, acquired: 0, busy: 0, noQuorum: 0, lost: 0, extended: 0, writeBacks: 0 },
     }

@@ -1,18 +1,18 @@
 import { deferred } from '../deadline.js'
 import { HotlaneError } from '../errors.js'
 import type { Claim, Failure } from './claim.js'
-import type { Clock } from './clock.js'
 import type { Contender, Waiter } from './contender.js'
 import type { Deadlines } from './deadlines.js'
 import { Hold } from './hold.js'
 import type { Terms } from './options.js'
+import type { Quorum } from './quorum.js'
 import type { LockStats } from './stats.js'
 
 /** The lock's cell in `Deadlines`, and its fencing token. */
 export type Grant = [cell: number, fence: number]
 
 export interface Ledger {
-  readonly clock: Clock
+  readonly quorum: Quorum
   readonly deadlines: Deadlines
   readonly counts: Omit<LockStats, 'nodes' | 'votingNodes'>
 }
@@ -35,7 +35,7 @@ export class Tenure implements Waiter {
     this.cell = cell
     this.ttlMs = terms.ttlMs
     this.waitMs = terms.waitMs
-    this.arrivedAt = ledger.clock.now()
+    this.arrivedAt = ledger.quorum.clock.now()
     this.#ledger = ledger
     this.#renewForMs = terms.renewForMs
     this.#onLoss = onLoss
@@ -52,13 +52,13 @@ export class Tenure implements Waiter {
   }
 
   granted(claim: Claim): void {
-    const { clock, counts, deadlines } = this.#ledger
+    const { quorum, counts, deadlines } = this.#ledger
     this.#endWait()
     counts.held++
     counts.acquired++
     if (claim.wroteBack) counts.writeBacks++
     deadlines.set(this.cell, claim.validUntil)
-    this.#hold = new Hold(claim, clock, this.ttlMs, this.#renewForMs, {
+    this.#hold = new Hold(claim, quorum, this.ttlMs, this.#renewForMs, {
       extended: () => {
         counts.extended++
         deadlines.set(this.cell, claim.validUntil)
@@ -104,8 +104,8 @@ export class Tenure implements Waiter {
     }
     const claim = this.#endHold()
     if (!claim) return Promise.resolve(false)
-    const { clock, counts, deadlines } = this.#ledger
-    const lapsed = clock.now() >= claim.validUntil
+    const { quorum, counts, deadlines } = this.#ledger
+    const lapsed = quorum.clock.now() >= claim.validUntil
     // Before the keys are freed, so that the next holder never overlaps one that still believes.
     deadlines.set(this.cell, 0)
     return new Promise((resolve) => {

@@ -163,6 +163,12 @@ test('a renewal that fails is tried again', async () => {
   lock.assertHeld()
 })
 
+test('a large driftFactor does not make renewal spin', async () => {
+  const engine = await open({ locks: { driftFactor: 0.5 } })
+  await engine.locks.run('key', () => sleep(250), { ttl: '1m' })
+  assert.is((await lockStats(engine)).extended, 0)
+})
+
 test('a lock outlives the nodes that granted it', async () => {
   const nodes = await startNodes()
   const { locks } = await open(over(nodes))

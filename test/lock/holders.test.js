@@ -174,7 +174,7 @@ test('engines take turns, however many waiters each has', async () => {
   const order = []
   const runs = []
   const wait = (index, times) => {
-    const work = () => sleep(10).then(() => order.push(index))
+    const work = () => sleep(25).then(() => order.push(index))
     runs.push(...Array.from({ length: times }, () => engines[index].locks.run(key, work)))
   }
   wait(1, 6)
@@ -191,7 +191,7 @@ test('engines take turns, however many waiters each has', async () => {
 test('a release wakes the next engine, which does not wait for its poll', async () => {
   const engines = await Promise.all([1, 2].map(() => open(over(nodes))))
   const key = newKey()
-  // Each hold is too long for a second turn, so every one is a hand-over between the engines.
+  // Each engine has one caller, so every hold is a hand-over between the engines.
   const gaps = []
   let releasedAt = performance.now()
   const work = async () => {
@@ -199,7 +199,10 @@ test('a release wakes the next engine, which does not wait for its poll', async 
     await sleep(6)
     releasedAt = performance.now()
   }
-  await Promise.all(engines.flatMap(({ locks }) => Array.from({ length: 25 }, () => locks.run(key, work))))
+  const contend = async ({ locks }) => {
+    for (let round = 0; round < 25; round++) await locks.run(key, work)
+  }
+  await Promise.all(engines.map(contend))
   // Polls are at least 50 ms apart.
   assert.ok(gaps.sort((a, b) => a - b)[25] < 25, String(gaps))
 })
