@@ -1,4 +1,4 @@
-import { MAX_TIMER_MS } from '../deadline.js'
+import { MAX_TIMER_MS, now } from '../deadline.js'
 
 /** Time, passed in so that a simulation can replace it. */
 export interface Clock {
@@ -8,14 +8,8 @@ export interface Clock {
   after(delayMs: number, action: () => void): () => void
 }
 
-/** The same on every thread of the process, so one thread can check a deadline that another has set. */
-export function monotonicMs(): number {
-  const [seconds, nanoseconds] = process.hrtime()
-  return seconds * 1e3 + nanoseconds / 1e6
-}
-
 export const systemClock: Clock = {
-  now: monotonicMs,
+  now,
   after(delayMs, action) {
     // Whole milliseconds, since Node keeps one list of timers for each distinct delay.
     const timer = setTimeout(action, Math.min(Math.max(Math.ceil(delayMs), 1), MAX_TIMER_MS))

@@ -1,10 +1,10 @@
-import { monotonicMs } from './clock.js'
+import { now } from '../deadline.js'
 
 /** How many locks a process may hold and wait for at once. */
 export const MAX_LOCKS = 100_000
 
 /**
- * In shared memory, a cell for each lock: the `monotonicMs` at which its validity ends, or 0.
+ * In shared memory, a cell for each lock: the `now()` at which its validity ends, or 0.
  *
  * The service thread writes and the holder reads, both with Atomics, so a loss that was written before the
  * keys were freed is seen by any later read. A cell is reused only after its holder has let go of it.
@@ -25,6 +25,6 @@ export class Deadlines {
   }
 
   remainingMs(cell: number): number {
-    return Math.max(0, Math.floor(Number(Atomics.load(this.#cells, cell)) - monotonicMs()))
+    return Math.max(0, Math.floor(Number(Atomics.load(this.#cells, cell)) - now()))
   }
 }
