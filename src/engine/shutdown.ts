@@ -1,6 +1,8 @@
 import { onExit, signals } from 'signal-exit'
 import { Exit } from './control.js'
 
+function ignore(): void {}
+
 /**
  * Runs `hook` as the process ends, after the application's own exit handlers. Returns a way to undo this.
  *
@@ -8,6 +10,9 @@ import { Exit } from './control.js'
  * application keeps its say in how and when it ends.
  */
 export function onShutdown(hook: (exit: Exit) => void): () => void {
+  // Node ignores SIGXFSZ, so that a write past the file size limit merely fails; signal-exit would make it
+  // fatal. The listener stays for good, since removing the last one restores the system's default, not Node's.
+  if (signals.includes('SIGXFSZ') && !process.listeners('SIGXFSZ').includes(ignore)) process.on('SIGXFSZ', ignore)
   const before = new Map(signals.map((signal) => [signal, process.listeners(signal)]))
   const atExit = (): void => hook(Exit.FINAL)
   const remove = onExit(
