@@ -129,8 +129,9 @@ end
 -- Three sets take turns. One takes new events while it has a whole window left to live, and starts with
 -- one and a half, so an event is remembered for at least the window and no set needs trimming.
 -- Its key outlives it by a margin in which to unlink it: Redis stands still while a huge set expires.
+-- A margin that grew with the window would unlink live sets when the window is raised.
 local function open_sets(first, window)
-  local sets, longest, free, margin = { older = {} }, -3, nil, math.ceil(window / 4)
+  local sets, longest, free, margin = { older = {} }, -3, nil, 5000
   for key = first, first + 2 do
     local ttl = pcall('PTTL', KEYS[key])
     if ttl >= 0 and ttl < margin and pcall('UNLINK', KEYS[key]) == 1 then ttl = -2 end
