@@ -1,0 +1,37 @@
+import assert from 'node:assert/strict'
+import { runScript, runSource, writeModule } from '../support/child.js'
+import { suite } from '../support/suite.js'
+
+const test = suite('loading hotlane')
+
+test('require() gives the same module as import', async () => {
+  const source = `
+    const hotlane = require('hotlane')
+    import('hotlane').then(async ({ HotlaneError }) => {
+      console.log(HotlaneError === hotlane.HotlaneError, await hotlane.createEngine().counter('likes').incrNow(1))
+    })`
+  const { status, stdout, stderr } = await runScript(writeModule(source, 'cjs'))
+  assert.deepEqual([status, stdout, stderr], [0, 'true 1\n', ''])
+})
+
+test('an application thread never loads ioredis or luxon', async () => {
+  const { stdout } = await runSource(`
+    import { createRequire } from 'node:module'
+    import { createEngine } from 'hotlane'
+    await createEngine().counter('likes', { rollup: true, timeZone: 'Asia/Tokyo' }).sum(1, { from: '2025-01', to: '2025-02' })
+    const require = createRequire(import.meta.url)
+    const loaded = () => Object.keys(require.cache).some((file) => /ioredis|luxon/.test(file))
+    console.log(loaded(), require('luxon') && loaded())`)
+  assert.equal(stdout, 'false true\n')
+})
+
+test("the application's preloads do not run again in the service thread", async () => {
+  const preload = writeModule("require('node:fs').writeSync(1, 'preloaded\\n')", 'cjs')
+  const source = "import { createEngine } from 'hotlane'; await createEngine().ready()"
+  for (const options of [{ env: { NODE_OPTIONS: `--require ${preload}` } }, { execArgv: ['--require', preload] }]) {
+    const { status, stdout } = await runSource(source, options)
+    assert.deepEqual([status, stdout], [0, 'preloaded\n'])
+  }
+})
+
+test.run()
