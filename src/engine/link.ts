@@ -1,4 +1,5 @@
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads'
+import { ChurnMap } from '../churn.js'
 import { type Deferred, deferred } from '../deadline.js'
 import { closedError, fromPlain, HotlaneError, type PlainError } from '../errors.js'
 import type { Control } from './control.js'
@@ -23,7 +24,7 @@ const PORT_CHECK_MS = 100
 
 /** An application thread's end of the port. */
 export class Link {
-  readonly #calls = new Map<number, Deferred<unknown>>()
+  readonly #calls = new ChurnMap<number, Deferred<unknown>>()
   readonly #listeners = new Map<string, (notice: never) => void>()
   readonly #control: Control
   readonly #onLost: () => void
@@ -64,9 +65,8 @@ export class Link {
   /** Sends what is queued now, rather than at the end of the tick. */
   readonly send = (): void => {
     if (!this.#port || this.#outgoing.length === 0) return
-    const message = this.#outgoing
-    this.#outgoing = []
-    this.#port.postMessage(message)
+    // Emptied, not replaced: a discarded list in old space would keep its contents alive.
+    this.#port.postMessage(this.#outgoing.splice(0))
   }
 
   /** Handles what has arrived, for a thread whose event loop will not turn again. */

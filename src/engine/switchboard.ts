@@ -12,7 +12,7 @@ export class Line implements Thread<unknown> {
   readonly seat: number
   gone = false
   readonly #port: MessagePort
-  #outgoing: unknown[] = []
+  readonly #outgoing: unknown[] = []
   #openCalls = 0
 
   constructor(seat: number, port: MessagePort, handler: Handler) {
@@ -37,9 +37,8 @@ export class Line implements Thread<unknown> {
 
   readonly send = (): void => {
     if (this.#outgoing.length === 0) return
-    const message = this.#outgoing
-    this.#outgoing = []
-    this.#port.postMessage(message)
+    // Emptied, not replaced: a discarded list in old space would keep its contents alive.
+    this.#port.postMessage(this.#outgoing.splice(0))
   }
 
   close(): void {
