@@ -8,7 +8,7 @@
 --
 -- A marker is 'seq counted seconds reply'. Keeping the reply there lets a writer that lost it ask again.
 
-local call, pcall, KEYS = redis.call, redis.pcall, KEYS
+local call, pcall, type, KEYS = redis.call, redis.pcall, type, KEYS
 local markers, writer = KEYS[1], ARGV[1]
 
 local marker = call('HGET', markers, writer)
@@ -44,12 +44,33 @@ end
 
 local answers, refusals = {}, {}
 
-local function answer(text)
-  answers[#answers + 1] = text
-end
-
 local function refuse(key, delta, failure)
   refusals[#refusals + 1] = { key, delta, failure.err }
+end
+
+local function reply()
+  if #answers + #refusals == 0 then return '' end
+  local text = cjson.encode({ answers = answers[1] and answers, refusals = refusals[1] and refusals })
+  call('HSET', markers, writer, ARGV[4] .. text)
+  return text
+end
+
+-- Plain counts come first, and are all that most batches hold. Returning before the functions below are
+-- made saves a third of a small batch's time, and a Cluster gets one for each slot.
+local done = 0
+for _, op in ipairs(operations) do
+  if op.op ~= 'add' or op.ttlMs or op.history then break end
+  local before, deltas = op.key - 1, op.deltas
+  for i = 1, #deltas do
+    local total = pcall('INCRBY', KEYS[before + i], deltas[i])
+    if type(total) == 'table' then refuse(before + i, deltas[i], total) end
+  end
+  done = done + 1
+end
+if done == #operations then return reply() end
+
+local function answer(text)
+  answers[#answers + 1] = text
 end
 
 local function shard_count(op)
@@ -94,9 +115,8 @@ local run = {}
 
 function run.add(op)
   local key, step, deltas = op.key, stride(op), op.deltas
-  local plain = not (op.ttlMs or op.history)
   for i = 1, #deltas do
-    local total = plain and pcall('INCRBY', KEYS[key], deltas[i]) or add(op, key, deltas[i])
+    local total = add(op, key, deltas[i])
     if type(total) == 'table' then refuse(key, deltas[i], total) end
     key = key + step
   end
@@ -111,18 +131,17 @@ local function blocked_at(bounds, key, delta)
 end
 
 function run.incr(op)
-  local sharded, step = shard_count(op) > 1, stride(op)
-  for i, delta in ipairs(op.deltas) do
-    local key = op.key + (i - 1) * step
-    local blocked = op.bounds and not sharded and blocked_at(op.bounds, key, tonumber(delta))
-    if blocked then
-      answer('-' .. blocked)
-    elseif op.bounds and sharded then
-      answer('~')
+  local sharded, step, bounds, deltas = shard_count(op) > 1, stride(op), op.bounds, op.deltas
+  local key, before, format = op.key, #answers, string.format
+  for i = 1, #deltas do
+    local blocked = bounds and not sharded and blocked_at(bounds, key, tonumber(deltas[i]))
+    if blocked or bounds and sharded then
+      answers[before + i] = blocked and '-' .. blocked or '~'
     else
-      local total = add(op, key, delta)
-      answer(type(total) == 'table' and '!' .. total.err or sharded and '~' or string.format('+%d', total))
+      local total = add(op, key, deltas[i])
+      answers[before + i] = type(total) == 'table' and '!' .. total.err or sharded and '~' or format('+%d', total)
     end
+    key = key + step
   end
 end
 
@@ -220,9 +239,5 @@ function run.rerank(op)
   answer(failure or '+')
 end
 
-for _, op in ipairs(operations) do run[op.op](op) end
-
-if #answers + #refusals == 0 then return '' end
-local reply = cjson.encode({ answers = answers[1] and answers, refusals = refusals[1] and refusals })
-call('HSET', markers, writer, ARGV[4] .. reply)
-return reply
+for i = done + 1, #operations do run[operations[i].op](operations[i]) end
+return reply()
