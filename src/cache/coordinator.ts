@@ -19,7 +19,7 @@ import {
   type Wish,
 } from './protocol.js'
 import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
-import { anyScopeSlot, keySlot, PULSE_MS, scopeSlot, type Stamps } from './stamps.js'
+import { anyScopeSlot, keySlot, scopeSlot, type Stamps, TICK_MS } from './stamps.js'
 import { type CacheStore, keyOf, nameOf, newToken, type StoreListener } from './store.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */
@@ -60,10 +60,11 @@ export class Coordinator implements StoreListener {
     this.#stamps = stamps
     this.#stats = stats
     this.#sketch = sketch
+    stamps.tick(now())
     this.#ticker = setInterval(() => {
-      stamps.beat()
+      stamps.tick(now())
       this.flights.tick()
-    }, PULSE_MS)
+    }, TICK_MS)
   }
 
   async fetch(thread: Thread, terms: Terms, id: string, wish: Wish = {}): Promise<Reply> {
@@ -196,7 +197,7 @@ export class Coordinator implements StoreListener {
     this.flights.doubt()
   }
 
-  /** Without a pulse, threads that have not yet heard of the end must not trust their copies. */
+  /** Without ticks, threads that have not yet heard of the end must not trust their copies. */
   async close(): Promise<void> {
     this.#closed = true
     clearInterval(this.#ticker)

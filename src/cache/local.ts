@@ -3,18 +3,19 @@ import type { Id } from '../input/id.js'
 import type { Decoded } from './codec.js'
 import { earliestRefreshMs, isFresh, shouldRefresh } from './freshness.js'
 import { type Label, RECHECK_MS } from './protocol.js'
-import { PULSE_MS, type Stamps } from './stamps.js'
+import { type Stamps, TICK_MS, tickAt } from './stamps.js'
 
-/** A copy skips the clock only with this much time in hand, so the service thread may miss two pulses. */
-const MARGIN_MS = 3 * PULSE_MS
+/** A copy skips the clock only with this much time in hand, so the service thread may miss two ticks. */
+const MARGIN_MS = 3 * TICK_MS
 const REPORT_MS = 500
 /** Keeps the service thread's work on one report to a few milliseconds. */
 const MAX_REPORTED_IDS = 10_000
 const LEAST_ALLOWANCE = 16
 
 export class Copy<T> {
-  /** The pulse under which it was last found good and far from any deadline. */
+  /** It may skip `find` under this pulse, and before this tick. */
   pulse = 0
+  untilTick = 0
   /** Not yet reported. */
   hits = 0
   readonly value: T | undefined
@@ -45,11 +46,11 @@ export type ReportHits = (ids: string[], counts: number[], ageMs: number) => voi
 /**
  * One thread's decoded values for one cache.
  *
- * `quick` is the hit: a Map lookup and a plain read of the pulse. Everything else (the clock, the slots,
- * eviction marks, reporting) is in `find`, which a copy passes once per pulse. That is why this is not
- * lru-cache: its `get` alone costs more than all of `peek` (bench/suites/cache.js). Eviction is CLOCK.
+ * `quick` is the hit: a Map lookup and plain reads of pulse and tick. Everything else (the clock, the slots,
+ * eviction marks, reporting) is in `find`, which a copy passes once per report or invalidation. That is why
+ * this is not lru-cache: its `get` alone costs more than all of `peek` (bench/suites/cache.js). Eviction is CLOCK.
  *
- * The plain read is enough, since a caller who must see an invalidation has synchronised with it through the
+ * Plain reads are enough, since a caller who must see an invalidation has synchronised with it through the
  * reply to its `delete`. The weakness accepted: while the service thread stands still, so does time for a
  * copy that has passed `find`.
  */
@@ -58,7 +59,7 @@ export class LocalLayer<T> {
   readonly #copies = new Map<string, Copy<T>>()
   /** The copies that were asked for by number, since turning one into text costs more than a hit. */
   readonly #numbered = new Map<number, Copy<T>>()
-  readonly #pulse: Int32Array
+  readonly #signs: Int32Array
   /** Hits left before a report. It doubles, so that a burst is mostly reported even if the thread then sleeps. */
   #allowance = LEAST_ALLOWANCE
   readonly #stamps: Stamps
@@ -74,7 +75,7 @@ export class LocalLayer<T> {
   #timer: NodeJS.Timeout | undefined
 
   constructor(stamps: Stamps, maxEntries: number, beta: number, reportHits: ReportHits) {
-    this.#pulse = stamps.pulse
+    this.#signs = stamps.signs
     this.#stamps = stamps
     this.#maxEntries = maxEntries
     this.#beta = beta
@@ -84,7 +85,8 @@ export class LocalLayer<T> {
   /** A fresh, shareable copy, counted as a hit. Only a valid id can be here, so `id` needs no check. */
   quick(id: Id): Copy<T> | undefined {
     const copy = typeof id === 'number' ? this.#numbered.get(id) : this.#copies.get(id as string)
-    if (copy === undefined || copy.pulse !== this.#pulse[0]) return undefined
+    const signs = this.#signs
+    if (copy === undefined || copy.pulse !== signs[0] || ((signs[1] - copy.untilTick) | 0) >= 0) return undefined
     copy.hits++
     if (--this.#allowance === 0) this.report()
     return copy
@@ -114,6 +116,7 @@ export class LocalLayer<T> {
     }
     const calmUntil = Math.min(usableUntil, storedAt + earliestRefreshMs(lifetime, this.#beta))
     copy.pulse = at + MARGIN_MS < calmUntil && !copy.decoded.anew ? pulse : this.#pastPulse()
+    copy.untilTick = tickAt(Math.min(calmUntil - MARGIN_MS, at + REPORT_MS))
     copy.visited = true
     if (typeof given === 'number' && copy.number === undefined) this.#numbered.set((copy.number = given), copy)
     this.#count(copy, at)
@@ -162,7 +165,7 @@ export class LocalLayer<T> {
   }
 
   #pastPulse(): number {
-    return (this.#pulse[0] - 1) | 0
+    return (this.#signs[0] - 1) | 0
   }
 
   #count(copy: Copy<T>, at: number): void {

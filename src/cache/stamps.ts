@@ -6,12 +6,12 @@
 // asked, and a copy is good while none of its slots is above that. Two keys that share a slot cost each
 // other a read, never a wrong result. The numbers are doubles, so they never wrap.
 //
-// The pulse changes after every invalidation, and every PULSE_MS besides. While it stands still, a copy that
-// was checked against the slots and the clock needs no second check.
+// The pulse changes after every invalidation: while it stands still, a copy that was checked against the slots
+// needs no second check. The tick beside it is the time in units of TICK_MS, which spares a hit the clock.
 
-export const PULSE_MS = 100
+export const TICK_MS = 100
 
-/** The pulse has the first 128 bytes to itself: every hit reads it, and some processors fetch cache lines in pairs. */
+/** Pulse and tick have the first 128 bytes: every hit reads them, and some processors fetch cache lines in pairs. */
 const LATEST = 16
 const FIRST_SLOT = LATEST + 1
 /** For keys, and as many again for scopes: a much-written key in a cache's slot would keep all its copies void. */
@@ -23,6 +23,9 @@ export const scopeSlot = (scope: string): number => FIRST_SLOT + SLOTS + hashOf(
 /** Raised with every scope of a cache, for requests in flight, which do not yet know their entry's tags. */
 export const anyScopeSlot = (name: string): number => FIRST_SLOT + SLOTS + hashOf(name, 3)
 
+/** Ticks wrap, so compare them by the sign of their 32-bit difference. */
+export const tickAt = (timeMs: number): number => (timeMs / TICK_MS) | 0
+
 /** FNV-1a, folded to 16 bits. */
 export function hashOf(text: string, seed: number): number {
   let hash = 0x811c9dc5 ^ (seed << 24)
@@ -31,8 +34,8 @@ export function hashOf(text: string, seed: number): number {
 }
 
 export class Stamps {
-  /** One word. */
-  readonly pulse: Int32Array
+  /** The pulse, then the tick. */
+  readonly signs: Int32Array
   readonly #numbers: Float64Array
 
   static allocate(): SharedArrayBuffer {
@@ -40,7 +43,7 @@ export class Stamps {
   }
 
   constructor(memory: SharedArrayBuffer) {
-    this.pulse = new Int32Array(memory, 0, 1)
+    this.signs = new Int32Array(memory, 0, 2)
     this.#numbers = new Float64Array(memory)
   }
 
@@ -48,9 +51,9 @@ export class Stamps {
     return this.#numbers[LATEST]
   }
 
-  /** Pairs with `beat`: the slots that were raised before this pulse are visible from here on. */
+  /** Pairs with `#beat`: the slots that were raised before this pulse are visible from here on. */
   readPulse(): number {
-    return Atomics.load(this.pulse, 0)
+    return Atomics.load(this.signs, 0)
   }
 
   unchanged(slots: readonly number[], asOf: number): boolean {
@@ -60,16 +63,20 @@ export class Stamps {
 
   raise(slot: number): void {
     this.#numbers[slot] = ++this.#numbers[LATEST]
-    this.beat()
+    this.#beat()
   }
 
   raiseAll(): void {
     this.#numbers.fill(++this.#numbers[LATEST], FIRST_SLOT)
-    this.beat()
+    this.#beat()
+  }
+
+  tick(timeMs: number): void {
+    this.signs[1] = tickAt(timeMs)
   }
 
   /** Comes after the slot, or a thread could check the old slot under the new pulse and remember that. */
-  beat(): void {
-    Atomics.add(this.pulse, 0, 1)
+  #beat(): void {
+    Atomics.add(this.signs, 0, 1)
   }
 }
