@@ -18,8 +18,9 @@ export async function startSentinel({ sentinels: count = 1, downAfterMs = 1000, 
   ]
   const sentinels = await Promise.all(Array.from({ length: count }, () => startRedis({ sentinel: config })))
   const ask = (...words) => sentinels[0].client.call('SENTINEL', ...words, NAME)
-  // Sentinel's own periods, of up to ten seconds, would be most of a test's time.
-  const periods = ['info-period', 200, 'ping-period', 100, 'publish-period', 200, 'tilt-trigger', 60_000]
+  // Sentinel's own periods, of up to ten seconds, would be most of a test's time. It promotes only a replica
+  // whose INFO is under five pings old, and asks each second once the primary is down: so pings can be no quicker.
+  const periods = ['info-period', 200, 'ping-period', 500, 'publish-period', 200, 'tilt-trigger', 60_000]
   for (const { client } of sentinels) await client.call('SENTINEL', 'DEBUG', ...periods)
 
   const group = {
