@@ -4,7 +4,7 @@ import { messageOf } from '../errors.js'
 import { invalid } from '../input/check.js'
 import { checkTarget, parseAddress, type RedisAuth, type Target } from '../input/target.js'
 import { type Command, EXIT, type Given, valueOf } from './command.js'
-import type { Examination, Role } from './examine.js'
+import { examine, type Examination, type Role } from './examine.js'
 import { diagnose, type Finding, productOf } from './findings.js'
 import { readDuration } from './quantity.js'
 import { counted, printable, table } from './text.js'
@@ -30,10 +30,7 @@ export const doctor: Command = {
   async run(given) {
     const timeoutMs = Math.min(valueOf(given, 'timeout', readDuration, '5s'), MAX_TIMER_MS)
     const prefix = given.get('prefix')?.[0] ?? ''
-    const targets = targetsOf(given)
-    // Only now, since loading ioredis would double the time of every other command.
-    const { examine } = await import('./examine.js')
-    const visits = targets.map(([role, target]) => examine(target, { role, prefix, timeoutMs }))
+    const visits = targetsOf(given).map(([role, target]) => examine(target, { role, prefix, timeoutMs }))
     const servers = (await Promise.all(visits)).flat()
     const findings = diagnose(servers)
     const failed = findings.some(({ severity }) => severity === 'problem' || given.has('strict'))

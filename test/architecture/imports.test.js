@@ -16,7 +16,7 @@ function graphOf(folder, extension) {
   const importsOf = (file) => {
     const source = readFileSync(join(root, folder, file), 'utf8')
     const found = source.matchAll(
-      /(?:^(?:import|export|\})[^\n'"]* from |^import |\b(?:import|require)\()['"]([^'"]+)['"]/gm,
+      /(?:^(?:import|export|\})[^\n'"]* from |^import |\b(?:import|require|createRequire\(import\.meta\.url\))\()['"]([^'"]+)['"]/gm,
     )
     return [...found].map(([, to]) => (to.startsWith('.') ? posix.join(file, '..', to).replace(/\.js$/, '') : to))
   }
