@@ -96,11 +96,11 @@ async function runFile({ file, core }) {
   }
   const seconds = ((performance.now() - started) / 1000).toFixed(1)
   secondsOf[file] = Number(seconds)
-  console.log(
-    `${failed ? 'FAIL' : 'ok  '} ${file}${core ? ` [${core}]` : ''} (${passed}/${passed + failed}, ${seconds} s)`,
-  )
+  const name = core ? `${file} [${core}]` : file
+  console.log(`${failed ? 'FAIL' : 'ok  '} ${name} (${passed}/${passed + failed}, ${seconds} s)`)
   if (failed || flags.verbose) console.log(output.replace(TALLY, ''))
-  return { passed, failed }
+  const titles = [...output.matchAll(/^ +FAIL .*?(".*")$/gm)].map(([, title]) => `\n     ${title}`)
+  return { passed, failed, recap: failed ? `FAIL ${name}${titles.join('')}\n` : '' }
 }
 
 const files = longestFirst(chooseFiles())
@@ -115,15 +115,16 @@ delete process.env.REDIS_URL
 process.on('exit', () => groups.forEach(endGroup))
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => fail(`stopped by ${signal}`))
 
-const total = { passed: 0, failed: 0 }
+const total = { passed: 0, failed: 0, recap: '' }
 async function work() {
   for (let job = queue.shift(); job; job = queue.shift()) {
-    const { passed, failed } = await runFile(job)
+    const { passed, failed, recap } = await runFile(job)
     total.passed += passed
     total.failed += failed
+    total.recap += recap
   }
 }
 await Promise.all(Array.from({ length: Number(flags.jobs) }, work))
 writeFileSync(TIMES, JSON.stringify(secondsOf))
-console.log(`\n${total.passed} passed, ${total.failed} failed, in ${Math.round(process.uptime())} s`)
+console.log(`\n${total.recap}${total.passed} passed, ${total.failed} failed, in ${Math.round(process.uptime())} s`)
 process.exitCode = total.failed === 0 ? 0 : 1
