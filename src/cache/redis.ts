@@ -16,7 +16,7 @@ import {
   type Written,
 } from './store.js'
 
-/** The longest that a reader waits for Redis before it turns to its loader. */
+/** The longest that a reader waits for a silent Redis before it turns to its loader. */
 const PATIENCE_MS = 1000
 const COPY_MS = 2000
 /** An entry remembers a copy until that is gone for certain: it is made within its lease, and then lives COPY_MS. */
@@ -62,7 +62,7 @@ export class RedisStore implements CacheStore {
     this.#placement = redis.cluster ? new Placement(redis) : undefined
 
     const patienceMs = Math.min(timeoutMs, PATIENCE_MS)
-    const breaker = new Breaker(redis, patienceMs)
+    const breaker = new Breaker(redis, patienceMs, timeoutMs)
     const prompt: Send = (slot, request) => breaker.send(slot, request)
     const once: Send = (slot, request) => redis.send(slot, request)
     const repeatable: Send = (slot, request) => redis.send(slot, request, { repeatable: true })
