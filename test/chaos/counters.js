@@ -10,7 +10,7 @@ import { startStore } from './counters/store.js'
 const KIB = 1024
 /** Processes that live at one time only to be killed. */
 const VICTIMS = { chaos: 3, soak: 1 }
-const LONGEST_LIFE_MS = { chaos: 900, soak: 6000 }
+const LONGEST_LIFE_MS = { chaos: 700, soak: 6000 }
 
 /**
  * Runs for `seconds`, and then until there have been `kills` kills and one fault of each kind. With `soak`, two
@@ -38,7 +38,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     while (running) {
       // The smaller budget runs out during an outage, and has pages reused within a short life.
       const maxPendingBytes = chance.pick([256, 4096]) * KIB
-      const child = await change(() => fleet.start({ workerLifeMs: chance.pick([0, 0, 200]), maxPendingBytes }))
+      const child = await change(() => fleet.start({ workerLifeMs: chance.pick([0, 0, 0, 100]), maxPendingBytes }))
       // Some die before their service thread runs.
       const [early, diesAdopting] = [chance() < 0.15, chance() < 0.4]
       const lifeMs = chance.int(early ? 100 : LONGEST_LIFE_MS[mode])

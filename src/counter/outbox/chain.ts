@@ -60,10 +60,17 @@ export class Chain {
 
   append(parts: Part[], commands: Command[], since: number): Batch {
     const countedBefore = this.#counted
-    const { counted, ...weight } = weigh(parts, commands)
-    this.#counted = Math.min(countedBefore + counted, Number.MAX_SAFE_INTEGER)
-    const numbers = { writer: this.#writer, slot: this.#slot, seq: ++this.#seq, after: this.#tail }
-    const batch = batchOf({ ...numbers, countedBefore, counted: this.#counted }, parts, commands, weight, since)
+    const weight = weigh(parts, commands)
+    const counted = (this.#counted = Math.min(countedBefore + weight.counted, Number.MAX_SAFE_INTEGER))
+    const numbers = {
+      writer: this.#writer,
+      slot: this.#slot,
+      seq: ++this.#seq,
+      after: this.#tail,
+      countedBefore,
+      counted,
+    }
+    const batch = batchOf(numbers, parts, commands, weight, since)
     this.#tail = batch.seq
     this.open.push(batch)
     return batch
@@ -157,6 +164,20 @@ function batchOf(
   { size, bytes }: Pick<Batch, 'size' | 'bytes'>,
   since: number,
 ): Batch {
-  const state = { doubts: 0, applied: false, appliedAt: undefined }
-  return { writer, slot, seq, after, countedBefore, counted, parts, commands, size, bytes, since, ...state }
+  return {
+    writer,
+    slot,
+    seq,
+    after,
+    countedBefore,
+    counted,
+    parts,
+    commands,
+    size,
+    bytes,
+    since,
+    doubts: 0,
+    applied: false,
+    appliedAt: undefined,
+  }
 }

@@ -22,12 +22,14 @@ export interface Dispatch {
 
 interface Queue {
   lanes: Set<Lane>
+  /** Just before the first of them. A new iterator would have to step over all that have left. */
+  cursor: Iterator<Lane, undefined>
   /** Keys in flight, with `SCRIPT_WEIGHT` for each batch. */
   load: number
 }
 
 /** Enough to keep a node busy, and little enough that a read behind it waits only milliseconds. */
-const MAX_LOAD = 5000
+const MAX_LOAD = 3000
 const SCRIPT_WEIGHT = 20
 const MAX_BACKOFF_MS = 500
 
@@ -72,7 +74,10 @@ export class Courier {
 
   #queueOf(node: StoreNode): Queue {
     let queue = this.#queues.get(node)
-    if (!queue) this.#queues.set(node, (queue = { lanes: new Set(), load: 0 }))
+    if (!queue) {
+      const lanes = new Set<Lane>()
+      this.#queues.set(node, (queue = { lanes, cursor: lanes.values(), load: 0 }))
+    }
     return queue
   }
 
@@ -90,8 +95,8 @@ export class Courier {
       this.#step(lane)
     }
     for (const [node, queue] of this.#queues) {
-      for (const lane of queue.lanes) {
-        if (queue.load >= MAX_LOAD) break
+      while (queue.load < MAX_LOAD && queue.lanes.size > 0) {
+        const lane = queue.cursor.next().value!
         queue.lanes.delete(lane)
         this.#step(lane)
       }

@@ -1,0 +1,54 @@
+// format-1/ is the journal of a process that was killed with one of everything pending. It must never change.
+import { cpSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { gunzipSync } from 'node:zlib'
+import * as assert from 'uvu/assert'
+import { skipAhead } from './clock.js'
+import { editManifest, sceneSuite } from './scene.js'
+
+const test = sceneSuite('journal format 1')
+const FIXTURE = new URL('format-1/', import.meta.url)
+const WRITER = '2c616734e1ea878b8d'
+const KILLED_AT = Date.parse('2026-12-25T11:05:21Z')
+const VIEWS = {
+  shards: 2,
+  rollup: { minute: Infinity, hour: Infinity },
+  leaderboard: true,
+  timeZone: 'Europe/Berlin',
+  dedupeWindow: '1h',
+}
+
+async function recoverFixture(scene, boot) {
+  const journal = join(scene.dir, `${WRITER}.${WRITER}`)
+  cpSync(FIXTURE, journal, { recursive: true })
+  writeFileSync(join(journal, 'arena'), gunzipSync(readFileSync(join(journal, 'arena.gz'))))
+  skipAhead(scene.useTestDisk(), KILLED_AT - Date.now())
+  editManifest(journal, { store: `module ${pathToFileURL(scene.options.redis.module)}`, boot })
+  // Where Redis stood: it had the first two batches.
+  await scene.server.client.hset('hl:n1:{1bz}:markers', WRITER, `2 2 ${Math.floor(Date.now() / 1000)} `)
+  assert.equal(await scene.start('await engine.flush(); await engine.close(); await tell(errors)').message(), [])
+  assert.equal(scene.journals(), [])
+}
+
+test('its log gives counts, an open batch, an event, history and ranks', async ({ scene }) => {
+  await recoverFixture(scene, 'an earlier boot')
+  assert.equal(await scene.totals('acknowledged', 'open', 'event', 7, 'été', 'wide'), [0, 2, 3, 4, -5, 0])
+  assert.is(await scene.server.client.get('likes:huge'), '18014398509481982')
+
+  const engine = scene.open()
+  assert.is(await engine.counter('likes').record({ eventId: 'e1', id: 'event' }), 'duplicate')
+  const views = engine.counter('views', VIEWS)
+  assert.is(await views.sum('post', { from: '2026-12-25T12:05', to: '2026-12-25T12:06' }), 6)
+  assert.equal(await views.top(2), [{ id: 'post', count: 6 }])
+})
+
+if (process.platform === 'linux') {
+  test('within the same boot, its arena adds what had not been drained', async ({ scene }) => {
+    await recoverFixture(scene, readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim())
+    assert.equal(await scene.totals('acknowledged', 'open', 7, 'été', 'wide'), [0, 2, 14, -5, 2 ** 40])
+    assert.is(await scene.server.client.get('late:a:n'), '8')
+  })
+}
+
+test.run()
