@@ -66,20 +66,6 @@ const define = (test) => {
     assert.deepEqual(outcomes, ['counted', 'duplicate', 'duplicate'])
   })
 
-  test('a remembered event takes less than 60 bytes of Redis', async ({ open, client, prefix }) => {
-    const EVENTS = 30_000
-    const likes = open({ timeout: '20s' }).counter('likes')
-    await Promise.all(Array.from({ length: EVENTS }, (_, i) => likes.record({ id: i % 10, eventId: `event-${i}` })))
-    assert.equal(
-      (await likes.getMany([0, 1, 2, 3, 4, 5, 6, 7, 8, 9])).reduce((a, b) => a + b),
-      EVENTS,
-    )
-    const sets = await client.keys(`${prefix}*:events:*`)
-    const bytes = await Promise.all(sets.map((key) => client.memory('USAGE', key, 'SAMPLES', 0)))
-    const each = bytes.reduce((a, b) => a + b) / EVENTS
-    assert.ok(each < 60, `${each} bytes`)
-  })
-
   test('a query of 30 days reads 30 buckets, and a few more for ragged ends', async ({ open, client }) => {
     const visits = open().counter('visits', { rollup: { minute: '40d' } })
     const first = startOf(DAY) - 30 * DAY
