@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { eventually, rejects } from '../support/expect.js'
+import { eventually } from '../support/expect.js'
 import { startCluster } from '../support/cluster.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
@@ -93,26 +93,29 @@ const FAULTS = {
 
 for (const [name, [strike, mend]] of Object.entries(FAULTS)) {
   test(`a ${name} node delays only its own keys`, async ({ cluster }) => {
-    const engine = openEngine({ redis: cluster.target, flushInterval: 10, timeout: 1500 })
+    const engine = openEngine({ redis: cluster.target, flushInterval: 10, timeout: '1h' })
     const likes = engine.counter(name)
     const owners = await Promise.all(IDS.map((id) => cluster.ownerOf(`${name}:${id}`)))
     const victim = owners[0]
     const spared = IDS.filter((id) => owners[id] !== victim)
     likes.incrMany(IDS)
-    await eventually(() => engine.flush())
+    await engine.flush()
 
     await strike(victim)
-    // More than one node may have in flight, so a bound shared between nodes would be used up.
-    likes.incrMany(Array.from({ length: 1500 }, (_, id) => id))
-    const stuck = rejects(engine.flush(), 'STORE_UNAVAILABLE')
+    // Enough to use up a bound on keys in flight, if the nodes shared one.
+    likes.incrMany(Array.from({ length: 1500 }, (_, id) => `crowd ${id}`))
+    let flushed = false
+    const flush = engine.flush().then(() => (flushed = true))
+    await engine.stats()
+    likes.incrMany(IDS)
     for (const id of spared) {
       await eventually(async () => (await owners[id].client.get(`${name}:${id}`)) === '2')
       assert.equal(await likes.incrNow(id), 3)
     }
-    await Promise.all([stuck, rejects(likes.get(0), 'STORE_UNAVAILABLE')])
+    assert.equal(flushed, false)
 
     await mend(victim)
-    await eventually(() => engine.flush(), { timeoutMs: 30_000 })
+    await flush
     assert.deepEqual(
       await likes.getMany(IDS),
       IDS.map((id) => (spared.includes(id) ? 3 : 2)),

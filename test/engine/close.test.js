@@ -7,7 +7,7 @@ import { freePort } from '../support/ports.js'
 import { startRedis } from '../support/redis.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
-import { startWorker, workerFile } from './threads.js'
+import { sharedWords, startWorker, workerFile } from './threads.js'
 
 const test = suite('close')
 
@@ -76,6 +76,23 @@ test('with the store away it rejects with COUNTS_LOST, unless nothing is pending
   const engine = openEngine(options)
   engine.counter('likes').incrMany([1, 2, 2])
   await rejects(engine.close(), 'COUNTS_LOST', '2 keys')
+})
+
+test('a worker that was blocked all through it gets CLOSED from its next add', async () => {
+  const engine = openEngine()
+  const gate = sharedWords(1)
+  const file = workerFile(`
+    const likes = attachEngine().counter('likes')
+    likes.incr(1)
+    parentPort.postMessage('counted')
+    Atomics.wait(workerData, 0, 0)
+    try { likes.incr(1); parentPort.postMessage('dropped') } catch (error) { parentPort.postMessage(error.code) }`)
+  const worker = startWorker(file, gate)
+  await worker.next()
+  await engine.close()
+  Atomics.store(gate, 0, 1)
+  Atomics.notify(gate, 0)
+  assert.equal(await worker.next(), 'CLOSED')
 })
 
 test('racing workers, it takes every add that returned and none that threw', async ({ redis }) => {
