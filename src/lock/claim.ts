@@ -51,16 +51,19 @@ export class Claim {
   /** Calls `done` without a failure if the lock is won. A failed claim cleans up after itself, and keeps its place. */
   acquire(ttlMs: number, done: (failure?: Failure) => void): void {
     const quorum = this.#quorum
-    const askedAt = quorum.clock.now()
     const fail = (failure: Failure): void => {
       this.#abandon()
       done(failure)
     }
-    const win = (): void => {
-      this.validUntil = askedAt + quorum.validityMs(ttlMs)
-      if (quorum.clock.now() < this.validUntil) return done()
-      fail({ kind: 'unreachable', reason: `the votes took longer than a ttl of ${ttlMs} ms allows; raise ttl` })
+    const late = (): boolean => quorum.clock.now() >= this.validUntil
+    const conclude = (fenced: boolean): void => {
+      if (fenced && !late()) return done()
+      const reason = late()
+        ? `the votes took longer than a ttl of ${ttlMs} ms allows; raise ttl`
+        : 'a node that granted the lock did not confirm its fencing token'
+      fail({ kind: 'unreachable', reason })
     }
+    this.validUntil = quorum.clock.now() + quorum.validityMs(ttlMs)
     this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {
       if (grants.yes + grants.no < quorum.size) return fail({ kind: 'unreachable', reason: quorum.explain(grants) })
       if (grants.yes < quorum.size) {
@@ -68,11 +71,9 @@ export class Claim {
         return fail(by === undefined ? { kind: 'contested' } : { kind: 'taken', by })
       }
       for (const vote of grants.votes) if (typeof vote === 'number' && vote > this.fence) this.fence = vote
-      if (grants.count(this.fence) >= quorum.size) return win()
-      this.#writeBack(grants, (tally) => {
-        if (tally.yes >= quorum.size) return win()
-        fail({ kind: 'unreachable', reason: 'a node that granted the lock did not confirm its fencing token' })
-      })
+      const agreed = grants.count(this.fence) >= quorum.size
+      if (agreed || late()) return conclude(agreed)
+      this.#writeBack(grants, (tally) => conclude(tally.yes >= quorum.size))
     })
   }
 

@@ -104,10 +104,14 @@ test('an engine that starts while two nodes are down or frozen grants locks', as
 })
 
 test('votes that come after the ttl are no lock, and slow ones shorten its validity', async () => {
-  const slow = await proxies(await startNodes(3))
+  const nodes = await startNodes(3)
+  const slow = await proxies(nodes)
+  // The nodes disagree on the token, and votes that are late already must not be followed by a write-back.
+  await Promise.all(nodes.map(({ client }, index) => client.set('hl:l1:fence', 4e15 + index * 1000)))
   const { locks } = await open(over(slow, { nodeTimeout: '5s' }))
   for (const proxy of slow) proxy.delay(120)
   await rejects(locks.tryAcquire('key', { ttl: 100 }), 'NO_QUORUM', 'raise ttl')
+  assert.ok(Number(await nodes[0].client.get('hl:l1:fence')) < 4e15 + 1000)
   const lock = await locks.acquire('key', { ttl: 10_000 })
   assert.ok(lock.remaining() <= 10_000 - 120 - 100)
 })
