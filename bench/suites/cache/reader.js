@@ -35,7 +35,8 @@ const contenders = {
     const { memoryDriver } = await import('bentocache/drivers/memory')
     const { redisBusDriver, redisDriver } = await import('bentocache/drivers/redis')
     const connection = new Redis(url)
-    const store = bentostore().useL1Layer(memoryDriver({ serialize: false }))
+    // With `serialize: false`, as in the benchmark of hits, its local layer throws during this run.
+    const store = bentostore().useL1Layer(memoryDriver())
     store.useL2Layer(redisDriver({ connection })).useBus(redisBusDriver({ connection }))
     const cache = new BentoCache({ default: 'pages', ttl: TTL_MS, grace: '1m', stores: { pages: store } })
     return () => cache.getOrSet({ key: 'front', factory: load })
