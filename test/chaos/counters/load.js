@@ -9,7 +9,7 @@ import { addOf, Page, SHARED } from './script.js'
 
 const ADDS_PER_TICK = 40
 const TICK_MS = 10
-const OUTAGE = ['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN']
+export const OUTAGE = ['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN']
 
 /** Resolves to whether `work` succeeded. Only these codes are an excuse. */
 export async function tolerating(codes, work) {

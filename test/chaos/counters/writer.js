@@ -7,13 +7,15 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
 import { createEngine } from 'hotlane'
 import { random } from '../../support/random.js'
-import { startLoad, tolerating } from './load.js'
+import { OUTAGE, startLoad, tolerating } from './load.js'
 import { Page } from './script.js'
 
 const { options, workerLifeMs, ...setup } = JSON.parse(process.argv[2])
 const chance = random(setup.seed)
 const engine = createEngine(options)
-engine.on('error', ({ code, message }) => assert.ok(['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN'].includes(code), message))
+// Locks give their advice, such as not to keep them on a store with a replica, as INVALID_ARGUMENT.
+const expected = [...OUTAGE, ...(setup.soak ? ['INVALID_ARGUMENT'] : [])]
+engine.on('error', ({ code, message }) => assert.ok(expected.includes(code), message))
 const load = startLoad(engine, setup)
 process.send({ writer: engine.handle.id })
 void engine.stats().then(() => process.send('serving'))
