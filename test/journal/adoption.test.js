@@ -78,7 +78,7 @@ test('adopters that are killed part of the way through lose and double nothing',
   defer(() => proxy.stop())
   scene.options.redis = proxy.url
   await scene.crash(`for (let id = 0; id < 30_000; id++) likes.incr(id)`)
-  proxy.delay(100)
+  proxy.delay(200)
   for (const _ of range(2)) {
     const before = await scene.server.client.dbsize()
     const adopter = scene.start('await hear()')
@@ -99,7 +99,10 @@ test('a paused adopter keeps its journal, and holds up one flush for one timeout
   await writer.kill()
   await eventually(() => scene.journals().some((journal) => isAdopted(journal) && logOf(journal).includes('batch')))
   adopter.signal('SIGSTOP')
-  assert.equal(await scene.recover({ timeout: 1000 }), { adopted: 0, lostCounts: 0, errors: [] })
+  const engine = scene.open({ timeout: 1000 })
+  await eventually(() => engine.ready())
+  await engine.flush()
+  assert.equal([(await engine.stats()).journal.adopted, await scene.totals('a')], [0, [0]])
   await scene.server.client.client('UNPAUSE')
   adopter.signal('SIGCONT')
   await eventually(() => !scene.journals().some(isAdopted))

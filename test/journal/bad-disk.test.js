@@ -3,11 +3,13 @@ import { join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { frame } from '../../dist/counter/journal/frames.js'
 import { CORES, maps } from '../support/cores.js'
-import { rejects } from '../support/expect.js'
+import { eventually, rejects } from '../support/expect.js'
 import { breakDisk, mendDisk } from './disk.js'
 import { codesOf, range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('a bad disk')
+/** 500 KiB, in the blocks of POSIX: room for the arena's header and one chunk. */
+const SIZE_LIMIT = 'ulimit -f 1000'
 const TWO_FRAMES = `likes.incr('a', 5); await engine.stats(); likes.incr('b', 7)`
 
 test('files are private to their user, whatever the umask', async ({ scene }) => {
@@ -72,7 +74,7 @@ test('without a disk or Redis, an event is refused and closing says what is lost
   writeFileSync(scene.dir, 'in the way')
   await scene.server.kill()
   const engine = scene.open({ timeout: 500 })
-  await engine.stats()
+  await eventually(() => engine.stats())
   await rejects(engine.counter('likes').record({ eventId: 'e', id: 'a' }, { allowJournal: true }), 'JOURNAL_FAILED')
   engine.counter('likes').incr('b')
   await rejects(engine.close(), 'COUNTS_LOST')
@@ -128,7 +130,7 @@ for (const core of CORES) {
   })
 
   test(`${core}: files that the kernel will not let grow end in an error, not a signal`, async ({ scene }) => {
-    scene.shell = 'ulimit -f 1000'
+    scene.shell = SIZE_LIMIT
     const writer = scene.start(
       `for (let id = 0; id < 60_000; id++) likes.incr(id)
        await engine.flush()
@@ -146,10 +148,9 @@ for (const core of CORES) {
 
 for (const core of CORES.filter(maps)) {
   test('an arena that cannot grow is reported, and the log alone is recovered', async ({ scene }) => {
-    scene.shell = 'ulimit -f 1000'
+    scene.shell = SIZE_LIMIT
     const writer = scene.start(
-      `await engine.stats()
-       for (let id = 0; id < 5000; id++) likes.incr(id)
+      `for (let id = 0; id < 5000; id++) likes.incr(id)
        await tell({ mode: (await engine.stats()).journal.mode, errors })
        die()`,
       { core },

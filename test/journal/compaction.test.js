@@ -22,7 +22,7 @@ for (const core of CORES) {
 
   test(`${core}: in an outage it follows the keys, and keeps counts, batches and events`, async ({ scene }) => {
     const writer = scene.start(
-      `await likes.incrNow('sent', 0)
+      `await connect()
        await meet('ready')
        likes.incr('sent', 3)
        await engine.flush().catch(() => {})

@@ -65,7 +65,7 @@ for (const core of CORES) {
 }
 
 test('an event that Redis counted without answering is journaled, and not counted again', async ({ scene }) => {
-  const writer = scene.start(`await likes.incrNow('a', 0); await meet('ready'); await tell(${record('e', 5)}); die()`, {
+  const writer = scene.start(`await connect(); await meet('ready'); await tell(${record('e', 5)}); die()`, {
     timeout: 1000,
   })
   await writer.message()

@@ -49,6 +49,7 @@ export class Scene {
   /**
    * The source of a process that runs `body` with an `engine`, its counter `likes` and its `errors`.
    * There, `die()` is kill -9, `tell(x)` sends a message, `hear()` takes one, and `meet(x)` does both.
+   * `connect()` waits for Redis, however short the engine's `timeout`.
    */
   source(body, options) {
     return `
@@ -60,6 +61,7 @@ export class Scene {
       const tell = (message) => new Promise((resolve) => process.send(message, resolve))
       const hear = async () => (await once(process, 'message'))[0]
       const meet = async (message) => (await Promise.all([hear(), tell(message)]))[0]
+      const connect = () => engine.ready().catch(connect)
       const errors = []
       const engine = createEngine(${JSON.stringify({ ...this.options, ...options })})
       engine.on('error', ({ code, message }) => errors.push({ code, message }))

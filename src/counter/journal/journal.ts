@@ -8,6 +8,7 @@ import type { Batch } from '../outbox/batch.js'
 import type { Recorder } from '../outbox/outbox.js'
 import { MARKER_LIFETIME_MS } from '../store.js'
 import type { Arena } from '../stripes/arena.js'
+import { INCOMPLETE } from '../stripes/layout.js'
 import type { JournalStats } from '../types.js'
 import { Draft } from './draft.js'
 import { discard, type Folder, makeFolder, pathOf, removeQuietly } from './folder.js'
@@ -44,7 +45,7 @@ export class Journal implements Recorder, EventLog {
   #epoch: number
   /** The epochs that have failed, that a recovery might find, and that the store does not know to be void. */
   readonly #stale = new Set<number>()
-  #mapped: boolean
+  #unmappedReported = false
   #snapshotAt = -Infinity
   #retryAt = 0
   #writeScheduled = false
@@ -56,7 +57,6 @@ export class Journal implements Recorder, EventLog {
     this.#subject = subject
     this.#arena = 'arena' in from ? from.arena : undefined
     this.#epoch = 'epoch' in from ? from.epoch : 0
-    this.#mapped = this.#arena?.mapped ?? false
     this.#file = new LogFile(folder)
     this.#timer = setInterval(() => void this.sync().catch(() => {}), SYNC_MS)
     subject.outbox.recorder = subject.commands.log = this
@@ -79,7 +79,7 @@ export class Journal implements Recorder, EventLog {
   /** Ends a step of the drain. */
   drained(ordinals: Int32Array): void {
     if (this.#arena?.mapped) this.#next()?.cells(this.#arena, ordinals)
-    else if (this.#mapped) this.#reportUnmapped()
+    else if (this.#arena?.words[INCOMPLETE] && !this.#unmappedReported) this.#reportUnmapped()
     this.#write()
   }
 
@@ -156,7 +156,7 @@ export class Journal implements Recorder, EventLog {
   }
 
   #reportUnmapped(): void {
-    this.#mapped = false
+    this.#unmappedReported = true
     const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
     const path = pathOf(this.#folder, 'arena')
     this.#subject.depot.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))

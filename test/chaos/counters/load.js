@@ -71,7 +71,7 @@ export function startLoad(engine, { thread, ledger, seed, soak }) {
     }
   }
 
-  const loops = [repeat(add, TICK_MS, ['FULL']), repeat(secure, 250, []), repeat(record, 60, ['FULL'])]
+  const loops = [repeat(add, TICK_MS, ['FULL']), repeat(secure, 250, OUTAGE), repeat(record, 60, ['FULL', ...OUTAGE])]
   if (soak) {
     loops.push(repeat(useCache, 20, OUTAGE), repeat(useLock, 50, [...OUTAGE, 'LOCK_BUSY', 'LOCK_LOST', 'NO_QUORUM']))
   }

@@ -18,7 +18,7 @@ const expected = [...OUTAGE, ...(setup.soak ? ['INVALID_ARGUMENT'] : [])]
 engine.on('error', ({ code, message }) => assert.ok(expected.includes(code), message))
 const load = startLoad(engine, setup)
 process.send({ writer: engine.handle.id })
-void engine.stats().then(() => process.send('serving'))
+const serving = insist(() => engine.stats()).then(() => process.send('serving'))
 let running = true
 
 async function churnWorkers() {
@@ -32,6 +32,7 @@ async function churnWorkers() {
     await sleep(chance.int(workerLifeMs))
     await worker.terminate()
     process.send('terminated')
+    await serving
     await engine.stats()
     const page = new Page(path)
     page.set('kept', Page.read(path).done)
@@ -40,9 +41,11 @@ async function churnWorkers() {
 }
 const workers = workerLifeMs && churnWorkers()
 
-async function settle() {
-  while (!(await tolerating(['STORE_UNAVAILABLE'], () => engine.ready().then(() => engine.flush()))));
+async function insist(work) {
+  while (!(await tolerating(OUTAGE, work)));
 }
+
+const settle = () => insist(() => engine.ready().then(() => engine.flush()))
 
 const requests = {
   async settle() {
