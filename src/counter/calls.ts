@@ -71,8 +71,8 @@ export class CounterCalls {
     return totals
   }
 
-  async incr(_: Thread, index: number, text: string, by: number): Promise<number> {
-    const [counter, id] = [this.#desk.counter(index), plainId(text)]
+  async incr(_: Thread, index: number, given: PlainId, by: number): Promise<number> {
+    const [counter, id] = [this.#desk.counter(index), plainId(given)]
     await this.#desk.drain()
     const shard = counter.shards > 1 ? await this.#shardFor(counter, id) : 0
     const answer = await this.#add(counter, id, shard, { kind: 'incr', by })
@@ -87,18 +87,18 @@ export class CounterCalls {
   async tryIncr(
     _: Thread,
     index: number,
-    text: string,
+    given: PlainId,
     by: number,
     bounds: [number, number],
   ): Promise<{ applied: boolean; value: number }> {
-    const [counter, id] = [this.#desk.counter(index), plainId(text)]
+    const [counter, id] = [this.#desk.counter(index), plainId(given)]
     await this.#desk.drain()
     const answer = await this.#add(counter, id, 0, { kind: 'incr', by, bounds })
     return { applied: isYes('tryIncr', answer, counter), value: totalIn(answer, counter, id) }
   }
 
-  async set(_: Thread, index: number, text: string, value: number, ifAbsent: boolean): Promise<boolean> {
-    const [counter, id] = [this.#desk.counter(index), plainId(text)]
+  async set(_: Thread, index: number, given: PlainId, value: number, ifAbsent: boolean): Promise<boolean> {
+    const [counter, id] = [this.#desk.counter(index), plainId(given)]
     await this.#desk.drain()
     const written = isYes('set', await this.#run(counter, id, 0, { kind: 'put', value, ifAbsent }), counter)
     if (written && counter.definition.windows) {
@@ -109,8 +109,8 @@ export class CounterCalls {
     return written
   }
 
-  async delete(_: Thread, index: number, text: string): Promise<void> {
-    const [counter, id] = [this.#desk.counter(index), plainId(text)]
+  async delete(_: Thread, index: number, given: PlainId): Promise<void> {
+    const [counter, id] = [this.#desk.counter(index), plainId(given)]
     await this.#desk.drain()
     const stored = Number((await this.#run(counter, id, 0, { kind: 'remove' })).slice(1))
     const others = Array.from({ length: Math.max(stored, counter.shards) - 1 }, (_, i) =>
@@ -123,7 +123,7 @@ export class CounterCalls {
   async record(
     _: Thread,
     index: number,
-    text: string,
+    given: PlainId,
     eventId: string,
     by: number,
     at: When | undefined,
@@ -131,7 +131,7 @@ export class CounterCalls {
     allowJournal: boolean,
   ): Promise<'counted' | 'duplicate' | 'journaled'> {
     const { commands, depot } = this.#desk
-    const [counter, id] = [this.#desk.counter(index), plainId(text)]
+    const [counter, id] = [this.#desk.counter(index), plainId(given)]
     if (allowJournal && !commands.log) throw invalid('allowJournal', 'needs an engine with a journalDir')
     if (allowJournal) this.#desk.assertRoom()
     const nowMs = Date.now()

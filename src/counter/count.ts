@@ -4,10 +4,10 @@ export type PlainId = number | string
 /** An amount. A bigint only where a number would round. */
 export type Delta = number | bigint
 
-export function plainId(text: string): PlainId {
-  if (text.length > 11 || text.charCodeAt(0) > 0x39) return text
-  const integer = Number(text) | 0
-  return String(integer) === text ? integer : text
+export function plainId(id: PlainId): PlainId {
+  if (typeof id === 'number' || id.length > 11 || id.charCodeAt(0) > 0x39) return id
+  const integer = Number(id) | 0
+  return String(integer) === id ? integer : id
 }
 
 export function plus(a: Delta, b: Delta): Delta {

@@ -7,7 +7,7 @@ import { type Definition, keyAround, STEPS, WINDOWS } from './definition.js'
 import { RecentTotals } from './recent-totals.js'
 import type { CounterCalls, When } from './calls.js'
 import { addMany } from './stripes/bulk.js'
-import { Cells } from './stripes/cells.js'
+import { Cells, isInt32 } from './stripes/cells.js'
 import type { Stripe } from './stripes/stripe.js'
 import type { Board, Counter, Instant } from './types.js'
 
@@ -169,10 +169,10 @@ export class ThreadCounter implements Counter {
   }
 
   /** Checks the id of a write, after which no remembered total may stand. */
-  #changing(id: unknown): string {
+  #changing(id: unknown): number | string {
     const text = this.#checkId(id)
     this.#recent.forget(text)
-    return text
+    return isInt32(id) ? id : text
   }
 
   #refuseShards(method: string): void {

@@ -8,6 +8,7 @@ import type { Zones } from '../zones.js'
 import { type Batch, BOARD, type Command, type Part } from './batch.js'
 import type { Numbers } from './chain.js'
 import { Courier, type Dispatch } from './courier.js'
+import { Keep } from './keep.js'
 import { Lane } from './lane.js'
 import { planOf } from './plan.js'
 import type { Backlog } from './tallies.js'
@@ -35,9 +36,6 @@ export interface Recorder {
 
 /** Acknowledged batches are kept this long while the store is up, for a failover to forget. */
 const KEEP_MS = 30_000
-const MAX_KEPT_BYTES = 64 * 2 ** 20
-const BATCH_BYTES = 600
-const COMMAND_BYTES = 250
 
 /** Holds counts and commands until the store has them, exactly once. */
 export class Outbox implements Dispatch {
@@ -54,9 +52,7 @@ export class Outbox implements Dispatch {
   readonly #waiters = new Waiters()
   /** Lanes that may hold something for the store. */
   readonly #busy = new Set<Lane>()
-  /** Every kept batch, oldest first. */
-  readonly #kept = new Set<Batch>()
-  #keptBytes = 0
+  readonly #keep = new Keep((slot) => this.lane(slot))
   #rotation = randomInt(2 ** 20)
   #lastFailure: { error: HotlaneError; at: number } | undefined
 
@@ -118,7 +114,7 @@ export class Outbox implements Dispatch {
     // While the store is away the shards stand still, so that counts go on merging.
     if (this.#depot.store.outage()) return
     this.#rotation++
-    this.#trimKept(this.#depot.store.forgetful ? KEEP_MS : 0)
+    this.#keep.trim(this.#depot.store.forgetful ? KEEP_MS : 0)
   }
 
   /** Resolves once the store has all that it holds now. */
@@ -229,7 +225,7 @@ export class Outbox implements Dispatch {
     if (!repair) return
     lane.declared.clear()
     for (const batch of repair.replayed) {
-      this.#unkeep(batch)
+      this.#keep.recall(batch)
       this.#charge(batch, 1)
     }
     totals.replays += repair.replayed.length
@@ -246,9 +242,7 @@ export class Outbox implements Dispatch {
     this.#charge(batch, -1)
     for (const { counter, shard } of batch.parts) if (shard === 0 && counter.shards > 1) lane.declared.add(counter)
     if (batch.parts.length > 0) this.recorder?.acknowledged(batch)
-    this.#kept.add(batch)
-    this.#keptBytes += keptBytesOf(batch)
-    if (this.#keptBytes > MAX_KEPT_BYTES) this.#trimKept(KEEP_MS)
+    this.#keep.add(batch)
   }
 
   progressed(lane: Lane): void {
@@ -288,24 +282,4 @@ export class Outbox implements Dispatch {
     this.backlog.keys += sign * (size - commands.length)
     this.backlog.bytes += sign * bytes
   }
-
-  #trimKept(keepMs: number): void {
-    const oldest = performance.now() - keepMs
-    for (const batch of this.#kept) {
-      if (this.#keptBytes <= MAX_KEPT_BYTES * 0.9 && batch.appliedAt! > oldest) break
-      const lane = this.lane(batch.slot)
-      if (lane.suspect && this.#keptBytes <= MAX_KEPT_BYTES * 0.9) break
-      lane.chain.drop(batch)
-      this.#unkeep(batch)
-    }
-  }
-
-  #unkeep(batch: Batch): void {
-    if (this.#kept.delete(batch)) this.#keptBytes -= keptBytesOf(batch)
-  }
-}
-
-/** In arrays, an id takes less than in the Map that it was charged for. */
-function keptBytesOf({ bytes, size, commands }: Batch): number {
-  return BATCH_BYTES + bytes - 40 * (size - commands.length) + COMMAND_BYTES * commands.length
 }
