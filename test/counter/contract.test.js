@@ -103,6 +103,23 @@ onEachStore('counter contract', (test, kind) => {
     )
   })
 
+  test('calls in one tick get the totals that they would have got one by one', async ({ open }) => {
+    const stock = open().counter('stock')
+    const results = await Promise.all([
+      stock.incrNow('a', 5),
+      stock.incrNow(7, 2 ** 40),
+      stock.incrNow('a', 0),
+      stock.incrNow('a', -8),
+      stock.incrNow('7', 1),
+      stock.tryIncr('a', 4, { max: 0 }),
+      stock.incrNow('a', 1),
+      stock.set('a', 100),
+      stock.incrNow('a', 2),
+      stock.incrNow('a', 3),
+    ])
+    assert.deepEqual(results, [5, 2 ** 40, 5, -3, 2 ** 40 + 1, { applied: false, value: -3 }, -2, true, 102, 105])
+  })
+
   test('tryIncr stops at its bounds, and always allows a move towards them', async ({ open }) => {
     const seats = open().counter('seats')
     seats.incr(1, 2)

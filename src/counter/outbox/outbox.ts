@@ -197,8 +197,9 @@ export class Outbox implements Dispatch {
       totals.lostCounts += Math.abs(Number(delta))
       report(new HotlaneError('STORE_REJECTED', `dropped the counts for key ${show(plan.keys[key - 1])}: ${complaint}`))
     }
+    const answers = plan.answers.spread(outcome.answers)
     asked.forEach((command, i) => {
-      const answer = outcome.answers[i]
+      const answer = answers[i]
       // A replay must repeat what happened, not decide it afresh.
       if (answer[0] === Answer.NO || answer[0] === Answer.REFUSED) command.withdrawn = true
       command.settle(command, answer)

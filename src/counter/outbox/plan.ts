@@ -1,22 +1,23 @@
 import { MINUTE_MS } from '../../input/duration.js'
-import type { Delta, PlainId } from '../count.js'
+import { type Delta, type PlainId, plus } from '../count.js'
 import { DEFAULT_DEDUPE_MS, type Step, STEPS } from '../definition.js'
 import type { CounterKeys, Keyspace } from '../keys.js'
 import { BOARD_RETENTION_MS, expiryOf, liveWindows } from '../ranges.js'
 import type { Adds, BucketSpec, Incr, Once, Operation, Plan, ShardsRef } from '../store.js'
+import { Answers } from './answers.js'
 import { type Batch, BOARD, type Command, type Group, type Part } from './batch.js'
 
 /** A hash that is written to keeps old buckets for up to this share of their retention longer. */
 const TRIM_SLACK = 1 / 8
 
 /** Spells a batch out as keys and operations. Its commands are answered in order, but for the withdrawn. */
-export function planOf(batch: Batch, space: Keyspace, nowMs: number): Plan {
+export function planOf(batch: Batch, space: Keyspace, nowMs: number): Plan & { answers: Answers } {
   const planner = new Planner(space, batch.slot, nowMs)
   for (const part of batch.parts) planner.addPart(part)
   planner.reserveEventSets(batch.commands)
   for (const command of batch.commands) if (!command.withdrawn) planner.addCommand(command)
   const { writer, after, seq, counted } = batch
-  return { writer, after, seq, counted, keys: planner.keys, operations: planner.operations }
+  return { writer, after, seq, counted, keys: planner.keys, operations: planner.operations, answers: planner.answers }
 }
 
 /** An operation that takes more ids, with the steps of history that it writes. */
@@ -24,11 +25,14 @@ interface Run<T extends Adds> {
   group: Group
   operation: T
   steps: Step[]
+  /** For increments without bounds: where each id is among the deltas and the answers, and its sum so far. */
+  sums?: Map<PlainId, { at: number; answer: number; sum: Delta }>
 }
 
 class Planner {
   readonly keys: string[]
   readonly operations: Operation[] = []
+  readonly answers = new Answers()
   readonly #space: Keyspace
   readonly #slot: number
   readonly #nowMs: number
@@ -54,6 +58,8 @@ class Planner {
 
   addCommand(command: Command): void {
     const { counter, id, shard, action } = command
+    if (action.kind === 'incr' && !action.bounds) return this.#merge(this.#runFor(command), id, action.by)
+    this.answers.expect()
     if (action.kind === 'incr' || action.kind === 'once') {
       const run = this.#runFor(command)
       if (action.kind === 'once' && run.operation.op === 'once') {
@@ -79,6 +85,18 @@ class Planner {
   /** Lists the sets of these events ahead of all totals, so that the events can share operations. */
   reserveEventSets(commands: Command[]): void {
     for (const { counter, action } of commands) if (action.kind === 'once') this.#eventSets(counter, action.fingerprint)
+  }
+
+  #merge(run: Run<Adds>, id: PlainId, by: number): void {
+    const { deltas } = run.operation
+    run.sums ??= new Map()
+    const known = run.sums.get(id)
+    if (known) {
+      deltas[known.at] = String((known.sum = plus(known.sum, by)))
+      return this.answers.join(known.answer, by)
+    }
+    run.sums.set(id, { at: deltas.length, answer: this.answers.expect(), sum: by })
+    this.#extend(run, id, by)
   }
 
   /** Neighbours that differ only in id and amount share an operation. */
