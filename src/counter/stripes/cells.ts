@@ -63,8 +63,10 @@ export class Cells {
   tryAdd(cell: number, by: unknown): boolean {
     if (!fits(by)) return false
     const { words } = this
-    const total = words[cell] + by
-    if ((total | 0) !== total) return false
+    const before = words[cell]
+    const total = (before + by) | 0
+    // Whether it wrapped. Testing the exact sum instead would put every add in floating point, once one cell is full.
+    if (by < 0 ? total > before : total < before) return false
     words[cell] = total
     if (words[gate] !== open) this.stripe.settleLate(cell, by)
     return true
