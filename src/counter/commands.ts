@@ -3,6 +3,7 @@ import { HotlaneError } from '../errors.js'
 import { show } from '../input/check.js'
 import type { PlainId } from './count.js'
 import type { CounterKeys } from './keys.js'
+import { tookEffect } from './outbox/answers.js'
 import { type Action, BOARD, type Command } from './outbox/batch.js'
 import type { Depot, Outbox } from './outbox/outbox.js'
 import { Answer } from './store.js'
@@ -140,9 +141,7 @@ export class Commands {
       if (journaled) setTimeout(() => this.resume(event), 1000)
       return caller?.reject(answer)
     }
-    const counted =
-      answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
-    if (counted && counter.definition.windows && 'by' in action) {
+    if (counter.definition.windows && 'by' in action && tookEffect(action, answer)) {
       this.#outbox.rank(counter, id, minute, action.by)
       this.followUps++
     }

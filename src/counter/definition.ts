@@ -21,7 +21,7 @@ export interface Definition {
   dedupeMs?: number
 }
 
-export const MAX_SHARDS = 1024
+const MAX_SHARDS = 1024
 export const DEFAULT_DEDUPE_MS = DAY_MS
 const KNOWN = ['keyPattern', 'shards', 'expireAfter', 'rollup', 'leaderboard', 'timeZone', 'dedupeWindow'] as const
 

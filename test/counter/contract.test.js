@@ -93,6 +93,13 @@ onEachStore('counter contract', (test, kind) => {
     assert.equal(await big.get(1), 1)
   })
 
+  test('an incrNow that overflows does not fail those beside it', async ({ open }) => {
+    const tickets = open().counter('tickets')
+    const calls = [1, Number.MAX_SAFE_INTEGER, -Number.MAX_SAFE_INTEGER].map((by) => tickets.incrNow('t', by))
+    await rejects(calls[1], 'OUTCOME_UNKNOWN')
+    assert.deepEqual([await calls[0], await calls[2]], [1, 1])
+  })
+
   test('incrNow comes after pending counts, and gives each caller its own total', async ({ open }) => {
     const tickets = open().counter('tickets')
     tickets.incr('t', 100)

@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
+import { Lane } from '../../dist/counter/outbox/lane.js'
 import { eventually, rejects } from '../support/expect.js'
 import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
@@ -72,6 +75,39 @@ test('frozen: a write that was sent is OUTCOME_UNKNOWN, and is applied once', as
   redis.thaw()
   await eventually(() => engine.flush())
   assert.equal(await redis.client.get('likes:1'), '11')
+})
+
+test('demoted to a replica: writes give up in time, and counts land once it is a primary again', async () => {
+  const { redis, engine, likes } = await connected()
+  await likes.incrNow(1)
+  await redis.client.replicaof('127.0.0.1', await freePort())
+  likes.incr(1, 10)
+  // Refused, or between two connections.
+  for (const call of [() => engine.flush(), () => likes.incrNow(1, 100)])
+    await assert.rejects(call, { code: /^STORE_(REJECTED|UNAVAILABLE)$/ })
+  await redis.client.replicaof('NO', 'ONE')
+  await eventually(() => engine.flush())
+  assert.equal(await redis.client.get('likes:1'), '11')
+})
+
+test('a lane lets go of the commands that were given up behind one that waits', async () => {
+  const lane = new Lane('writer', 0, { keys: 0, bytes: 0 })
+  const enqueue = (id) => {
+    const command = { id, action: { kind: 'incr', by: 1 }, since: 0 }
+    lane.enqueue(command)
+    command.withdrawn = id !== 'waiting'
+    return new WeakRef(command)
+  }
+  enqueue('waiting')
+  const givenUp = Array.from({ length: 20_000 }, (_, id) => enqueue(id))
+  await sleep(0)
+  setFlagsFromString('--expose-gc')
+  runInNewContext('gc')()
+  assert.ok(givenUp.filter((command) => command.deref()).length < 2000)
+  assert.deepEqual(
+    lane.cut(0).commands.map(({ id }) => id),
+    ['waiting'],
+  )
 })
 
 test('out of memory: counts wait, writes are refused, reads go on, and nothing is lost', async () => {

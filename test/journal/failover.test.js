@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import * as assert from 'uvu/assert'
 import { startCluster } from '../support/cluster.js'
 import { CORES } from '../support/cores.js'
-import { eventually } from '../support/expect.js'
+import { eventually, rejects } from '../support/expect.js'
 import { tempDir } from '../support/leftovers.js'
 import { startRedis } from '../support/redis.js'
 import { startSentinel } from '../support/sentinel.js'
@@ -60,7 +60,7 @@ class Writers {
       const { lostCounts, flush } = await engine.stats()
       const reports = engine.errors.filter(({ code }) => code === 'COUNTS_LOST')
       assert.equal(
-        reports.map(({ message }) => Number(/lacks (\d+) counts/.exec(message)[1])),
+        reports.map(({ message }) => Number(/lacks up to (\d+) /.exec(message)[1])),
         lost,
       )
       assert.is(
@@ -162,6 +162,25 @@ test('a restart from an older snapshot is made good, even by writers with nothin
   await writers.assertReports({ replayed: true })
 })
 
+test('a replay leaves out what was refused, and a last batch of events is no loss', async () => {
+  const server = await startRedis()
+  defer(() => server.kill())
+  const engine = openEngine({ redis: server.url, timeout: '30s' })
+  const seats = engine.counter('seats')
+  await seats.record({ eventId: 'e', id: 'a', by: 10 })
+  await server.client.save()
+  const sharded = openEngine({ redis: server.url })
+  await sharded.counter('seats', { shards: 4 }).incrNow('other')
+  await sharded.close()
+  await rejects(seats.set('a', 999), 'INVALID_ARGUMENT')
+  await rejects(seats.tryIncr('b', 5, { max: 10 }), 'INVALID_ARGUMENT')
+  await seats.incrNow('c')
+  await server.restart()
+  await eventually(async () => assert.equal(await server.client.mget('seats:c', 'seats:a'), ['1', '10']))
+  assert.is(await server.client.get('seats:b'), null)
+  assert.is((await engine.stats()).lostCounts, 0)
+})
+
 test('a restart without data is made good by writers that still have their first batch', async () => {
   const { server, writers } = await startWriters()
   await writers.flush(10)
@@ -179,6 +198,39 @@ test('FLUSHALL stays flushed, and is reported', async () => {
   await writers.flush(100)
   await writers.assertTotals(server.client, 100)
   await writers.assertReports({ lost: [11 * IDS.length], replayed: false })
+})
+
+test('denied amounts and duplicates are no part of a loss', async () => {
+  const { server, writers } = await startWriters()
+  await writers.each(async (engine) => {
+    const seats = engine.counter('seats')
+    for (const by of [Number.MAX_SAFE_INTEGER, 1000, 4]) await seats.tryIncr('a', by, { max: 10 })
+    for (const _ of range(2)) await seats.record({ eventId: 'e', id: 'a', by: 3 })
+  })
+  await server.client.flushall()
+  await writers.flush(1)
+  await writers.assertReports({ lost: [IDS.length + 4 + 3] })
+})
+
+test('a batch that was sent again is kept anew', async () => {
+  const server = await startRedis()
+  const scene = new Scene(server)
+  defer(() => server.kill())
+  const disk = scene.useTestDisk()
+  const writer = scene.start(`for (;; await engine.flush()) likes.incr(1, await meet('flushed'))`, { timeout: '30s' })
+  const flush = (by) => (writer.send(by), writer.message())
+  await writer.message()
+  await flush(1)
+  await server.client.save()
+  await flush(10)
+  skipAhead(disk, 20_000)
+  await server.restart()
+  await flush(100)
+  skipAhead(disk, 40_000)
+  await flush(1000)
+  await server.restart()
+  await flush(10_000)
+  assert.equal(await scene.totals(1), [11_111])
 })
 
 test('what a writer no longer keeps is COUNTS_LOST, and what it keeps is restored', async () => {
@@ -204,7 +256,7 @@ test('what a writer no longer keeps is COUNTS_LOST, and what it keeps is restore
   await all(1000)
   for (const { lostCounts, errors } of await all(0)) {
     assert.is(lostCounts, 10)
-    assert.match(errors.find(({ code }) => code === 'COUNTS_LOST').message, /restart, Redis lacks 10 counts/)
+    assert.match(errors.find(({ code }) => code === 'COUNTS_LOST').message, /restart, Redis lacks up to 10 /)
   }
   assert.equal(new Set(await scene.totals(...range(writers.length))), new Set([1101]))
 })

@@ -1,5 +1,11 @@
 import { parseDelta, plus } from '../count.js'
 import { Answer } from '../store.js'
+import type { Action } from './batch.js'
+
+/** Of the writes that turn out to meet shards, only an increment without bounds goes ahead. */
+export function tookEffect(action: Action, answer: string): boolean {
+  return answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
+}
 
 /**
  * Which of the store's answers belongs to which command. Increments of one id that stand together are sent

@@ -63,7 +63,7 @@ export interface Batch {
   doubts: number
   /** Whether the store has said that it has it. Cleared if the store forgets. */
   applied: boolean
-  /** When the store first said so. */
+  /** When the store last said so. */
   appliedAt: number | undefined
 }
 

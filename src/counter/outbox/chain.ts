@@ -1,5 +1,5 @@
 import type { Marker } from '../store.js'
-import { type Batch, bytesOf, type Command, type Part } from './batch.js'
+import { type Action, type Batch, bytesOf, type Command, type Part } from './batch.js'
 
 /** What `Chain.reconcile` found. */
 export interface Repair {
@@ -61,19 +61,27 @@ export class Chain {
   append(parts: Part[], commands: Command[], since: number): Batch {
     const countedBefore = this.#counted
     const weight = weigh(parts, commands)
-    const counted = (this.#counted = Math.min(countedBefore + weight.counted, Number.MAX_SAFE_INTEGER))
+    this.#count(weight.counted)
     const numbers = {
       writer: this.#writer,
       slot: this.#slot,
       seq: ++this.#seq,
       after: this.#tail,
       countedBefore,
-      counted,
+      counted: this.#counted,
     }
     const batch = batchOf(numbers, parts, commands, weight, since)
     this.#tail = batch.seq
     this.open.push(batch)
     return batch
+  }
+
+  /**
+   * The store has applied a command. If it might have said no, the amount counts only from now. So the marker of
+   * its own batch lacks it, and a loss that starts right after that batch is overstated by it.
+   */
+  credit(action: Action): void {
+    if (action.kind === 'once' || (action.kind === 'incr' && action.bounds)) this.#count(Math.abs(action.by))
   }
 
   /** Takes over a batch that a dead process had numbered. They come in order, and before any of this chain's own. */
@@ -123,12 +131,17 @@ export class Chain {
     this.open.unshift(...replayed)
 
     const [first] = this.open
-    const lost = this.#writeOff({ writer, from: marker.counted, to: first?.countedBefore ?? this.#counted })
+    const hole = { writer, from: marker.counted, to: first?.countedBefore ?? this.#counted }
+    const lost = first?.after === marker.seq ? 0 : this.#writeOff(hole)
     if (first) first.after = marker.seq
     else this.#tail = marker.seq
     this.#dropped = Math.min(this.#dropped, marker.seq)
     this.revision++
     return { replayed, lost }
+  }
+
+  #count(size: number): void {
+    this.#counted = Math.min(this.#counted + size, Number.MAX_SAFE_INTEGER)
   }
 
   /** Returns how much of the hole is new. */
@@ -153,7 +166,7 @@ function weigh(parts: Part[], commands: Command[]): { size: number; bytes: numbe
       if (shard >= 0) counted += Math.abs(Number(deltas[i]))
     }
   }
-  for (const { action } of commands) if ('by' in action) counted += Math.abs(action.by)
+  for (const { action } of commands) if (action.kind === 'incr' && !action.bounds) counted += Math.abs(action.by)
   return { size, bytes, counted }
 }
 

@@ -147,7 +147,9 @@ export class Courier {
       // If the connection changed meanwhile, there is no telling which server answered.
       if (session !== this.#store.nodeOf(lane.slot)?.session) throw new HotlaneError('STORE_UNAVAILABLE', 'reconnected')
       this.#outbox.reconcile(lane, marker, session?.serverId !== lane.session?.serverId)
-      this.#confirm(lane, session)
+      // A replica reads the marker and refuses the batch. Taking the read for progress would put off every deadline.
+      if (lane.chain.open.length > 0) lane.session = session
+      else this.#confirm(lane, session)
       ;[lane.state, lane.suspect, lane.sent] = ['running', false, 0]
     } catch (error) {
       lane.state = 'failed'

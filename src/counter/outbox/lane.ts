@@ -39,6 +39,7 @@ export class Lane {
   #fresh: Tallies
   #commands: Command[] = []
   #nextCommand = 0
+  #sweepAt = BATCH_SIZE
 
   constructor(writer: string, slot: number, backlog: Backlog) {
     this.slot = slot
@@ -65,7 +66,11 @@ export class Lane {
   }
 
   enqueue(command: Command): void {
-    this.#commands.push(command)
+    if (this.#commands.push(command) < this.#sweepAt) return
+    // In an outage a journaled event stays at the head, and those whose callers have given up gather behind it.
+    this.#commands = this.#commands.filter(({ withdrawn, batch }) => !withdrawn && !batch)
+    this.#nextCommand = 0
+    this.#sweepAt = BATCH_SIZE + 2 * this.#commands.length
   }
 
   *pending(): Generator<Group & { counts: PendingCounts }> {

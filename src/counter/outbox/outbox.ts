@@ -3,8 +3,9 @@ import { closedError, hasCode, HotlaneError } from '../../errors.js'
 import { show } from '../../input/check.js'
 import type { Delta, PlainId } from '../count.js'
 import type { CounterKeys, Keyspace } from '../keys.js'
-import { Answer, type CounterStore, MARKER_LIFETIME_MS, type Marker, type Outcome } from '../store.js'
+import { type CounterStore, MARKER_LIFETIME_MS, type Marker, type Outcome } from '../store.js'
 import type { Zones } from '../zones.js'
+import { tookEffect } from './answers.js'
 import { type Batch, BOARD, type Command, type Part } from './batch.js'
 import type { Numbers } from './chain.js'
 import { Courier, type Dispatch } from './courier.js'
@@ -187,10 +188,11 @@ export class Outbox implements Dispatch {
       if (!hasCode(error, 'OUTCOME_UNKNOWN')) batch.doubts--
       throw error
     })
-    if (!outcome.applied) batch.doubts--
-    if (!outcome.applied || batch.appliedAt !== undefined) return outcome
+    const isNews = outcome.applied && batch.appliedAt === undefined
+    if (outcome.applied) batch.appliedAt = performance.now()
+    else batch.doubts--
+    if (!isNews) return outcome
 
-    batch.appliedAt = performance.now()
     totals.batches++
     totals.writes += batch.size
     for (const [key, delta, complaint] of outcome.refusals) {
@@ -198,12 +200,14 @@ export class Outbox implements Dispatch {
       report(new HotlaneError('STORE_REJECTED', `dropped the counts for key ${show(plan.keys[key - 1])}: ${complaint}`))
     }
     const answers = plan.answers.spread(outcome.answers)
+    const { chain } = this.lane(batch.slot)
     asked.forEach((command, i) => {
-      const answer = answers[i]
+      const { action } = command
       // A replay must repeat what happened, not decide it afresh.
-      if (answer[0] === Answer.NO || answer[0] === Answer.REFUSED) command.withdrawn = true
-      command.settle(command, answer)
-      if (command.action.kind === 'incr' && answer[0] === Answer.YES) command.action.bounds = undefined
+      command.withdrawn = !tookEffect(action, answers[i])
+      if (!command.withdrawn) chain.credit(action)
+      if (!command.withdrawn && action.kind === 'incr') action.bounds = undefined
+      command.settle(command, answers[i])
     })
     return outcome
   }
@@ -234,9 +238,7 @@ export class Outbox implements Dispatch {
     if (repair.lost === 0 || pruned) return
     totals.lostCounts += repair.lost
     const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
-    report(
-      new HotlaneError('COUNTS_LOST', `after ${cause}, Redis lacks ${repair.lost} counts that it had acknowledged`),
-    )
+    report(new HotlaneError('COUNTS_LOST', `after ${cause}, Redis lacks up to ${repair.lost} acknowledged counts`))
   }
 
   acknowledged(lane: Lane, batch: Batch): void {

@@ -1,5 +1,5 @@
 import { MINUTE_MS } from '../../input/duration.js'
-import { type Delta, type PlainId, plus } from '../count.js'
+import type { Delta, PlainId } from '../count.js'
 import { DEFAULT_DEDUPE_MS, type Step, STEPS } from '../definition.js'
 import type { CounterKeys, Keyspace } from '../keys.js'
 import { BOARD_RETENTION_MS, expiryOf, liveWindows } from '../ranges.js'
@@ -9,6 +9,8 @@ import { type Batch, BOARD, type Command, type Group, type Part } from './batch.
 
 /** A hash that is written to keeps old buckets for up to this share of their retention longer. */
 const TRIM_SLACK = 1 / 8
+/** A larger amount goes by itself, so that its overflow is not that of its neighbours. */
+const MAX_MERGED = 2 ** 32
 
 /** Spells a batch out as keys and operations. Its commands are answered in order, but for the withdrawn. */
 export function planOf(batch: Batch, space: Keyspace, nowMs: number): Plan & { answers: Answers } {
@@ -26,7 +28,7 @@ interface Run<T extends Adds> {
   operation: T
   steps: Step[]
   /** For increments without bounds: where each id is among the deltas and the answers, and its sum so far. */
-  sums?: Map<PlainId, { at: number; answer: number; sum: Delta }>
+  sums?: Map<PlainId, { at: number; answer: number; sum: number }>
 }
 
 class Planner {
@@ -91,8 +93,8 @@ class Planner {
     const { deltas } = run.operation
     run.sums ??= new Map()
     const known = run.sums.get(id)
-    if (known) {
-      deltas[known.at] = String((known.sum = plus(known.sum, by)))
+    if (known && Math.abs(known.sum) + Math.abs(by) <= MAX_MERGED) {
+      deltas[known.at] = String((known.sum += by))
       return this.answers.join(known.answer, by)
     }
     run.sums.set(id, { at: deltas.length, answer: this.answers.expect(), sum: by })

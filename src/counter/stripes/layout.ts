@@ -20,10 +20,10 @@ export const MAX_COUNTERS = 4096
 export const DEFINITIONS_START_BYTES = (DEFINITION_OFFSETS + MAX_COUNTERS) * 4
 /** A multiple of 64 KiB, the largest page size of an operating system in use. */
 export const HEADER_BYTES = 384 * 1024
-export const HEADER_WORDS = HEADER_BYTES / 4
+const HEADER_WORDS = HEADER_BYTES / 4
 
 export const PAGE_BYTES = 8192
-export const PAGE_WORDS = PAGE_BYTES / 4
+const PAGE_WORDS = PAGE_BYTES / 4
 export const CELLS_PER_PAGE = 256
 /** A cell is named by the index of its total. Its tag is this far on: the counter's index, shifted over two flags. */
 export const TAG = CELLS_PER_PAGE
