@@ -6,7 +6,8 @@ export type Failure =
   | { readonly kind: 'taken'; readonly by?: string }
   /** A majority answered, but nobody is known to have it. Asking again soon may win. */
   | { readonly kind: 'contested' }
-  | { readonly kind: 'unreachable'; readonly reason: string }
+  /** `late`: the nodes did answer, but not within this claim's ttl. */
+  | { readonly kind: 'unreachable'; readonly reason: string; readonly late?: boolean }
 
 export type Extension = { readonly kind: 'extended' | 'lost' } | Extract<Failure, { kind: 'unreachable' }>
 
@@ -61,7 +62,7 @@ export class Claim {
       const reason = late()
         ? `the votes took longer than a ttl of ${ttlMs} ms allows; raise ttl`
         : 'a node that granted the lock did not confirm its fencing token'
-      fail({ kind: 'unreachable', reason })
+      fail({ kind: 'unreachable', reason, late: late() })
     }
     this.validUntil = quorum.clock.now() + quorum.validityMs(ttlMs)
     this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {

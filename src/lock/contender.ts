@@ -135,7 +135,7 @@ export class Contender {
     const place = { id: this.id, ticket: this.#queued ? this.#ticket : 0, insists: now < this.#insistsUntil }
     const claim = new Claim(quorum, this.keys, advice.newValue(), place)
     claim.acquire(waiter.ttlMs, (failure) => {
-      if (failure) this.#lost(failure)
+      if (failure) this.#lost(waiter, failure)
       else this.#won(waiter, claim)
       gate.exit()
     })
@@ -150,13 +150,16 @@ export class Contender {
     waiter.granted(claim)
   }
 
-  #lost(failure: Failure): void {
+  #lost(asker: Waiter, failure: Failure): void {
     const { quorum, timeoutMs, advice } = this.#around
     if (failure.kind === 'taken' && failure.by) advice.checkHolder(failure.by)
     this.#misses = failure.kind === 'taken' ? 0 : this.#misses + 1
     const now = quorum.clock.now()
     if (failure.kind !== 'unreachable') this.#heardAt = now
-    if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) {
+    if (this.#misses >= MIN_TRIES && this.#failsAlone(asker, failure)) {
+      ;[this.#misses, this.#heardAt] = [0, now]
+      if (this.#remove(asker)) asker.refused(failure)
+    } else if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) {
       for (const waiter of this.#waiters.keys()) {
         if (now - Math.max(waiter.arrivedAt, this.#heardAt) < timeoutMs) break
         this.#overdue.add(waiter)
@@ -166,6 +169,12 @@ export class Contender {
     if (this.#waiters.size === 0) return this.#retire()
     if (this.#queued) this.#around.listen()
     this.#sleep()
+  }
+
+  /** Votes too slow for one waiter's ttl may do for those behind it. */
+  #failsAlone({ ttlMs }: Waiter, failure: Failure): boolean {
+    if (failure.kind !== 'unreachable' || !failure.late) return false
+    return [...this.#waiters.keys()].some((other) => other.ttlMs > ttlMs)
   }
 
   #sleep(): void {

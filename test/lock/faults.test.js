@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as assert from 'uvu/assert'
 import { eventually, rejects } from '../support/expect.js'
+import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
 import { defer, suite } from '../support/suite.js'
 import { copiesOf, lockStats, open, over, startNodes } from './setups.js'
@@ -268,6 +269,34 @@ test('a key of another type, or a full server, is named and does not stop other 
   await rejects(locks.tryAcquire('other'), 'NO_QUORUM', 'OOM')
   await lock.release()
   assert.equal([await copiesOf('key', [redis]), await copiesOf('list', [redis])], [0, 1])
+})
+
+test('a full server still renews what is held', async () => {
+  const [redis] = await startNodes(1)
+  const { locks } = await open({ redis: redis.url })
+  const lock = await locks.acquire('key', { ttl: '10s' })
+  await redis.client.config('SET', 'maxmemory', 1)
+  await lock.extend('1m')
+  assert.ok((await redis.client.pttl('key')) > 10_000)
+})
+
+test('a node that became a replica is reported, and has no vote until it is a primary again', async () => {
+  const nodes = await startNodes(3)
+  const engine = await open(over(nodes))
+  await nodes[2].client.replicaof('127.0.0.1', await freePort())
+  await engine.locks.run(['a', 'b'], () => {})
+  await eventually(() => engine.errors.some(({ message }) => message.includes('it is a replica')))
+  assert.is((await lockStats(engine)).votingNodes, 2)
+  await nodes[2].client.replicaof('NO', 'ONE')
+  await eventually(async () => (await lockStats(engine)).votingNodes === 3)
+})
+
+test('a ttl too short for the votes fails its own caller, and not the next', async () => {
+  const [proxy] = await proxies(await startNodes(1))
+  const { locks } = await open({ redis: proxy.url, timeout: '1s' })
+  proxy.delay(30)
+  const [brief, patient] = [locks.acquire('key', { ttl: 20 }), locks.acquire('key', { ttl: '10s', wait: '30s' })]
+  await Promise.all([rejects(brief, 'NO_QUORUM', 'raise ttl'), patient.then((lock) => lock.release())])
 })
 
 test.run()

@@ -119,8 +119,11 @@ local function general_ops()
       end
     end
     -- Never shorter: the holder may be relying on an earlier, longer extension.
+    -- A server that is out of memory refuses SET, but not PEXPIRE.
     for i = first, last do
-      if call('PTTL', KEYS[i]) < tonumber(ttl_ms) then call('SET', KEYS[i], value, 'PX', ttl_ms) end
+      if call('PTTL', KEYS[i]) < tonumber(ttl_ms) and call('PEXPIRE', KEYS[i], ttl_ms) == 0 then
+        call('SET', KEYS[i], value, 'PX', ttl_ms)
+      end
     end
     return vote
   end
@@ -130,7 +133,8 @@ local function general_ops()
     for i = first, last do
       local held = redis.pcall('GET', KEYS[i]) == value
       if held then call('DEL', KEYS[i]) else vote = '' end
-      if leave then call('HDEL', KEYS[i + locks], id) end
+      -- A replica refuses even a write that would change nothing, and the release would be owed to it for ever.
+      if leave and call('EXISTS', KEYS[i + locks]) == 1 then call('HDEL', KEYS[i + locks], id) end
       if held or leave then wake_next(i, id) end
     end
     return vote
