@@ -141,10 +141,13 @@ export class Coordinator implements StoreListener {
 
   set(terms: Terms, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined> {
     const key = keyOf(terms.name, id)
+    const asOf = this.#stamps.latest
+    const keepMs = Math.max(retentionMs(lifetime), 1)
+    // Asked before its turn, so that a later `clear` voids it. A write that is superseded never looks at the answer.
+    const generations = this.#generations.begin(terms.name, terms.tags, keepMs + SET_SLACK_MS, true)
+    generations.catch(() => {})
     return this.#inTurn(key, async () => {
-      const asOf = this.#stamps.latest
-      const keepMs = Math.max(retentionMs(lifetime), 1)
-      const lineage = await this.#generations.begin(terms.name, terms.tags, keepMs + SET_SLACK_MS, true)
+      const lineage = await generations
       const version = newToken()
       const found: Found = { lifetime, lineage, payload, version, storedAt: now(), confirmedAt: now(), asOf }
       let label = labelOf(found, terms, key)

@@ -8,7 +8,7 @@ import { unreadable } from './entry.js'
 import type { Grant, Loaded, Loader, Source } from './loader.js'
 import type { Copy, LocalLayer } from './local.js'
 import type { Definition, Plan } from './options.js'
-import { type CacheCalls, expand, type Hit, type Receipt, type Reply, type Wish } from './protocol.js'
+import { type CacheCalls, expand, HEARTBEAT_MS, type Hit, type Receipt, type Reply, type Wish } from './protocol.js'
 import { anyScopeSlot, keySlot, type Stamps } from './stamps.js'
 import { keyOf } from './store.js'
 
@@ -39,7 +39,8 @@ interface Request<T> {
  * One thread's way from a local miss to a value, for one cache.
  *
  * Callers of one id share a request, unless the id was invalidated after the request began: its answer may
- * then be older than a `delete` that the newcomer has awaited.
+ * then be older than a `delete` that the newcomer has awaited. Nor do they share one that the thread has
+ * slept on, as a worker does that piscina parks: its answer may be of any age.
  */
 export class Fetcher<T> {
   readonly #requests = new ChurnMap<string, Request<T>>()
@@ -47,6 +48,8 @@ export class Fetcher<T> {
   readonly #local: LocalLayer<T>
   readonly #name: string
   readonly #codec: Codec<T> | undefined
+  /** When the event loop was last seen to turn. Undefined while nothing watches it. */
+  #awakeAt: number | undefined
 
   constructor(plumbing: Plumbing, local: LocalLayer<T>, { terms, codec }: Definition<T>) {
     this.#plumbing = plumbing
@@ -58,8 +61,11 @@ export class Fetcher<T> {
   one(want: Want<T>, source: Source<T>, plan: Plan): Result<T> {
     const joined = this.#join(want.id)
     if (joined) return joined
-    const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, want.due && { refresh: want.due.version })
-    return this.#begin(want, plan, answer, (grant) => this.#plumbing.loader.run([grant], source, plan, this.#codec)[0])
+    const { service, stamps, loader } = this.#plumbing
+    const asOf = stamps.latest
+    const answer = service.call('fetch', plan.terms, want.id, want.due && { refresh: want.due.version })
+    const load = (grant: Grant): Promise<Loaded<T>> => loader.run([grant], source, plan, this.#codec)[0]
+    return this.#share(want.id, asOf, this.#follow(want, plan, answer, load))
   }
 
   /**
@@ -67,6 +73,7 @@ export class Fetcher<T> {
    * wait, two callers who each hold a grant that the other needs would wait for ever.
    */
   many(wants: Want<T>[], source: Source<T>, plan: Plan): Result<T>[] {
+    const asOf = this.#plumbing.stamps.latest
     const answers: Promise<Reply>[] = []
     const gathered = new Map<Grant, Deferred<Loaded<T>>>()
     const runGathered = (): void => {
@@ -92,7 +99,7 @@ export class Fetcher<T> {
       const wish: Wish = { impatient: true, refresh: want.due?.version }
       const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, wish)
       answers.push(answer)
-      return this.#begin(want, plan, answer, gather)
+      return this.#share(want.id, asOf, this.#follow(want, plan, answer, gather))
     })
     const firstRound = Promise.allSettled(answers)
     return results
@@ -116,24 +123,41 @@ export class Fetcher<T> {
 
   #join(id: string): Result<T> | undefined {
     const request = this.#requests.get(id)
-    if (!request) return undefined
+    if (!request || this.#forgetIfSlept()) return undefined
     request.slots ??= [keySlot(keyOf(this.#name, id)), anyScopeSlot(this.#name)]
     if (!this.#plumbing.stamps.unchanged(request.slots, request.asOf)) return undefined
     request.joiners++
     return request.result
   }
 
-  #begin(want: Want<T>, plan: Plan, answer: Promise<Reply>, load: (grant: Grant) => Promise<Loaded<T>>): Result<T> {
-    const { service, stamps } = this.#plumbing
-    const result = this.#follow(want, plan, answer, load)
-    const request: Request<T> = { result, asOf: stamps.latest, slots: undefined, joiners: 0 }
-    this.#requests.set(want.id, request)
+  /** `asOf` is from before the request was sent. */
+  #share(id: string, asOf: number, result: Result<T>): Result<T> {
+    const request: Request<T> = { result, asOf, slots: undefined, joiners: 0 }
+    this.#requests.set(id, request)
+    if (this.#awakeAt === undefined) this.#watchLoop()
     const end = (): void => {
-      if (this.#requests.get(want.id) === request) this.#requests.delete(want.id)
-      if (request.joiners > 0) service.tell('served', 'coalesced', this.#name, [want.id], [request.joiners], 0)
+      if (this.#requests.get(id) === request) this.#requests.delete(id)
+      if (request.joiners > 0)
+        this.#plumbing.service.tell('served', 'coalesced', this.#name, [id], [request.joiners], 0)
     }
     result.then(end, end)
     return result
+  }
+
+  #watchLoop(): void {
+    this.#awakeAt = now()
+    setTimeout(() => {
+      this.#forgetIfSlept()
+      this.#awakeAt = undefined
+      if (this.#requests.size > 0) this.#watchLoop()
+    }, HEARTBEAT_MS).unref()
+  }
+
+  #forgetIfSlept(): boolean {
+    if (now() - this.#awakeAt! <= 2 * HEARTBEAT_MS) return false
+    this.#requests.clear()
+    this.#awakeAt = now()
+    return true
   }
 
   async #follow(

@@ -143,9 +143,12 @@ export class Flights {
     }
   }
 
-  /** Those who wait for another process may have missed their call. */
+  /** Those who wait for another process may have missed their call, and a load without a lease its invalidation. */
   doubt(): void {
-    for (const key of this.#open.keys()) this.settled(key)
+    for (const [key, flight] of this.#open) {
+      if (flight.state === 'loading' && !flight.lease) this.#close(flight)
+      else this.settled(key)
+    }
   }
 
   tick(): void {

@@ -200,6 +200,12 @@ export function contract(store) {
     assert.deepEqual([await cache.get('k'), await getFrom(other, 'k')], [999, 999])
   })
 
+  test('a set that waits its turn does not outlive a later clear', async () => {
+    const cache = engine.cache(name)
+    await Promise.all([cache.set('k', 1), cache.set('k', 2), cache.clear()])
+    assert.deepEqual([await cache.get('k'), await getFrom(other, 'k')], [undefined, undefined])
+  })
+
   test('when the loader throws, its callers get that error and a waiter elsewhere loads', async () => {
     const cache = engine.cache(name)
     const load = pausedLoader()

@@ -111,6 +111,20 @@ test('what was written while the subscriber was away is gone once it is back', a
   await eventually(async () => (await cache.get('k')) === 'new')
 })
 
+test('a load begun in an outage takes no new callers once the subscriber is back', async () => {
+  const { server, engine } = await start()
+  const cache = engine.cache('c')
+  await cache.get('k')
+  await server.kill()
+  const load = pausedLoader()
+  const first = cache.getOrSet('k', load)
+  await load.started
+  await server.start()
+  await eventually(async () => (await cache.getOrSet('k', () => 'new', { signal: AbortSignal.timeout(200) })) === 'new')
+  load.resolve('old')
+  assert.deepEqual([await first, await cache.get('k')], ['old', 'new'])
+})
+
 test('without any news, local.ttl bounds an old value, and the store still refuses a late load', async () => {
   const { server, engine: writer } = await start()
   await server.client.acl('SETUSER', 'deaf', 'on', '>pw', '~*', '+@all', 'resetchannels')

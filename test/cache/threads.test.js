@@ -4,7 +4,7 @@ import { Piscina } from 'piscina'
 import { runSource, writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer, suite } from '../support/suite.js'
-import { countingLoader, never, openEngine, openThread, stores } from './fleet.js'
+import { countingLoader, never, openEngine, openThread, pausedLoader, stores } from './fleet.js'
 
 const test = suite('the cache and its threads')
 
@@ -65,6 +65,29 @@ test('a load whose caller gave up, in a worker that piscina then parks, does not
   defer(() => pool.destroy())
   assert.equal(await pool.run(), 'AbortError')
   assert.equal(await engine.cache('c', { loadTimeout: '8s' }).getOrSet('k', () => 'new'), 'new')
+})
+
+test('the next task of a parked worker does not inherit the request that the last one left', async () => {
+  const engine = openEngine()
+  engine.cache('c', { ttl: 100 })
+  const filename = writeModule(`
+    import { attachEngine } from 'hotlane'
+    const cache = attachEngine().cache('c')
+    export default (awaited) => {
+      const call = cache.getOrSet('k', () => 'new')
+      return awaited ? call : new Promise((resolve) => setTimeout(resolve, 50))
+    }`)
+  const pool = new Piscina({ filename, minThreads: 1, maxThreads: 1 })
+  defer(() => pool.destroy())
+  const load = pausedLoader()
+  const first = engine.cache('c').getOrSet('k', load)
+  await load.started
+  await pool.run(false)
+  await sleep(100)
+  load.resolve('old')
+  await first
+  await sleep(700)
+  assert.equal(await pool.run(true), 'new')
 })
 
 test('a slow refresh keeps its lease, as do a load that its caller left and one that blocks its thread', async () => {
