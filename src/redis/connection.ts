@@ -86,6 +86,8 @@ export class Connection {
   #redial: NodeJS.Timeout | undefined
   #silentTicks = 0
   #corked = false
+  /** Set once a write has met a replica. One that is dialled again is then an outage, and not dropped by every write. */
+  #needsPrimary = false
   #closed = false
 
   constructor(options: ConnectionOptions) {
@@ -118,7 +120,10 @@ export class Connection {
           return this.send(request, asking)
         }
         // A demoted primary keeps its clients; only a new dial finds its successor.
-        if (refusal.reason === 'READONLY') this.#drop(redis, 'it is a replica')
+        if (refusal.reason === 'READONLY') {
+          this.#needsPrimary = true
+          this.#drop(redis, 'it is a replica')
+        }
         throw refusal
       },
     )
@@ -210,7 +215,7 @@ export class Connection {
     const [text] = await Promise.all([info, db ? redis.select(db) : undefined])
     const field = (name: string): string => new RegExp(`^${name}:(.*)$`, 'm').exec(text)?.[1] ?? ''
     if (field('loading') === '1') throw new Error('it is loading its data')
-    if (sentinels && field('role') === 'slave') throw new Error('it is a replica')
+    if ((sentinels || this.#needsPrimary) && field('role') === 'slave') throw new Error('it is a replica')
     if (!this.#options.cluster && field('(?:redis|server)_mode') === 'cluster') {
       throw new Error('it is a Cluster node; name it as { cluster: [address] }')
     }

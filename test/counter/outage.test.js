@@ -82,9 +82,9 @@ test('demoted to a replica: writes give up in time, and counts land once it is a
   await likes.incrNow(1)
   await redis.client.replicaof('127.0.0.1', await freePort())
   likes.incr(1, 10)
-  // Refused, or between two connections.
-  for (const call of [() => engine.flush(), () => likes.incrNow(1, 100)])
-    await assert.rejects(call, { code: /^STORE_(REJECTED|UNAVAILABLE)$/ })
+  await rejects(engine.flush(), 'STORE_UNAVAILABLE', 'it is a replica')
+  await rejects(likes.incrNow(1, 100), 'STORE_UNAVAILABLE', 'it is a replica')
+  assert.match(engine.errors[0].message, /it is a replica/)
   await redis.client.replicaof('NO', 'ONE')
   await eventually(() => engine.flush())
   assert.equal(await redis.client.get('likes:1'), '11')
