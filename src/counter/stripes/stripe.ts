@@ -23,6 +23,11 @@ const BUDGET = 1 / 4
 const BUDGET_UNDER_PRESSURE = 1 / 256
 /** New pages between two calls for a drain, so that a burst of new ids is taken over while it lasts. */
 const PAGES_PER_RING = 64
+/**
+ * A thread's first ids tend to be its hottest, so they stay out of the cache line at the start of a page, where they
+ * compete with all else that is page-aligned. On an AMD EPYC that made one id four times as slow, in many processes.
+ */
+const UNUSED_FIRST_CELLS = 16
 const LAST_DRAIN_WAIT_MS = 10_000
 
 /** The pages that one thread writes. */
@@ -137,7 +142,7 @@ export class Stripe {
       throw new HotlaneError('FULL', `pending counts have reached ${limit}; await engine.flush(), or raise it`)
     }
     this.#start = pageStart(page)
-    this.#count = 0
+    this.#count = this.#pages === 1 ? UNUSED_FIRST_CELLS : 0
     this.#textEnd = TEXT_START_BYTES
   }
 
