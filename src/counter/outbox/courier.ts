@@ -29,7 +29,7 @@ interface Queue {
 }
 
 /** Enough to keep a node busy, and little enough that a read behind it waits only milliseconds. */
-const MAX_LOAD = 3000
+const MAX_LOAD = 2000
 const SCRIPT_WEIGHT = 20
 const MAX_BACKOFF_MS = 500
 
