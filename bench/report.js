@@ -23,7 +23,7 @@ export function judge(target, cases) {
 }
 
 export function printCase(title, { perSecond, ...others }, titles) {
-  const rate = perSecond === undefined ? '' : `${number(perSecond)}/s`.padStart(15) + period(perSecond).padStart(11)
+  const rate = perSecond === undefined ? '' : `${number(perSecond)}/s`.padStart(17) + period(perSecond).padStart(11)
   const figures = Object.entries(others).map(([name, value]) => `  ${name} ${number(value)}`)
   console.log(`  ${title.padEnd(Math.max(...titles.map(({ length }) => length)))}${rate}${figures.join('')}`)
 }

@@ -99,23 +99,26 @@ const incr =
     return time(loop, { ops, verify: async (total) => assert.equal(await storedTotal(redis), total) })
   }
 
+/** `total` is given what each thread has counted by itself. */
+function onThreads(time, threads, workerData, total) {
+  const adds = 50_000_000
+  const script = new URL('incr/thread.js', import.meta.url)
+  const workers = Array.from({ length: threads }, () => new Worker(script, { workerData }))
+  let own
+  const round = (worker) => {
+    worker.postMessage(adds)
+    return once(worker, 'message')
+  }
+  const loop = async () => (own = await Promise.all(workers.map(round)))
+  return time(loop, { ops: threads * adds, verify: async (ops) => assert.equal(await total(own.flat()), ops) })
+}
+
 const threadsOnOneId =
   (threads) =>
   async ({ time, redis }) => {
-    const adds = 50_000_000
     const engine = createEngine({ redis: redis.url })
     await engine.ready()
-    const script = new URL('incr/thread.js', import.meta.url)
-    const workers = Array.from({ length: threads }, () => new Worker(script, { workerData: engine.handle }))
-    const round = (worker) => {
-      worker.postMessage(adds)
-      return once(worker, 'message')
-    }
-    async function verify(ops) {
-      await engine.close()
-      assert.equal(await storedTotal(redis), ops)
-    }
-    return time(() => Promise.all(workers.map(round)), { ops: threads * adds, verify })
+    return onThreads(time, threads, engine.handle, () => engine.close().then(() => storedTotal(redis)))
   }
 
 export const cases = {
@@ -182,6 +185,9 @@ export const cases = {
 
   'one thread on one id': threadsOnOneId(1),
   'two threads on one id': threadsOnOneId(2),
+  // What the machine allows: two virtual CPUs may be halves of one core.
+  'one thread on its own array': ({ time }) => onThreads(time, 1, undefined, sum),
+  'two threads on their own arrays': ({ time }) => onThreads(time, 2, undefined, sum),
 
   async 'idle engine'({ redis }) {
     const seconds = 3
@@ -218,6 +224,7 @@ export const targets = [
   { case: 'in a crowded process, text id', versus: 'hotlane, text id' },
   { case: 'in a crowded process, 50 counters in turn', versus: '50 Maps in turn' },
   { case: 'two threads on one id', versus: 'one thread on one id', atLeast: 1.7 },
+  { case: 'two threads on their own arrays', versus: 'one thread on its own array' },
   // The smallest object is 12 bytes, so this bound is noise and not one allocation in a hundred adds.
   ...['bound handle', 'integer id', 'text id'].map((path) => ({
     case: `hotlane, ${path}`,

@@ -2,7 +2,8 @@ import { parentPort, workerData } from 'node:worker_threads'
 import { attachEngine } from '../../../dist/index.js'
 
 const CHUNK = 50_000
-const likes = attachEngine(workerData).counter('likes')
+const own = new Uint32Array(64)
+const likes = workerData ? attachEngine(workerData).counter('likes') : { incr: (id) => own[id]++ }
 
 // V8 optimises a function that is called often better than one long loop.
 function chunk() {
@@ -11,5 +12,5 @@ function chunk() {
 
 parentPort.on('message', (adds) => {
   for (let done = 0; done < adds; done += CHUNK) chunk()
-  parentPort.postMessage('done')
+  parentPort.postMessage(own[42])
 })
