@@ -10,6 +10,7 @@ const PROCESSES = 4
 const CONTENDERS = 16
 const WARM_UP_MS = 1500
 const CONTENDED_MS = 3000
+const SPELL_MS = 15_000
 const KEYS = 64
 const CYCLES = 20
 const MIB = 2 ** 20
@@ -93,8 +94,8 @@ const uncontended =
   }
 
 /**
- * `slowdown` is the latency of a cycle over that before the freeze. Growth is the median of the seconds that follow:
- * a queue grows in all of them, while V8 enlarges its young generation in one or two.
+ * `slowdown` is the latency of a cycle over that before the freeze. Growth is that of the least resident memory in
+ * each of two spells: garbage comes and goes by tens of MiB, while a queue raises the floor.
  */
 async function twoFrozen({ time, redis }) {
   const { nodes, urls } = await fiveNodes(redis)
@@ -103,15 +104,19 @@ async function twoFrozen({ time, redis }) {
   const healthy = await time(loop, { ops: CYCLES })
   for (const node of nodes.slice(3)) node.freeze()
   const { perSecond } = await time(loop, { ops: CYCLES })
-  const growths = []
-  while (growths.length < 9) {
-    const before = process.memoryUsage.rss()
-    for (const until = now() + 1000; now() < until;) await loop()
-    growths.push((process.memoryUsage.rss() - before) / MIB)
+  async function leastMiB() {
+    let least = Infinity
+    for (const until = now() + SPELL_MS; now() < until; await loop()) least = Math.min(least, process.memoryUsage.rss())
+    return least / MIB
   }
+  const [first, second] = [await leastMiB(), await leastMiB()]
   for (const node of nodes.slice(3)) node.thaw()
   await allReleased(nodes)
-  return { perSecond, slowdown: healthy.perSecond / perSecond, growthMiBPerSecond: growths.sort((a, b) => a - b)[4] }
+  return {
+    perSecond,
+    slowdown: healthy.perSecond / perSecond,
+    growthMiBPerSecond: ((second - first) * 1000) / SPELL_MS,
+  }
 }
 
 const each = (shape, libraries, measure) =>
