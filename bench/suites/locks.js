@@ -10,7 +10,7 @@ const PROCESSES = 4
 const CONTENDERS = 16
 const WARM_UP_MS = 1500
 const CONTENDED_MS = 3000
-const SPELL_MS = 15_000
+const SPELL_MS = 20_000
 const KEYS = 64
 const CYCLES = 20
 const MIB = 2 ** 20
@@ -95,12 +95,13 @@ const uncontended =
 
 /**
  * `slowdown` is the latency of a cycle over that before the freeze. Growth is that of the least resident memory in
- * each of two spells: garbage comes and goes by tens of MiB, while a queue raises the floor.
+ * each of two spells: garbage comes and goes by tens of MiB, while a queue raises the floor. A spell before them
+ * lets V8 enlarge its young generation, which it does with healthy nodes too.
  */
 async function twoFrozen({ time, redis }) {
   const { nodes, urls } = await fiveNodes(redis)
   // A long timeout, since dropping the frozen nodes' connections would hide a queue.
-  const loop = await warmedUp(cycling(await open('hotlane', urls, { timeout: '1m' }), 1))
+  const loop = await warmedUp(cycling(await open('hotlane', urls, { timeout: '5m' }), 1))
   const healthy = await time(loop, { ops: CYCLES })
   for (const node of nodes.slice(3)) node.freeze()
   const { perSecond } = await time(loop, { ops: CYCLES })
@@ -109,6 +110,7 @@ async function twoFrozen({ time, redis }) {
     for (const until = now() + SPELL_MS; now() < until; await loop()) least = Math.min(least, process.memoryUsage.rss())
     return least / MIB
   }
+  await leastMiB()
   const [first, second] = [await leastMiB(), await leastMiB()]
   for (const node of nodes.slice(3)) node.thaw()
   await allReleased(nodes)

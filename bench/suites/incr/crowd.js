@@ -1,4 +1,6 @@
 // What a real process does to V8's assumptions: many counters, every kind of id and amount, and a cache in use.
+import { outOfLine } from '../../../dist/counter/stripes/out-of-line.js'
+
 const IDS = [7, 'post-7', 2 ** 40, 7n, -3, '7']
 const AMOUNTS = [1, -1, 1000, 2 ** 30, -(2 ** 30)]
 
@@ -17,8 +19,10 @@ export async function inCrowd(engine, loop) {
     return cache.getOrSet(turn++ % 200, () => ({ turn }))
   }
   for (let i = 0; i < 50_000; i++) await use()
+  // Inlined into this rarely called function, the loop would not reach V8's best compiler before the timing ends.
+  const alone = outOfLine(loop)
   return () => {
-    loop()
+    alone()
     return use()
   }
 }

@@ -2,6 +2,7 @@ import { checkInteger } from '../../input/check.js'
 import type { Id } from '../../input/id.js'
 import { CachedIntTable } from '../int-table.js'
 import { GATE, Gate, NO_CELL } from './layout.js'
+import { outOfLine } from './out-of-line.js'
 import type { Stripe } from './stripe.js'
 
 /** Checks an id, and returns it as text. */
@@ -17,12 +18,6 @@ const fits = (value: unknown): value is number => typeof value === 'number' && (
 export const isInt32 = fits
 
 /**
- * V8 optimises an add while most ids are still new, and would inline the slow path into it. The add is then
- * too large to be inlined into its caller, and takes twice as long. A call through a Proxy is never inlined.
- */
-const outOfLine = <F extends (...args: never[]) => void>(slowPath: F): F => new Proxy(slowPath, {})
-
-/**
  * One counter's cells in one thread's stripe, and the hot path itself.
  *
  * A cell has one writer, and an aligned store cannot tear, so an add needs no atomic instruction. Whatever
@@ -35,6 +30,10 @@ export class Cells {
   declare readonly integers: CachedIntTable
   readonly checkId: IdCheck
   readonly #others = new Map<unknown, number>()
+  /**
+   * V8 optimises an add while most ids are still new, and would inline the slow path into it. The add is then
+   * too large to be inlined into its caller, and takes twice as long.
+   */
   readonly #missed = outOfLine((id: Id, by: number) => this.#addSlowly(id, by))
   readonly #counter: number
 

@@ -1,5 +1,6 @@
 import { lookUp } from '../int-table.js'
 import { CELLS_PER_PAGE, COUNT, NO_CELL, pageStart } from './layout.js'
+import { outOfLine } from './out-of-line.js'
 
 /**
  * The loops that the native core runs faster. A single add is not among them: a native call costs more
@@ -17,8 +18,12 @@ export interface Core {
   findChanged(words: Int32Array, seen: Int32Array, pages: Int32Array, changed: Int32Array): number
 }
 
+/**
+ * Node 24's middle compiler inlines a loop into its caller, where it runs five times as slowly until the caller
+ * has been called some thousands of times. So the loops of a bulk add stay out of line.
+ */
 export const typeScriptCore: Core = {
-  findCells(slots, ids, cells) {
+  findCells: outOfLine((slots, ids, cells) => {
     let missing = 0
     for (let i = 0; i < ids.length; i++) {
       const cell = lookUp(slots, ids[i])
@@ -26,9 +31,9 @@ export const typeScriptCore: Core = {
       if (cell === NO_CELL) missing++
     }
     return missing
-  },
+  }),
 
-  addToCells(words, cells, deltas) {
+  addToCells: outOfLine((words, cells, deltas) => {
     const stride = deltas.length === 1 ? 0 : 1
     for (let i = 0; i < cells.length; i++) {
       const total = words[cells[i]] + deltas[i * stride]
@@ -36,7 +41,7 @@ export const typeScriptCore: Core = {
       words[cells[i]] = total
     }
     return cells.length
-  },
+  }),
 
   findChanged(words, seen, pages, changed) {
     let found = 0
