@@ -11,6 +11,7 @@ const KIB = 1024
 /** Processes that live at one time only to be killed. */
 const VICTIMS = { chaos: 3, soak: 1 }
 const LONGEST_LIFE_MS = { chaos: 700, soak: 6000 }
+const STAND_IN_AFTER_MS = 10_000
 
 /**
  * Runs for `seconds`, and then until there have been `kills` kills and one fault of each kind. With `soak`, two
@@ -71,9 +72,18 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     end()
   }
 
+  /** On a busy machine every victim may die before it has sent a batch, so one that is spared stands in. */
+  async function cutReplies(count) {
+    const cutting = store.cutReplies(count)
+    if ((await Promise.race([cutting, sleep(STAND_IN_AFTER_MS, 'slow', { ref: false })])) !== 'slow') return
+    log('starting a writer that lives until the replies are cut')
+    const [standIn] = await Promise.all([fleet.start({}), cutting])
+    await fleet.kill(standIn)
+  }
+
   async function harmStore(chance) {
     const faults = {
-      'cutting replies': () => store.cutReplies(2 + chance.int(8)),
+      'cutting replies': () => cutReplies(2 + chance.int(8)),
       'freezing Redis': () => store.freeze(100 + chance.int(1800)),
       'restarting Redis': () => store.restart(chance.int(800)),
       'failing over': () => failOver(200 + chance.int(500)),
