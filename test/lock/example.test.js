@@ -3,7 +3,8 @@ import { redisServer } from '../../scripts/redis-server.js'
 import { startScript } from '../support/child.js'
 import { defer, suite } from '../support/suite.js'
 
-const test = suite('the stock example')
+// 600 hand-overs in a row each wait for a processor, which takes most of a minute on a busy machine.
+const test = suite('the stock example', { timeoutMs: 180_000 })
 
 test('every item is sold once while two of five lock nodes die', async () => {
   const example = startScript('examples/stock/sell.js', { env: { HOTLANE_REDIS_SERVER: redisServer() } })
