@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, renameSync, utimesSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readdirSync, readFileSync, renameSync, utimesSync, writeFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { runSource, writeModule } from '../support/child.js'
@@ -129,11 +129,24 @@ test('a journal for another store, prefix or version is left alone and reported'
   }
   await assertLeft({ redis: `${scene.server.url}/1` }, `is for the store '${scene.server.address}/0'`)
   await assertLeft({ prefix: 'other:' }, `is for the prefix ''`)
-  editManifest(before[0], { format: 2 })
+  editManifest(before[0], { format: 3 })
   await assertLeft({}, 'needs a later version')
   editManifest(before[0], { format: 1 })
   await scene.recover()
   assert.equal(await scene.totals('a'), [5])
+})
+
+test('a journal of format 1 is raised to 2 before any of it is sent', async ({ scene }) => {
+  await scene.crash(`likes.incr('a', 5)`)
+  const format = () => JSON.parse(readFileSync(join(scene.journals().find(isAdopted), 'manifest.json'), 'utf8')).format
+  editManifest(scene.journals()[0], { format: 1 })
+  await scene.server.client.client('PAUSE', 20_000, 'WRITE')
+  const engine = scene.open({ timeout: '30s' })
+  await eventually(() => scene.journals().some((journal) => isAdopted(journal) && logOf(journal).includes('batch')))
+  const whileSending = format()
+  await scene.server.client.client('UNPAUSE')
+  await engine.flush()
+  assert.equal([whileSending, await scene.totals('a')], [2, [5]])
 })
 
 test('a journal that has outlived its markers is set aside, unless it is empty', async ({ scene }) => {

@@ -13,6 +13,7 @@ import { MARKER_LIFETIME_MS } from '../store.js'
 import { FORMAT } from './entries.js'
 import { discard, type Folder, FOLDER_NAME, type Manifest, pathOf, removeQuietly, SOCKET_NAME } from './folder.js'
 import { Journal } from './journal.js'
+import { saveManifest } from './log-file.js'
 import { Lookout } from './presence.js'
 import { Recovery } from './recovery.js'
 import type { Subject } from './snapshot.js'
@@ -159,6 +160,9 @@ export class Adopter {
       return this.#setAside(folder, 'void', 'its disk had failed, and some of its counts were sent without it')
     }
     if (this.#closed) throw closedError()
+    // An engine of format 1 would finish these batches without looking for what the store hands back.
+    if (folder.manifest.format < FORMAT)
+      await saveManifest({ ...folder, manifest: { ...folder.manifest, format: FORMAT } })
     await this.#send(folder, subject, recovery)
     this.adopted++
   }
@@ -183,7 +187,7 @@ export class Adopter {
 
   #mismatch({ format, store, prefix }: Manifest): string | undefined {
     const own = this.#own.manifest
-    if (format !== FORMAT) return `has format ${show(format)}, and needs a later version of hotlane`
+    if (format > FORMAT) return `has format ${show(format)}, and needs a later version of hotlane`
     if (store !== own.store) return `is for the store ${show(store)}`
     return prefix === own.prefix ? undefined : `is for the prefix ${show(prefix)}`
   }
@@ -215,7 +219,7 @@ function parseManifest(text: Buffer | undefined): Manifest | undefined {
     const manifest = JSON.parse(String(text)) as Manifest
     const { format, store, prefix, boot, createdAtMs } = manifest
     const whole = [store, prefix, boot].every((field) => typeof field === 'string') && Number.isFinite(createdAtMs)
-    return format > FORMAT || (format === FORMAT && whole) ? manifest : undefined
+    return format > FORMAT || (format >= 1 && whole) ? manifest : undefined
   } catch {
     return undefined
   }

@@ -4,7 +4,7 @@ import type { Part } from '../outbox/batch.js'
 import type { Numbers } from '../outbox/chain.js'
 
 /** docs/journal-format.md describes the folder, the manifest, the arena and these entries. */
-export const FORMAT = 1
+export const FORMAT = 2
 
 export interface Header {
   /** Rises each time the log starts afresh after a failed disk. */

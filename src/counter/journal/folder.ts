@@ -31,7 +31,7 @@ export const SOCKET_NAME = /^([0-9a-f]{18})\.sock$/
 
 export function pathOf(
   { root, writer, holder }: Folder,
-  file: '' | 'manifest.json' | 'arena' | 'log' | 'log.next' = '',
+  file: '' | 'manifest.json' | 'manifest.next' | 'arena' | 'log' | 'log.next' = '',
 ): string {
   return join(root, `${writer}.${holder}`, file)
 }

@@ -71,6 +71,14 @@ export class LogFile {
   }
 }
 
+/** Replaces the folder's manifest in one step, and resolves once a power cut would leave the new one. */
+export async function saveManifest(folder: Folder): Promise<void> {
+  const next = pathOf(folder, 'manifest.next')
+  await fs.promises.writeFile(next, JSON.stringify(folder.manifest), { mode: 0o600, flush: true })
+  await fs.promises.rename(next, pathOf(folder, 'manifest.json'))
+  await syncPath(pathOf(folder))
+}
+
 function syncFile(file: number): Promise<void> {
   return new Promise((resolve, reject) => fs.fdatasync(file, (error) => (error ? reject(error) : resolve())))
 }
