@@ -27,19 +27,34 @@ export class HotlaneError extends Error {
   }
 }
 
+/** States what must be true if hotlane is right. What it throws is no HotlaneError, so nothing takes it for an outage. */
+export function invariant(holds: unknown, claim: string): asserts holds {
+  if (!holds) throw new Error(`invariant broken: ${claim}`)
+}
+
+/** Every failure that hotlane foresees is a HotlaneError. Any other is a bug, which may have struck before or after a write. */
+export function toHotlaneError(error: unknown): HotlaneError {
+  if (error instanceof HotlaneError) return error
+  const message = `a bug in hotlane, to be reported with the stack in this error's cause: ${messageOf(error)}`
+  return new HotlaneError('OUTCOME_UNKNOWN', message, { cause: error })
+}
+
 /** An error as it crosses threads: a cloned Error would lose its class and its code. */
 export interface PlainError {
   code: ErrorCode
   message: string
+  /** Only text: the rest of a cause may not be cloneable, or may hold a command with its password. */
+  cause?: Pick<Error, 'name' | 'message' | 'stack'>
 }
 
 export function toPlain(error: unknown): PlainError {
-  if (error instanceof HotlaneError) return { code: error.code, message: error.message }
-  return { code: 'OUTCOME_UNKNOWN', message: `unexpected failure: ${messageOf(error)}` }
+  const { code, message, cause } = toHotlaneError(error)
+  if (!(cause instanceof Error)) return { code, message }
+  return { code, message, cause: { name: cause.name, message: cause.message, stack: cause.stack } }
 }
 
-export function fromPlain({ code, message }: PlainError): HotlaneError {
-  return new HotlaneError(code, message)
+export function fromPlain({ code, message, cause }: PlainError): HotlaneError {
+  return new HotlaneError(code, message, cause && { cause: Object.assign(new Error(), cause) })
 }
 
 export function hasCode(error: unknown, code: ErrorCode): error is HotlaneError {

@@ -1,4 +1,4 @@
-import { type PlainError, toPlain } from '../errors.js'
+import { HotlaneError, type PlainError, toPlain } from '../errors.js'
 import { OWNER_SEAT } from './control.js'
 import type { Line } from './switchboard.js'
 
@@ -28,9 +28,11 @@ export class Alarm {
       this.#recent.clear()
       this.#windowEndsAt = performance.now() + WINDOW_MS
     }
-    const messages = this.#recent.get(error.code) ?? new Set()
+    // Bugs have an allowance of their own, which an outage cannot use up.
+    const kind = cause instanceof HotlaneError ? error.code : 'bug'
+    const messages = this.#recent.get(kind) ?? new Set()
     if (messages.has(error.message) || messages.size >= MAX_PER_CODE) return
-    this.#recent.set(error.code, messages.add(error.message))
+    this.#recent.set(kind, messages.add(error.message))
     const notice: ErrorNotice = { error, heard: this.listening.size > 0 }
     for (const line of this.#lines()) {
       if (line.seat === OWNER_SEAT || this.listening.has(line)) line.notify('engine', notice)

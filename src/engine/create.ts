@@ -47,6 +47,13 @@ function serviceEntry(): URL {
   )
 }
 
+/** An error that ends a thread arrives without its class. A `module` target is the only code there that is not ours. */
+function blameFor(error: unknown, { redis, locks }: Settings): string {
+  if (error instanceof Error && error.name === 'HotlaneError') return ''
+  const foreign = [redis, ...(locks.nodes ?? [])].some((target) => target?.kind === 'module')
+  return ` (a bug in hotlane${foreign ? ' or in a `module` target' : ''}; the stack is in this error's cause)`
+}
+
 /** The engine on the thread that created it, which also owns the service thread. */
 class OwnedEngine extends ThreadEngine {
   readonly #worker: Worker
@@ -61,7 +68,7 @@ class OwnedEngine extends ThreadEngine {
     const { NODE_OPTIONS: _, ...env } = process.env
     const workerData: ServiceData = { settings, shared, port }
     this.#worker = new Worker(entry, { name: 'hotlane', workerData, transferList: [port], env, execArgv: [] })
-    this.#worker.on('error', (error) => this.#died(messageOf(error)))
+    this.#worker.on('error', (error) => this.#died(`${messageOf(error)}${blameFor(error, settings)}`, { cause: error }))
     this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
     this.#worker.on('exit', release)
     this.#worker.unref()
@@ -93,10 +100,11 @@ class OwnedEngine extends ThreadEngine {
     this.exiting = false
   }
 
-  #died(reason: string): void {
+  #died(reason: string, options?: ErrorOptions): void {
     if (this.#stopped) return
     const loss = 'pending counts are lost, unless a journal has them'
-    const error = new HotlaneError('CLOSED', `the engine closed because its service thread died: ${reason}; ${loss}`)
+    const message = `the engine closed because its service thread died: ${reason}; ${loss}`
+    const error = new HotlaneError('CLOSED', message, options)
     this.control.markClosed()
     withdraw(this.handle)
     this.closeClients()

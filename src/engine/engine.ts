@@ -2,7 +2,7 @@ import { writeSync } from 'node:fs'
 import type { Cache } from '../cache/cache.js'
 import type { CacheOptions } from '../cache/options.js'
 import type { Counter, CounterOptions } from '../counter/types.js'
-import { closedError, fromPlain, type HotlaneError } from '../errors.js'
+import { closedError, fromPlain, type HotlaneError, toPlain } from '../errors.js'
 import type { HotCalls, HotKey } from '../hot/service.js'
 import { checkChoice, checkInteger, invalid, show } from '../input/check.js'
 import type { Locks } from '../lock/client.js'
@@ -142,7 +142,8 @@ export abstract class ThreadEngine implements Engine {
 
   protected emit(error: HotlaneError, heardElsewhere: boolean = false): void {
     if (this.exiting) printNow(error)
-    else if (this.#listeners.size === 0 && !heardElsewhere) process.emitWarning(error)
+    else if (this.#listeners.size === 0 && !heardElsewhere)
+      process.emitWarning(Object.assign(error, { detail: stackOfCause(error) }))
     for (const listener of this.#listeners) {
       try {
         listener(error)
@@ -158,7 +159,7 @@ export abstract class ThreadEngine implements Engine {
   /** An attached thread with no listener of its own passes its errors on to one that may have. */
   #report(error: HotlaneError): void {
     if (this.seat === OWNER_SEAT || this.#listeners.size > 0) this.emit(error)
-    else this.service.tell('report', { code: error.code, message: error.message })
+    else this.service.tell('report', toPlain(error))
   }
 
   #listenersChanged(): this {
@@ -171,9 +172,15 @@ export abstract class ThreadEngine implements Engine {
   }
 }
 
-function printNow({ code, message }: HotlaneError): void {
+/** What is only printed has no `cause` to look into. */
+function stackOfCause({ cause }: HotlaneError): string | undefined {
+  return cause instanceof Error ? cause.stack : undefined
+}
+
+function printNow(error: HotlaneError): void {
+  const stack = stackOfCause(error)
   try {
-    writeSync(2, `hotlane: ${code}: ${message}\n`)
+    writeSync(2, `hotlane: ${error.code}: ${error.message}\n${stack ? `${stack}\n` : ''}`)
   } catch {
     // stderr is closed or full, and throwing here would change the exit status.
   }

@@ -27,8 +27,8 @@ export interface ServiceContext {
   settings: Settings
   /** Undefined for the embedded store. */
   redis: RedisClient | undefined
-  /** Raises the engine's `error` event. Repeats are thinned out. */
-  report: (error: HotlaneError) => void
+  /** Raises the engine's `error` event, as a bug unless it is a HotlaneError. Repeats are thinned out. */
+  report: (error: unknown) => void
 }
 
 /** An application thread, as the service thread sees it. */
@@ -40,7 +40,7 @@ export interface Thread<Notice = never> {
   notify(feature: string, notice: Notice): void
 }
 
-/** What a client may call. Arguments and results are cloned; an error keeps its code and message. */
+/** What a client may call. Arguments and results are cloned; an error keeps its code, its message and the stack of its cause. */
 export type Calls<C> = { [M in keyof C]: (thread: Thread<unknown>, ...args: never[]) => unknown }
 
 /** A feature's service. */

@@ -48,7 +48,8 @@ export class Host implements EngineCalls {
     this.#settings = settings
     this.#control = new Control(shared.control)
     const route = (line: Line, method: string, args: unknown[]): unknown => this.#route(line, method, args)
-    this.#switchboard = new Switchboard(shared.id, this.#control, port, route, (line) => this.#threadGone(line))
+    const handler = { route, report: this.#alarm.report }
+    this.#switchboard = new Switchboard(shared.id, this.#control, port, handler, (line) => this.#threadGone(line))
     this.#register('engine', this, ['ready', 'stats', 'listen', 'report', 'leave', 'close'])
     this.#starting = this.#start(start)
     void this.#control.listen(() => this.#wake())

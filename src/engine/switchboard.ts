@@ -1,11 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { MessageChannel, type MessagePort, postMessageToThread } from 'node:worker_threads'
-import { toPlain } from '../errors.js'
+import { HotlaneError, toPlain } from '../errors.js'
 import { type Control, OWNER_SEAT } from './control.js'
 import type { Thread } from './feature.js'
 import { type Invitation, invitationKey, NO_REPLY } from './protocol.js'
 
-export type Handler = (thread: Line, method: string, args: unknown[]) => unknown
+export interface Handler {
+  route(thread: Line, method: string, args: unknown[]): unknown
+  /** Hears of each call that failed through a bug. */
+  report(bug: unknown): void
+}
 
 /** The service thread's end of one port. */
 export class Line implements Thread<unknown> {
@@ -49,15 +53,21 @@ export class Line implements Thread<unknown> {
   #serve(handler: Handler, id: number, method: string, args: unknown[]): void {
     this.#openCalls++
     try {
-      const result = handler(this, method, args)
+      const result = handler.route(this, method, args)
       if (!(result instanceof Promise)) return this.#reply(id, result)
       result.then(
         (value) => this.#reply(id, value),
-        (error: unknown) => this.#reply(-id, toPlain(error)),
+        (error: unknown) => this.#fail(handler, id, error),
       )
     } catch (error) {
-      this.#reply(-id, toPlain(error))
+      this.#fail(handler, id, error)
     }
+  }
+
+  /** A bug is raised as an event too: its caller may want no reply, or may carry on as it would in an outage. */
+  #fail(handler: Handler, id: number, error: unknown): void {
+    if (!(error instanceof HotlaneError)) handler.report(error)
+    this.#reply(-id, toPlain(error))
   }
 
   #reply(id: number, value: unknown): void {
