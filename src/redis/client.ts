@@ -52,10 +52,10 @@ export class RedisClient {
     this.#topology = topologyOf(endpoint, options.timeoutMs, () => this.#changed())
   }
 
-  /** Whether every primary is connected. */
+  /** Whether every primary is connected and answers. */
   get connected(): boolean {
     const nodes = this.nodes()
-    return nodes.length > 0 && nodes.every((node) => node.session)
+    return nodes.length > 0 && nodes.every((node) => node.responsive)
   }
 
   slotOf(key: string): number {
@@ -116,6 +116,7 @@ export class RedisClient {
   /**
    * Tries until `timeoutMs` is up, for as long as it is certain that nothing was applied. Only a request
    * that is `repeatable` is sent again after a lost reply, and only one that is not can end in OUTCOME_UNKNOWN.
+   * A request that is on its way over a slow link is waited for until its node has been silent for `timeoutMs`.
    */
   async send(
     slot: number,
@@ -123,11 +124,9 @@ export class RedisClient {
     { repeatable = false, timeoutMs = this.#options.timeoutMs }: { repeatable?: boolean; timeoutMs?: number } = {},
   ): Promise<unknown> {
     const deadline = performance.now() + timeoutMs
-    const silent = (): Error =>
-      new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in ${timeoutMs} ms`)
     for (let tries = 0; ; tries++) {
       try {
-        return await within(this.attempt(slot, request), tries === 0 ? timeoutMs : deadline - performance.now(), silent)
+        return await this.#attemptUntil(deadline, slot, request, timeoutMs)
       } catch (error) {
         if (!isPassing(error) && !(repeatable && hasCode(error, 'OUTCOME_UNKNOWN'))) throw error
         if (this.#closed) throw closedError()
@@ -149,6 +148,23 @@ export class RedisClient {
     this.#closed = true
     this.#topology.close()
     for (const subscription of this.#subscriptions) subscription.close()
+  }
+
+  #attemptUntil(deadline: number, slot: number, request: Request, timeoutMs: number): Promise<unknown> {
+    const node = this.nodeOf(slot)
+    const sentAt = performance.now()
+    return new Promise((resolve, reject) => {
+      const wait = (ms: number): NodeJS.Timeout => setTimeout(check, Math.ceil(ms))
+      const check = (): void => {
+        const leftMs = node && node.heardAt > sentAt ? node.heardAt + timeoutMs - performance.now() : 0
+        if (leftMs > 0) timer = wait(leftMs)
+        else reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in ${timeoutMs} ms`))
+      }
+      let timer = wait(Math.max(1, deadline - sentAt))
+      void this.attempt(slot, request)
+        .then(resolve, reject)
+        .then(() => clearTimeout(timer))
+    })
   }
 
   #follow(node: Connection, request: Request, asking: boolean, redirects: number): Promise<unknown> {

@@ -5,6 +5,7 @@ import { backoffMs, within } from '../deadline.js'
 import { HotlaneError, messageOf } from '../errors.js'
 import { placeOf } from '../input/target.js'
 import type { Argument, Request, Script } from './script.js'
+import { Watchdog } from './watchdog.js'
 
 export interface ConnectionOptions {
   options: () => Promise<RedisOptions>
@@ -12,6 +13,8 @@ export interface ConnectionOptions {
   cluster: boolean
   /** A server that owes a reply and stays silent this long is given up, and dialled again. */
   timeoutMs: number
+  /** Pings a quiet server, so that its silence is noticed with nothing to send. */
+  heartbeat?: boolean
   /** The connection came up, went down, or failed to come up. */
   onChange: () => void
   onMessage?: (channel: string, message: string) => void
@@ -59,8 +62,6 @@ const OVERRIDES: RedisOptions = {
   failoverDetector: true,
 }
 const MAX_BACKOFF_MS = 250
-/** Silence is counted in ticks, not read off a clock, so that a pause of this process is not blamed on Redis. */
-const SILENT_TICKS = 4
 const MIN_DIAL_MS = 1000
 
 /** Loaded by the first connection: it is a third of an engine's start, and the embedded store has no use for it. */
@@ -78,13 +79,14 @@ export class Connection {
   unanswered = 0
   /** Times it has gone down or failed to come up since it was last up. */
   setbacks = 0
+  /** The server's last sign of life, on the clock of `performance.now()`. Part of a request or reply is one. */
+  heardAt = 0
 
   readonly #options: ConnectionOptions
   readonly #scripts = new Set<Script>()
-  readonly #watchdog: NodeJS.Timeout
+  #watchdog: Watchdog | undefined
   #redis: Redis | undefined
   #redial: NodeJS.Timeout | undefined
-  #silentTicks = 0
   #corked = false
   /** Set once a write has met a replica. One that is dialled again is then an outage, and not dropped by every write. */
   #needsPrimary = false
@@ -93,24 +95,35 @@ export class Connection {
   constructor(options: ConnectionOptions) {
     ioredis ??= createRequire(import.meta.url)('ioredis') as typeof IoRedis
     this.#options = options
-    this.#watchdog = setInterval(() => this.#watch(), options.timeoutMs / SILENT_TICKS)
     void this.#dial()
+  }
+
+  /** Whether it is up, and the server has not been silent for most of `timeoutMs`. */
+  get responsive(): boolean {
+    return this.#watchdog?.responsive ?? false
   }
 
   /** Rejects with STORE_UNAVAILABLE if nothing was sent, OUTCOME_UNKNOWN if no reply came, or a Refusal. */
   send(request: Request, asking: boolean = false): Promise<unknown> {
     const redis = this.#redis
-    if (!this.session || !redis?.stream.writable) return Promise.reject(this.unavailable())
+    const watchdog = this.#watchdog
+    if (!watchdog || !redis?.stream.writable) return Promise.reject(this.unavailable())
     this.#cork(redis)
     if (asking) redis.call('asking').catch(() => {})
-    if (this.unanswered++ === 0) this.#silentTicks = 0
-    return (redis.sendCommand(this.#commandFor(request)) as Promise<unknown>).then(
+    const corkedBytes = redis.stream.writableLength
+    const answer = redis.sendCommand(this.#commandFor(request)) as Promise<unknown>
+    const bytes = redis.stream.writableLength - corkedBytes
+    this.unanswered++
+    watchdog.sent(bytes)
+    return answer.then(
       (reply) => {
-        this.#answered()
+        this.unanswered--
+        watchdog.answered(bytes)
         return reply
       },
       (error: Error) => {
-        this.#answered()
+        this.unanswered--
+        watchdog.answered(bytes)
         if (!(error instanceof ioredis.ReplyError)) {
           throw new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer before the connection ended`)
         }
@@ -135,8 +148,7 @@ export class Connection {
 
   close(): void {
     this.#closed = true
-    this.session = undefined
-    clearInterval(this.#watchdog)
+    this.#endSession()
     clearTimeout(this.#redial)
     this.#redis?.disconnect()
   }
@@ -164,15 +176,27 @@ export class Connection {
     })
   }
 
-  #answered(): void {
-    this.unanswered--
-    this.#silentTicks = 0
+  #startSession(redis: Redis, session: Session): void {
+    const { options, cluster, timeoutMs, heartbeat } = this.#options
+    this.#scripts.clear()
+    this.setbacks = 0
+    this.session = session
+    this.failure = undefined
+    this.#watchdog = new Watchdog({
+      socket: redis.stream,
+      serverId: session.serverId,
+      timeoutMs,
+      ping: heartbeat ? () => redis.ping() : undefined,
+      dialWitness: () => new Connection({ options, cluster, timeoutMs, heartbeat: true, onChange: () => {} }),
+      onLife: () => (this.heardAt = performance.now()),
+      onSilence: () => this.#drop(redis, `it was silent for ${timeoutMs} ms`),
+    })
   }
 
-  #watch(): void {
-    if (this.session && this.unanswered > 0 && ++this.#silentTicks > SILENT_TICKS) {
-      this.#drop(this.#redis, `it was silent for ${this.#options.timeoutMs} ms`)
-    }
+  #endSession(): void {
+    this.session = undefined
+    this.#watchdog?.close()
+    this.#watchdog = undefined
   }
 
   async #dial(): Promise<void> {
@@ -194,10 +218,7 @@ export class Connection {
       if (this.#closed) return
       if (redis.status !== 'ready') throw new Error('the connection ended')
       redis.once('close', () => this.#drop(redis, socketError ?? 'the connection ended'))
-      this.#scripts.clear()
-      this.setbacks = 0
-      this.session = session
-      this.failure = undefined
+      this.#startSession(redis, session)
     } catch (error) {
       return this.#drop(redis, withoutArguments(socketError ?? messageOf(error)))
     }
@@ -227,7 +248,7 @@ export class Connection {
   #drop(redis: Redis | undefined, reason: string): void {
     if (this.#closed || redis !== this.#redis) return
     this.#redis = undefined
-    this.session = undefined
+    this.#endSession()
     this.failure = new HotlaneError('STORE_UNAVAILABLE', `cannot reach Redis at ${this.name}: ${reason}`)
     redis?.disconnect()
     this.#redial = setTimeout(() => void this.#dial(), backoffMs(this.setbacks++, MAX_BACKOFF_MS))

@@ -20,7 +20,13 @@ export interface Topology {
 
 export function topologyOf(endpoint: Endpoint, timeoutMs: number, onChange: () => void): Topology {
   if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, timeoutMs, onChange)
-  const only = new Connection({ options: () => endpoint.options(), cluster: false, timeoutMs, onChange })
+  const only = new Connection({
+    options: () => endpoint.options(),
+    cluster: false,
+    heartbeat: true,
+    timeoutMs,
+    onChange,
+  })
   return {
     nodeOf: () => only,
     nodes: () => [only],
@@ -107,6 +113,7 @@ class ClusterTopology implements Topology {
     const node = new Connection({
       options: () => this.#endpoint.options(place),
       cluster: true,
+      heartbeat: true,
       timeoutMs: this.#timeoutMs,
       onChange: () => {
         if (this.#primaries.length === 0) void this.#readMap()

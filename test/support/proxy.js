@@ -4,6 +4,9 @@ import { freePort } from './ports.js'
 
 /** How long replies are swallowed before a cut, so that a request of several packets arrives whole. */
 const CUT_AFTER_MS = 10
+const THROTTLE_TICK_MS = 10
+/** A throttled connection is not read while this much of it waits. */
+const WINDOW_BYTES = 65_536
 
 /** Starts a faulty network in front of a server from `startRedis`. Point the engine at its `url`. */
 export async function startProxy(server) {
@@ -21,6 +24,8 @@ class FaultyProxy {
   #traps = []
   #delayMs = { requests: 0, replies: 0 }
   #stalled = { requests: false, replies: false }
+  #bytesPerSecond = 0
+  #throttling
 
   constructor(server, port) {
     this.port = port
@@ -63,6 +68,20 @@ class FaultyProxy {
     this.#delayMs[direction] = ms
   }
 
+  /** Limits each direction to a rate that all connections share evenly, and makes senders wait. 0 ends it. */
+  throttle(bytesPerSecond) {
+    this.#bytesPerSecond = bytesPerSecond
+    clearInterval(this.#throttling)
+    for (const link of this.#links) link.pump()
+    if (bytesPerSecond === 0) return
+    let last = performance.now()
+    this.#throttling = setInterval(() => {
+      const budget = Math.floor(((performance.now() - last) * bytesPerSecond) / 1000)
+      last += (budget * 1000) / bytesPerSecond
+      for (const direction of ['requests', 'replies']) this.#share(direction, budget)
+    }, THROTTLE_TICK_MS).unref()
+  }
+
   /** Cuts every connection and refuses new ones, until `start`. */
   async stop() {
     this.dropAll()
@@ -75,9 +94,11 @@ class FaultyProxy {
 
   #link(client, { host, port }) {
     const upstream = connect({ host, port, noDelay: true })
-    const requests = this.#lane('requests', upstream)
-    const replies = this.#lane('replies', client)
+    const requests = this.#lane('requests', client, upstream)
+    const replies = this.#lane('replies', upstream, client)
     const link = {
+      requests,
+      replies,
       pump: () => [requests, replies].forEach((lane) => lane.pump()),
       cut: () => [client, upstream].forEach((socket) => socket.destroy()),
     }
@@ -113,23 +134,54 @@ class FaultyProxy {
   }
 
   /** One direction of one connection. A null chunk is its end. */
-  #lane(direction, socket) {
+  #lane(direction, source, socket) {
     const queue = []
+    let queuedBytes = 0
     let timer
-    const pump = () => {
+    /** Passes on what is due, up to `budget` bytes, and returns how many that was. */
+    const pump = (budget = this.#bytesPerSecond > 0 ? 0 : Infinity) => {
       clearTimeout(timer)
+      let sent = 0
       while (queue.length > 0 && !this.#stalled[direction]) {
-        const waitMs = queue[0].due - performance.now()
-        if (waitMs > 0) return void (timer = setTimeout(pump, waitMs))
-        const { chunk } = queue.shift()
-        if (chunk === null) socket.end()
-        else if (socket.writable) socket.write(chunk)
+        const [{ chunk, due }] = queue
+        const waitMs = due - performance.now()
+        if (waitMs > 0) timer = setTimeout(pump, waitMs)
+        if (waitMs > 0 || (chunk !== null && sent === budget)) break
+        if (chunk === null) {
+          queue.shift()
+          socket.end()
+          continue
+        }
+        const part = socket.writable ? chunk.subarray(0, Math.min(chunk.length, budget - sent)) : chunk
+        if (part.length === chunk.length) queue.shift()
+        else queue[0].chunk = chunk.subarray(part.length)
+        queuedBytes -= part.length
+        if (!socket.writable) continue
+        socket.write(part)
+        sent += part.length
       }
+      if (this.#bytesPerSecond > 0 && queuedBytes > WINDOW_BYTES) source.pause()
+      else source.resume()
+      return sent
     }
     const push = (chunk) => {
       queue.push({ chunk, due: performance.now() + this.#delayMs[direction] })
+      queuedBytes += chunk?.length ?? 0
       pump()
     }
     return { push, pump }
+  }
+
+  /** Deals `budget` bytes out in equal shares. What one connection leaves goes to the others. */
+  #share(direction, budget) {
+    let lanes = [...this.#links].map((link) => link[direction])
+    while (lanes.length > 0 && budget > 0) {
+      const share = Math.ceil(budget / lanes.length)
+      lanes = lanes.filter((lane) => {
+        const sent = lane.pump(share)
+        budget -= sent
+        return sent === share
+      })
+    }
   }
 }

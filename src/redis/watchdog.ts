@@ -1,0 +1,128 @@
+import type { Duplex } from 'node:stream'
+
+/** A second connection to the same address, which does nothing but ping. */
+export interface Witness {
+  readonly heardAt: number
+  readonly session: { serverId: string } | undefined
+  close(): void
+}
+
+export interface WatchdogOptions {
+  socket: Duplex
+  serverId: string
+  timeoutMs: number
+  /** Left out, a server that owes nothing is asked nothing. */
+  ping: (() => Promise<unknown>) | undefined
+  dialWitness: () => Witness
+  onLife: () => void
+  /** The server has owed a reply for `timeoutMs` without a sign of life. */
+  onSilence: () => void
+}
+
+/** Silence is counted in ticks, not read off a clock, so that a pause of this process is not blamed on Redis. */
+const TICKS_PER_TIMEOUT = 10
+/** The silence after which an idle server is pinged, and a witness is dialled for a busy one. */
+const ASK_TICKS = 2
+/** The slowest link that is waited for: 16 kB/s. */
+const MIN_BYTES_PER_MS = 16
+
+/**
+ * Tells a slow link from a silent server, for one socket. There are three signs of life:
+ *
+ * - Bytes arrive.
+ * - The kernel takes more of a write that it had no room for, so the other end has taken some.
+ * - The server answers a witness. Kernels and proxies buffer megabytes, so a large request can be on its way for
+ *   many seconds with neither other sign. A witness cannot tell that this one socket is dead, so it is believed only
+ *   for as long as the unanswered requests could take on the slowest link.
+ */
+export class Watchdog {
+  readonly #options: WatchdogOptions
+  readonly #tickMs: number
+  readonly #timer: NodeJS.Timeout
+  /** The size of the unanswered requests. */
+  #owedBytes = 0
+  #pinging = false
+  /** Ticks since the last sign of life. */
+  #quietTicks = 0
+  /** Those of them in which a reply was owed. */
+  #owingTicks = 0
+  /** Ticks in which a reply was owed, since the socket itself last moved. */
+  #stillTicks = 0
+  #backlogBytes = 0
+  #witness: Witness | undefined
+  #witnessedAt = 0
+
+  constructor(options: WatchdogOptions) {
+    this.#options = options
+    this.#tickMs = options.timeoutMs / TICKS_PER_TIMEOUT
+    this.#timer = setInterval(() => this.#tick(), Math.ceil(this.#tickMs))
+    options.socket.on('data', this.#moved)
+    options.onLife()
+  }
+
+  /** Turns false a tick early, so that it does within `timeoutMs` even if timers run late. */
+  get responsive(): boolean {
+    return this.#owingTicks === 0 || this.#quietTicks < TICKS_PER_TIMEOUT - 1
+  }
+
+  sent(bytes: number): void {
+    this.#owedBytes += bytes
+  }
+
+  answered(bytes: number): void {
+    this.#owedBytes -= bytes
+  }
+
+  close(): void {
+    clearInterval(this.#timer)
+    this.#witness?.close()
+  }
+
+  readonly #moved = (): void => {
+    this.#stillTicks = 0
+    this.#alive()
+  }
+
+  #alive(): void {
+    this.#quietTicks = this.#owingTicks = 0
+    this.#options.onLife()
+  }
+
+  #tick(): void {
+    const backlogBytes = backlogOf(this.#options.socket)
+    if (this.#backlogBytes > 0 && backlogBytes !== this.#backlogBytes) this.#moved()
+    this.#backlogBytes = backlogBytes
+    this.#consultWitness()
+    this.#quietTicks++
+    if (this.#owedBytes > 0 || this.#pinging) {
+      this.#stillTicks++
+      if (++this.#owingTicks > TICKS_PER_TIMEOUT) this.#options.onSilence()
+    } else if (this.#quietTicks >= ASK_TICKS) {
+      void this.#ping()
+    }
+  }
+
+  #consultWitness(): void {
+    const mayBeInTransit = this.#stillTicks * this.#tickMs < this.#owedBytes / MIN_BYTES_PER_MS
+    if (!mayBeInTransit) {
+      this.#witness?.close()
+      this.#witness = undefined
+    } else if (this.#stillTicks >= ASK_TICKS - 1) {
+      const { heardAt, session } = (this.#witness ??= this.#options.dialWitness())
+      if (heardAt > this.#witnessedAt && session?.serverId === this.#options.serverId) this.#alive()
+      this.#witnessedAt = heardAt
+    }
+  }
+
+  async #ping(): Promise<void> {
+    this.#pinging = true
+    // A refusal is a sign of life too.
+    await this.#options.ping?.().catch(() => {})
+    this.#pinging = false
+  }
+}
+
+/** What the kernel has yet to take of the current write. It is not public, but Node's own socket timeout reads it. */
+function backlogOf(socket: Duplex): number {
+  return (socket as { _handle?: { writeQueueSize?: number } | null })._handle?.writeQueueSize ?? 0
+}

@@ -1,0 +1,80 @@
+import assert from 'node:assert/strict'
+import { once } from 'node:events'
+import { connect, createServer } from 'node:net'
+import { checkTarget } from '../../dist/input/target.js'
+import { RedisClient } from '../../dist/redis/client.js'
+import { eventually, rejects } from '../support/expect.js'
+import { startProxy } from '../support/proxy.js'
+import { startRedis } from '../support/redis.js'
+import { defer, suite } from '../support/suite.js'
+
+const test = suite('a slow link')
+const TIMEOUT_MS = 600
+const RATE = 125_000
+/** Three timeouts' worth. */
+const LARGE = 'x'.repeat((3 * TIMEOUT_MS * RATE) / 1000)
+
+test.before(async (context) => {
+  context.redis = await startRedis()
+  defer(() => context.redis.kill())
+})
+
+test.before.each(async (context) => {
+  const proxy = (context.proxy = await startProxy(context.redis))
+  defer(() => proxy.stop())
+})
+
+async function open(url) {
+  const client = await RedisClient.open(checkTarget('redis', url), { timeoutMs: TIMEOUT_MS, onError: () => {} })
+  defer(() => client.close())
+  await eventually(() => client.ready())
+  return client
+}
+
+test('a request and a reply that each take several timeouts arrive, on one connection', async ({ proxy }) => {
+  const client = await open(proxy.url)
+  const { session } = client.nodeOf(0)
+  proxy.throttle(RATE)
+  const startedAt = performance.now()
+  assert.equal(await client.send(0, { args: ['set', 'large', LARGE] }), 'OK')
+  assert.equal(await client.send(0, { args: ['get', 'large'] }), LARGE)
+  assert.ok(performance.now() - startedAt > 5 * TIMEOUT_MS)
+  assert.ok(client.nodeOf(0).heardAt > startedAt + 5 * TIMEOUT_MS)
+  assert.equal(client.nodeOf(0).session, session)
+})
+
+test('connections share the link, so a small request passes a large one', async ({ proxy }) => {
+  const [busy, other] = [await open(proxy.url), await open(proxy.url)]
+  proxy.throttle(RATE)
+  const large = busy.send(0, { args: ['set', 'large', LARGE.repeat(100)] })
+  for (let i = 0; i < 5; i++) assert.equal(await other.send(0, { args: ['ping'] }), 'PONG')
+  assert.equal(busy.nodeOf(0).unanswered, 1)
+  proxy.throttle(0)
+  assert.equal(await large, 'OK')
+})
+
+test('a frozen server is given up, however large the request', async ({ redis }) => {
+  const client = await open(redis.url)
+  redis.freeze()
+  defer(() => redis.thaw())
+  await rejects(client.attempt(0, { args: ['set', 'large', LARGE.repeat(100)] }), 'OUTCOME_UNKNOWN')
+  assert.equal(client.connected, false)
+})
+
+test('a dead socket is given up, though its server answers others', async ({ redis }) => {
+  const sockets = []
+  const relay = createServer((socket) => {
+    const upstream = connect(redis.port, redis.host)
+    sockets.push(socket, upstream)
+    for (const each of [socket, upstream]) each.on('error', () => {})
+    socket.pipe(upstream).pipe(socket)
+  })
+  await once(relay.listen(0, redis.host), 'listening')
+  defer(() => [relay.close(), sockets.map((socket) => socket.destroy())])
+  const client = await open(`${redis.host}:${relay.address().port}`)
+  sockets[0].unpipe()
+  await rejects(client.attempt(0, { args: ['set', 'large', 'x'.repeat(16_000)] }), 'OUTCOME_UNKNOWN')
+  assert.equal(await eventually(() => client.send(0, { args: ['ping'] })), 'PONG')
+})
+
+test.run()
