@@ -2,6 +2,7 @@ import { types } from 'node:util'
 import type { ClientContext } from '../engine/feature.js'
 import { invalid, show } from '../input/check.js'
 import { checkId, type Id } from '../input/id.js'
+import { Budget } from './budget.js'
 import { type Decoded, seal, take } from './codec.js'
 import { Fetcher, type Plumbing, type Want } from './fetcher.js'
 import type { Loader, Source } from './loader.js'
@@ -56,7 +57,8 @@ export class ThreadCache<T> implements Cache<T> {
 
   constructor(definition: Definition<T>, plumbing: Plumbing, { link, assertOpen }: ClientContext) {
     const { name, beta } = definition.terms
-    this.local = new LocalLayer(plumbing.stamps, definition.maxEntries, beta, (ids, counts, ageMs) => {
+    const budget = definition.maxBytes === undefined ? plumbing.budget : new Budget(definition.maxBytes)
+    this.local = new LocalLayer(plumbing.stamps, definition.maxEntries, budget, beta, (ids, counts, ageMs) => {
       plumbing.service.tell('served', 'localHits', name, ids, counts, ageMs)
       // A thread that computes, or that piscina parks, does not reach the end of its tick.
       link.send()
@@ -118,8 +120,8 @@ export class ThreadCache<T> implements Cache<T> {
     const id = this.#checkId(given)
     const { terms, policy } = checkPlan(this.definition, options, WRITE_KEYS)
     if (value === undefined) throw invalid('value', 'undefined cannot be cached; use delete, or cache null')
-    const { payload, decoded } = seal(value, this.definition.codec)
-    this.#fetcher.keep(id, decoded, await this.#service.call('set', terms, id, payload, drawLifetime(policy, 0)))
+    const sealed = seal(value, this.definition.codec)
+    this.#fetcher.keep(id, sealed, await this.#service.call('set', terms, id, sealed.payload, drawLifetime(policy, 0)))
   }
 
   async delete(id: Id): Promise<void> {

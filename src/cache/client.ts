@@ -1,12 +1,15 @@
 import type { Client, ClientContext } from '../engine/feature.js'
 import { invalid, show } from '../input/check.js'
+import { Budget } from './budget.js'
 import { type Cache, ThreadCache } from './cache.js'
 import { Catalogue } from './catalogue.js'
+import type { Codec } from './codec.js'
 import type { Plumbing } from './fetcher.js'
 import { Loader } from './loader.js'
 import { type CacheOptions, checkDefinition, type Definition, sameDefinition } from './options.js'
 import type { CacheCalls } from './protocol.js'
 import { Stamps } from './stamps.js'
+import { Warnings } from './warnings.js'
 
 export interface CacheMemory {
   stamps: SharedArrayBuffer
@@ -29,7 +32,9 @@ export class CacheClient implements Client {
     const service = link.open<CacheCalls>('cache')
     this.#context = context
     this.#catalogue = new Catalogue(memory.catalogue)
-    this.#plumbing = { service, report, stamps: new Stamps(memory.stamps), loader: new Loader(service, link) }
+    const warnings = new Warnings(report)
+    const loader = new Loader(service, link, warnings)
+    this.#plumbing = { service, report, warnings, loader, stamps: new Stamps(memory.stamps), budget: new Budget() }
   }
 
   cache<T>(name: string, options: CacheOptions<T> | undefined): Cache<T> {
@@ -41,7 +46,12 @@ export class CacheClient implements Client {
     if (known && !sameDefinition(known.definition, definition)) {
       throw invalid('options', `cache ${show(name)} already has other options; leave them out, or use another name`)
     }
+    if (known && !sameFunctions(known.definition.codec, definition.codec)) {
+      const why = `cache ${show(name)} keeps its first codec; this one has the same source, but may close over other values`
+      this.#plumbing.warnings.ignored('codec', `${why}. Pass the same object each time, or use another name`)
+    }
     if (known) return known
+    if (definition.terms.hotCopies > 0) this.#plumbing.service.tell('wantCopies', name)
     if (options !== undefined) this.#catalogue.add(definition)
     const cache = new ThreadCache(definition, this.#plumbing, this.#context)
     this.#caches.set(name, cache as ThreadCache<unknown>)
@@ -64,4 +74,11 @@ export class CacheClient implements Client {
       throw invalid('options', `cache ${show(name)} has a codec, so each thread must pass its options`)
     return listing && { ...listing, codec: undefined }
   }
+}
+
+/** Two objects with the same methods can still differ in state, unless those methods are all that they have. */
+function sameFunctions<T>(a: Codec<T> | undefined, b: Codec<T> | undefined): boolean {
+  return (
+    a === b || (a?.encode === b?.encode && a?.decode === b?.decode && Object.keys(b!).sort().join() === 'decode,encode')
+  )
 }

@@ -3,7 +3,8 @@ import { type Deferred, deferred, now } from '../deadline.js'
 import type { Remote } from '../engine/link.js'
 import { hasCode, HotlaneError, messageOf } from '../errors.js'
 import { show } from '../input/check.js'
-import { type Codec, decode, type Decoded } from './codec.js'
+import type { Budget } from './budget.js'
+import { type Codec, decode, type Decoded, type Sealed } from './codec.js'
 import { unreadable } from './entry.js'
 import type { Grant, Loaded, Loader, Source } from './loader.js'
 import type { Copy, LocalLayer } from './local.js'
@@ -11,12 +12,16 @@ import type { Definition, Plan } from './options.js'
 import { type CacheCalls, expand, HEARTBEAT_MS, type Hit, type Receipt, type Reply, type Wish } from './protocol.js'
 import { anyScopeSlot, keySlot, type Stamps } from './stamps.js'
 import { keyOf } from './store.js'
+import type { Warnings } from './warnings.js'
 
 /** What the caches of one thread share. */
 export interface Plumbing {
   service: Remote<CacheCalls>
   stamps: Stamps
   loader: Loader
+  /** For the caches without a `local.maxBytes` of their own. */
+  budget: Budget
+  warnings: Warnings
   report: (error: HotlaneError) => void
 }
 
@@ -76,10 +81,11 @@ export class Fetcher<T> {
     const asOf = this.#plumbing.stamps.latest
     const answers: Promise<Reply>[] = []
     const gathered = new Map<Grant, Deferred<Loaded<T>>>()
+    let places: Map<string, number> | undefined
     const runGathered = (): void => {
       // In the caller's order, not that in which the nodes of a Cluster answered.
-      const places = new Map(wants.map(({ id }, place) => [id, place]))
-      const grants = [...gathered.keys()].sort((a, b) => places.get(a.id)! - places.get(b.id)!)
+      const order = (places ??= new Map(wants.map(({ id }, place) => [id, place])))
+      const grants = [...gathered.keys()].sort((a, b) => order.get(a.id)! - order.get(b.id)!)
       const outcomes = this.#plumbing.loader.run(grants, source, plan, this.#codec)
       for (const [index, outcome] of outcomes.entries()) {
         const { resolve, reject } = gathered.get(grants[index])!
@@ -108,16 +114,19 @@ export class Fetcher<T> {
   /** Decodes a hit and keeps it. One that cannot be decoded is reported, and is a miss. */
   accept(id: string, hit: Hit | undefined): Decoded<T | undefined> | undefined {
     if (!hit) return undefined
+    let decoded: Decoded<T | undefined>
     try {
-      return this.keep(id, decode(hit.payload, this.#codec), hit)
+      decoded = decode(hit.payload, this.#codec)
     } catch (cause) {
       this.#plumbing.report(unreadable(keyOf(this.#name, id), cause))
       return undefined
     }
+    return this.keep(id, { payload: hit.payload, decoded }, hit)
   }
 
-  keep(id: string, decoded: Decoded<T | undefined>, receipt: Receipt | undefined): Decoded<T | undefined> {
-    if (receipt?.label) this.#local.keep(id, decoded as Decoded<T>, receipt.version, receipt.label)
+  keep(id: string, { payload, decoded }: Sealed<T>, receipt: Receipt | undefined): Decoded<T | undefined> {
+    if (!receipt?.label) return decoded
+    this.#local.keep(id, decoded as Decoded<T>, receipt.version, receipt.label, Buffer.byteLength(payload.data))
     return decoded
   }
 
@@ -166,7 +175,7 @@ export class Fetcher<T> {
     first: Promise<Reply>,
     load: (grant: Grant) => Promise<Loaded<T>>,
   ): Result<T> {
-    const { service } = this.#plumbing
+    const { service, warnings } = this.#plumbing
     try {
       // Each further round takes another process's write of something unreadable.
       for (let answer = expand(await first); ;) {
@@ -175,7 +184,7 @@ export class Fetcher<T> {
         if (answer.retry) this.#requests.delete(id)
         if (answer.load !== undefined) {
           const grant = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
-          const kept = load(grant).then(({ decoded, receipt }) => this.keep(id, decoded, receipt))
+          const kept = load(grant).then(({ sealed, receipt }) => this.keep(id, sealed, receipt))
           if (!ready) return await kept
           kept.catch((error: unknown) => this.#reportFailure(id, error))
         }
@@ -183,7 +192,7 @@ export class Fetcher<T> {
         answer = expand(await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version }))
       }
     } catch (error) {
-      const stale = this.accept(id, await service.call('fallback', terms, id).catch(() => undefined))
+      const stale = this.accept(id, await service.call('fallback', terms, id).catch(warnings.failed))
       if (!stale) throw error
       this.#reportFailure(id, error)
       return stale

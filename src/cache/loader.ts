@@ -1,10 +1,12 @@
 import { deferred, now } from '../deadline.js'
 import type { Link, Remote } from '../engine/link.js'
 import { closedError } from '../errors.js'
-import { type Codec, type Decoded, seal, type Sealed } from './codec.js'
+import { show } from '../input/check.js'
+import { type Codec, seal, type Sealed } from './codec.js'
 import type { Lifetime } from './freshness.js'
 import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
 import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from './protocol.js'
+import type { Warnings } from './warnings.js'
 
 /** The service's leave to load one id. */
 export interface Grant {
@@ -19,7 +21,7 @@ export interface Grant {
 export type Source<T> = (ids: string[], context: LoadContext) => Promise<(T | undefined)[]>
 
 export interface Loaded<T> {
-  decoded: Decoded<T | undefined>
+  sealed: Sealed<T>
   receipt: Receipt | undefined
 }
 
@@ -29,15 +31,17 @@ const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfEr
 export class Loader {
   readonly #service: Remote<CacheCalls>
   readonly #link: Link
+  readonly #warnings: Warnings
   readonly #running = new Set<AbortController>()
   /** Requests whose callers have stopped waiting. */
   readonly #deserted = new Set<Promise<unknown>>()
   #beatDue = false
   #closed = false
 
-  constructor(service: Remote<CacheCalls>, link: Link) {
+  constructor(service: Remote<CacheCalls>, link: Link, warnings: Warnings) {
     this.#service = service
     this.#link = link
+    this.#warnings = warnings
   }
 
   /** One call of `source`, and an outcome for each grant. */
@@ -58,7 +62,7 @@ export class Loader {
       // Nobody awaits a background load, so piscina may park this thread before the tick ends.
       if (background && index === grants.length - 1) this.#link.send()
       // The value is good even if the engine closed before it could be stored.
-      return { decoded: sealed.decoded, receipt: await stored.catch(() => undefined) }
+      return { sealed, receipt: await stored.catch(this.#warnings.failed) }
     })
   }
 
@@ -94,7 +98,12 @@ export class Loader {
     this.#keepBeating()
     const context: LoadContext = {
       signal,
-      setFreshness: (freshness) => void (policy = checkLoadedFreshness(policy, freshness)),
+      setFreshness: (freshness) => {
+        policy = checkLoadedFreshness(policy, freshness)
+        if (this.#running.has(controller) || signal.aborted) return
+        const why = `a loader of cache ${show(terms.name)} called it after it had ended, which has no effect`
+        this.#warnings.ignored('setFreshness', `${why}; call it before returning the value`)
+      },
     }
     const ids = grants.map((grant) => grant.id)
     const startedAt = now()

@@ -18,8 +18,11 @@ export interface Freshness {
 export interface CacheOptions<T> extends Freshness {
   /** XFetch eagerness; 0 turns early refresh off. Default 1. */
   beta?: number
-  /** Each thread's own layer. Default { ttl: '5s', maxEntries: 10_000 }. */
-  local?: false | { ttl?: Duration; maxEntries?: number }
+  /**
+   * Each thread's own layer. Default { ttl: '5s', maxEntries: 10_000 }. `maxBytes` bounds the encoded size of what
+   * one thread keeps; the caches without it share a 32nd of that thread's heap limit.
+   */
+  local?: false | { ttl?: Duration; maxEntries?: number; maxBytes?: number }
   /** Short-lived copies of a key, on different Cluster nodes, for as long as it is hot. Default 0. */
   hotCopies?: number
   /** Bounds the loader, and so everyone waiting for it. Default '30s'. */
@@ -57,6 +60,7 @@ export interface Plan {
 
 export interface Definition<T> extends Plan {
   maxEntries: number
+  maxBytes: number | undefined
   codec: Codec<T> | undefined
 }
 
@@ -83,8 +87,8 @@ export function checkDefinition<T>(name: string, options: CacheOptions<T> | unde
   checkText('name', name, MAX_NAME_BYTES)
   const given = checkOptions('options', options, CACHE_KEYS)
   const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', codec } = given
-  const layer = local === false ? undefined : checkOptions('local', local, ['ttl', 'maxEntries'])
-  const { ttl = '5s', maxEntries = 10_000 } = layer ?? {}
+  const layer = local === false ? undefined : checkOptions('local', local, ['ttl', 'maxEntries', 'maxBytes'])
+  const { ttl = '5s', maxEntries = 10_000, maxBytes } = layer ?? {}
   if (codec !== undefined && (typeof codec?.encode !== 'function' || typeof codec.decode !== 'function')) {
     throw invalid('codec', `expected an object with encode and decode functions, got ${show(codec)}`)
   }
@@ -98,7 +102,9 @@ export function checkDefinition<T>(name: string, options: CacheOptions<T> | unde
     tags: [],
     retentionMs: longestMs(policy),
   }
-  return { terms, policy, codec, maxEntries: checkInteger('local.maxEntries', maxEntries, 1, MAX_LOCAL_ENTRIES) }
+  checkInteger('local.maxEntries', maxEntries, 1, MAX_LOCAL_ENTRIES)
+  if (maxBytes !== undefined) checkInteger('local.maxBytes', maxBytes, 1, Number.MAX_SAFE_INTEGER)
+  return { terms, policy, codec, maxEntries, maxBytes }
 }
 
 /** Codecs compare by their source, since an inline one is a new object on every call. */

@@ -116,6 +116,8 @@ export interface CacheCalls {
   delete(thread: Thread, name: string, id: string): Promise<unknown>
   /** The empty tag clears the cache. */
   retire(thread: Thread, name: string, tag: string): Promise<void>
+  /** A cache was defined with `hotCopies`. */
+  wantCopies(thread: Thread, name: string): void
   /** Reads that never reached the service. `ageMs` is that of the latest. */
   served(
     thread: Thread,

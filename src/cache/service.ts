@@ -3,12 +3,14 @@ import { MAX_TIMER_MS } from '../deadline.js'
 import type { Service, ServiceContext, Thread } from '../engine/feature.js'
 import { closedError } from '../errors.js'
 import type { Sketch } from '../hot/sketch.js'
+import { show } from '../input/check.js'
 import { Coordinator } from './coordinator.js'
 import { MemoryStore } from './memory.js'
 import type { CacheCalls, CacheStats } from './protocol.js'
 import { RedisStore } from './redis.js'
 import { Stamps } from './stamps.js'
 import type { CacheStore, StoreListener } from './store.js'
+import { Warnings } from './warnings.js'
 
 /** Hits that a parked thread reports later than this say nothing about what is hot now. */
 const OLDEST_HITS_MS = 2000
@@ -38,6 +40,13 @@ export class CacheService implements Service {
     set: (_, terms, id, payload, lifetime) => this.#awaitedOnClose(this.#started().set(terms, id, payload, lifetime)),
     delete: (_, name, id) => this.#awaitedOnClose(this.#started().delete(name, id)),
     retire: (_, name, tag) => this.#awaitedOnClose(this.#started().retire(name, tag)),
+    wantCopies: (_, name) => {
+      if (this.#context.redis?.cluster) return
+      this.#warnings.ignored(
+        'hotCopies',
+        `it has no effect on cache ${show(name)}, as the store is no Cluster; leave it out`,
+      )
+    },
     served: (_, how, name, ids, counts, ageMs) => {
       for (const [index, count] of counts.entries()) {
         this.stats[how] += count
@@ -49,6 +58,7 @@ export class CacheService implements Service {
   readonly #context: ServiceContext
   readonly #stamps: Stamps
   readonly #sketch: Sketch
+  readonly #warnings: Warnings
   readonly #writes = new Set<Promise<unknown>>()
   #coordinator: Coordinator | undefined
   #closed = false
@@ -57,6 +67,7 @@ export class CacheService implements Service {
     this.#context = context
     this.#stamps = new Stamps(memory)
     this.#sketch = sketch
+    this.#warnings = new Warnings(context.report)
   }
 
   threadGone(thread: Thread): void {
