@@ -13,12 +13,15 @@ export interface Request {
   wire?: Buffer
 }
 
+/** On one line, so that the line numbers in Redis's errors are those of the script's own file. */
+const PRELUDE = readFileSync(new URL('lua/prelude.lua', import.meta.url), 'utf8').replace(/(\s|--.*)+/g, ' ')
+
 export class Script {
   readonly source: string
   readonly sha: string
 
   constructor(file: URL) {
-    this.source = readFileSync(file, 'utf8')
+    this.source = readFileSync(file, 'utf8').replace(/^(#!.*\r?\n)?/, (flags) => flags + PRELUDE)
     this.sha = hash('sha1', this.source)
   }
 

@@ -7,6 +7,9 @@
 -- Reply  per key: {'changed' | 'granted' | 'busy' | 'resting', ticket, ms to wait, failures in a row}
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+need('PTTL', KEYS[1])
+need('PEXPIRE', KEYS[1], '1')
+need('HEXISTS', KEYS[1], 'entry')
 
 local function claim(key, holder, seen, urgent, leaseMs, keepMs)
   local kind = redis.call('TYPE', key).ok
@@ -26,7 +29,7 @@ local function claim(key, holder, seen, urgent, leaseMs, keepMs)
   if restLeft > 0 and urgent ~= '1' then return {'resting', '', restLeft, failures} end
 
   ticket = ticket or holder
-  redis.call('HSET', key, 'ticket', ticket, 'holder', holder, 'leasedUntil', now + leaseMs)
+  redis.call('HSET', key, 'ticket', ticket, 'holder', holder, 'leasedUntil', digits(now + leaseMs))
   if redis.call('PTTL', key) < tonumber(keepMs) then redis.call('PEXPIRE', key, keepMs) end
   return {'granted', ticket, 0, failures}
 end

@@ -4,13 +4,15 @@
 -- Reply  per key: the version that may be copied, or '' if there is no entry
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+need('PTTL', KEYS[1])
+need('PEXPIRE', KEYS[1], '1')
 
 local function enlist(key, tag, keepMs)
   local version, copies, copiedUntil = unpack(redis.call('HMGET', key, 'version', 'copies', 'copiedUntil'))
   if not version then return '' end
   if not copies or (tonumber(copiedUntil) or 0) <= now then copies = '' end
   if not string.find(' ' .. copies, ' ' .. tag .. ' ', 1, true) then copies = copies .. tag .. ' ' end
-  redis.call('HSET', key, 'copies', copies, 'copiedUntil', now + keepMs)
+  redis.call('HSET', key, 'copies', copies, 'copiedUntil', digits(now + keepMs))
   if redis.call('PTTL', key) < tonumber(keepMs) then redis.call('PEXPIRE', key, keepMs) end
   return version
 end

@@ -6,7 +6,7 @@
 local replies = {}
 for i, key in ipairs(KEYS) do
   local candidate, keepMs = ARGV[i * 2 - 1], ARGV[i * 2]
-  local generation = redis.pcall('GET', key)
+  local generation = peek('GET', key)
   if type(generation) ~= 'string' or generation == '' then
     generation = candidate
     if candidate ~= '' then redis.call('SET', key, candidate, 'PX', keepMs) end

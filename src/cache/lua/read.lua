@@ -7,9 +7,8 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local replies = {}
 for i, key in ipairs(KEYS) do
-  local held = redis.pcall('HMGET', key, 'storedAt', 'version', 'entry')
+  local held = peek('HMGET', key, 'storedAt', 'version', 'entry')
   if held.err then
-    if not string.find(held.err, 'WRONGTYPE') then return held end
     replies[i] = '0  ' -- no entry is empty, so the reader reports it
   elseif held[3] then
     local age = math.max(0, now - (tonumber(held[1]) or 0))

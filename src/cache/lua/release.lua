@@ -5,13 +5,14 @@
 -- Reply  per key: 1 if released, else 0
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+need('HSET', KEYS[1], 'failures', '1')
 
 local function release(key, holder, restMs, channel, message)
-  local held = redis.pcall('HMGET', key, 'holder', 'awaited', 'version', 'failures')
+  local held = peek('HMGET', key, 'holder', 'awaited', 'version', 'failures')
   if held[1] ~= holder then return 0 end
   redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil', 'awaited')
   if restMs ~= '0' and held[3] then
-    redis.call('HSET', key, 'failures', (tonumber(held[4]) or 0) + 1, 'restUntil', now + restMs)
+    redis.call('HSET', key, 'failures', digits((tonumber(held[4]) or 0) + 1), 'restUntil', digits(now + restMs))
   end
   if held[2] then redis.pcall('PUBLISH', channel, message) end
   return 1

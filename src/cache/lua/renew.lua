@@ -7,8 +7,8 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local replies = {}
 for i, key in ipairs(KEYS) do
   replies[i] = 0
-  if redis.pcall('HGET', key, 'holder') == ARGV[i * 2 - 1] then
-    redis.call('HSET', key, 'leasedUntil', now + ARGV[i * 2])
+  if peek('HGET', key, 'holder') == ARGV[i * 2 - 1] then
+    redis.call('HSET', key, 'leasedUntil', digits(now + ARGV[i * 2]))
     replies[i] = 1
   end
 end

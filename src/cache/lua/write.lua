@@ -6,9 +6,13 @@
 -- Reply  per key: 0 if refused, else the hash tags of its hot copies, each followed by a space
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+need('DEL', KEYS[1])
+need('HSET', KEYS[1], 'entry', '')
+need('HDEL', KEYS[1], 'entry')
+need('PEXPIRE', KEYS[1], '1')
 
 local function write(key, ticket, version, entry, ageMs, keepMs, channel, message)
-  local held = redis.pcall('HMGET', key, 'ticket', 'awaited', 'copies', 'copiedUntil')
+  local held = peek('HMGET', key, 'ticket', 'awaited', 'copies', 'copiedUntil')
   if ticket ~= '' and held[1] ~= ticket then return 0 end
 
   -- The list outlives this write, as the next writer may finish before this one has removed the copies.
@@ -18,13 +22,13 @@ local function write(key, ticket, version, entry, ageMs, keepMs, channel, messag
   -- The hash is changed in place: on a migrating slot, a script may not touch a key that it has deleted.
   if held.err or (entry == '' and copies == '') then redis.call('DEL', key) end
   if entry ~= '' then
-    redis.call('HSET', key, 'version', version, 'entry', entry, 'storedAt', now - ageMs)
+    redis.call('HSET', key, 'version', version, 'entry', entry, 'storedAt', digits(now - ageMs))
   elseif copies ~= '' then
     redis.call('HDEL', key, 'version', 'entry', 'storedAt')
   end
   if entry ~= '' or copies ~= '' then
     redis.call('HDEL', key, 'ticket', 'holder', 'leasedUntil', 'awaited', 'failures', 'restUntil')
-    redis.call('PEXPIRE', key, math.max(keepMs, copiesLeft))
+    redis.call('PEXPIRE', key, digits(math.max(keepMs, copiesLeft)))
   end
   if message ~= '' and (ticket == '' or held[2]) then redis.pcall('PUBLISH', channel, message) end
   return copies

@@ -13,7 +13,7 @@
 local call, match, KEYS, ARGV = redis.call, string.match, KEYS, ARGV
 -- The queue of KEYS[i] is KEYS[i + locks].
 local locks = (#KEYS - 1) / 2
-local now_us, counter
+local now_us, counter, last_command
 
 local function clock_us()
   if not now_us then
@@ -34,6 +34,12 @@ end
 local function general_ops()
   local presence_ms, channels = match(ARGV[1], ' (%d+) (.*)')
   local ops = {}
+
+  -- A request's failure is part of the reply, where Redis 7.0 would not say which command was denied.
+  function call(command, ...)
+    last_command = command
+    return redis.call(command, ...)
+  end
 
   local function precedes(ticket, id, other_ticket, other_id)
     return ticket < other_ticket or (ticket == other_ticket and id < other_id)
@@ -56,6 +62,8 @@ local function general_ops()
   end
 
   local function join(i, id, ticket, lasts_ms)
+    -- First, so that no queue is left without an expiry for want of the right.
+    call('PEXPIRE', KEYS[i + locks], presence_ms)
     call('HSET', KEYS[i + locks], id, string.format('%s %.0f', ticket, math.floor(clock_us() / 1000) + lasts_ms))
     call('PEXPIRE', KEYS[i + locks], presence_ms)
   end
@@ -66,6 +74,11 @@ local function general_ops()
       -- Waiters also poll, so a user who may not publish still gets locks.
       redis.pcall('PUBLISH', channels .. match(head, '[^:]*'), head)
     end
+  end
+
+  local function step_aside(i, id, leave)
+    if leave then call('HDEL', KEYS[i + locks], id) end
+    wake_next(i, id)
   end
 
   function ops.grant(first, last, value, ttl_ms, insists, ticket, id)
@@ -92,13 +105,14 @@ local function general_ops()
       return string.sub(refusal, 1, 64)
     end
 
+    local token = next_token()
     for i = first, last do
-      call('SET', KEYS[i], value, 'PX', ttl_ms)
       -- The place is kept, since other nodes may refuse. It must not outlast the lock of a holder that dies.
       if queues and queued[i] and tonumber(ttl_ms) < tonumber(presence_ms) then join(i, id, ticket, ttl_ms) end
     end
-    counter = next_token()
-    return counter
+    for i = first, last do call('SET', KEYS[i], value, 'PX', ttl_ms) end
+    counter = token
+    return token
   end
 
   function ops.confirm(first, last, value, fence)
@@ -131,11 +145,11 @@ local function general_ops()
   function ops.release(first, last, value, _, leave, _, id)
     local vote = 1
     for i = first, last do
-      local held = redis.pcall('GET', KEYS[i]) == value
+      last_command = 'GET'
+      local held = peek('GET', KEYS[i]) == value
       if held then call('DEL', KEYS[i]) else vote = '' end
-      -- A replica refuses even a write that would change nothing, and the release would be owed to it for ever.
-      if leave and call('EXISTS', KEYS[i + locks]) == 1 then call('HDEL', KEYS[i + locks], id) end
-      if held or leave then wake_next(i, id) end
+      -- Places lapse and waiters poll, so a failure in the queue must not keep the other keys locked.
+      if held or leave then pcall(step_aside, i, id, leave) end
     end
     return vote
   end
@@ -147,17 +161,16 @@ local votes, first = {}, 2
 local ops = call('EXISTS', unpack(KEYS, locks + 2)) > 0 and general_ops()
 for a = 2, #ARGV, 2 do
   local value, words, keys, vote = ARGV[a], ARGV[a + 1], 1, nil
-  -- The common case, kept short because the uncontended benchmarks are bound by it.
+  -- The common case, kept short because the uncontended benchmarks are bound by it. Failures take the long way.
   if not ops then
     local ttl_ms = match(words, '^grant 1 (%d+)')
     if ttl_ms then
+      -- The token comes first: nothing may raise once the lock is taken.
+      local token = next_token()
       local set = redis.pcall('SET', KEYS[first], value, 'NX', 'PX', ttl_ms)
-      if set and set.ok then
-        counter = next_token()
-        vote = counter
-      end
+      if set and set.ok then counter, vote = token, token end
     elseif string.find(words, '^release 1 ') then
-      vote = redis.pcall('GET', KEYS[first]) == value and call('DEL', KEYS[first]) or ''
+      if redis.pcall('GET', KEYS[first]) == value and redis.pcall('DEL', KEYS[first]) == 1 then vote = 1 end
     end
   end
   if not vote then
@@ -168,10 +181,13 @@ for a = 2, #ARGV, 2 do
     vote = ok and result or { type(result) == 'table' and result.err or tostring(result) }
     -- The connection has to hear this one, to go and find the new primary.
     if not ok and string.find(vote[1], 'READONLY') then return redis.error_reply('READONLY it is a replica') end
+    if not ok and string.find(vote[1], "can't run this command") then
+      vote = { 'NOPERM this user may not run ' .. last_command }
+    end
   end
   votes[a / 2] = vote
   first = first + keys
 end
 -- If this fails, so does the script, and no token of the batch is used.
-if counter then call('SET', KEYS[1], string.format('%.0f', counter)) end
+if counter then call('SET', KEYS[1], digits(counter)) end
 return votes
