@@ -2,9 +2,10 @@
 import { messageOf } from '../errors.js'
 import { placeOf, type Target } from '../input/target.js'
 import { Connection, Refusal } from '../redis/connection.js'
+import { areDenied } from '../redis/denial.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'
-import { Script } from '../redis/script.js'
-import { COMMANDS, type Part, sampleCall } from './rights.js'
+import type { Ignored } from '../redis/ignored.js'
+import { commandsOf, type Part, sampleCall } from '../redis/rights.js'
 
 export type Role = 'store' | 'lock node'
 
@@ -14,13 +15,15 @@ export interface Examination {
   address: string
   /** Why it could not be examined, if so. */
   failure?: string
+  /** The settings of its target that have no effect. */
+  ignored?: Ignored[]
   /** The fields of INFO. Empty where the user may not run it. */
   info: Partial<Record<string, string>>
   /** Settings that INFO lacks. Empty where CONFIG is withheld, as managed services do. */
   config: Partial<Record<string, string>>
   /** What Redis answered to a script, if it refused. */
   scriptRefusal?: string
-  /** The commands that each part of hotlane needs and this user may not run. */
+  /** The commands that each part of hotlane uses and this user may not run. */
   denied: Partial<Record<Part, string[]>>
   /** The server's clock less this machine's, as far as the round trip proves it. Undefined where TIME is withheld. */
   skewMs?: number
@@ -32,7 +35,6 @@ export interface Visit {
   timeoutMs: number
 }
 
-const RIGHTS = new Script(new URL('lua/rights.lua', import.meta.url))
 const CLOCK_SAMPLES = 3
 
 /** Examines a target's one server, or each primary if it is a Cluster. */
@@ -51,15 +53,27 @@ async function examineServer(
   visit: Visit,
 ): Promise<{ examination: Examination; primaries: Place[] }> {
   const connection = await dial(endpoint, place, visit.timeoutMs)
-  const examination: Examination = { role: visit.role, address: connection.name, info: {}, config: {}, denied: {} }
+  const examination: Examination = {
+    role: visit.role,
+    address: connection.name,
+    ignored: endpoint.ignored,
+    info: {},
+    config: {},
+    denied: {},
+  }
   try {
     examination.info = parseInfo((await ask<string>(connection, 'info')) ?? '')
     for (const name of ['appendfsync', 'save']) {
       examination.config[name] = (await ask<string[]>(connection, 'config', 'get', name))?.[1]
     }
     examination.skewMs = await measureSkew(connection)
-    Object.assign(examination, await checkRights(connection, visit))
-    return { examination, primaries: await primariesOf(connection, examination.info.cluster_enabled) }
+    const { cluster_enabled: enabled = endpoint.seeds && '1' } = examination.info
+    const primaries = enabled === '0' ? [] : await primariesOf(connection)
+    const parts: Part[] =
+      visit.role === 'store' ? ['connection', 'counters', 'cache', 'locks'] : ['connection', 'locks']
+    if (enabled === '1' || primaries.length > 0) parts.push('cluster')
+    Object.assign(examination, await checkRights(connection, parts, `${visit.prefix}hl:doctor`))
+    return { examination, primaries }
   } catch (error) {
     return { examination: { ...examination, failure: messageOf(error) }, primaries: [] }
   } finally {
@@ -107,27 +121,30 @@ async function measureSkew(connection: Connection): Promise<number | undefined> 
   return least > 0 ? least : Math.min(most, 0)
 }
 
-async function checkRights(connection: Connection, { role, prefix }: Visit): Promise<Partial<Examination>> {
-  const denied: Examination['denied'] = {}
-  const parts: Part[] = role === 'store' ? ['engine', 'counters', 'cache', 'locks'] : ['engine', 'locks']
-  for (const part of parts) {
-    const calls = COMMANDS[part].map((command) => JSON.stringify(sampleCall(command, prefix)))
-    const args = ['eval', RIGHTS.source, 0, ...calls]
-    try {
-      const verdicts = (await connection.send({ args })) as number[]
-      denied[part] = COMMANDS[part].filter((_, index) => verdicts[index] === 0)
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error
-      return { scriptRefusal: error.reply.split(', with args')[0] }
-    }
+async function checkRights(connection: Connection, parts: Part[], key: string): Promise<Partial<Examination>> {
+  // SELECT is needed only outside database 0, and then the connection has proved it.
+  const commands = [...new Set(parts.flatMap(commandsOf))].filter((command) => command !== 'select')
+  const calls = commands.map((command) => sampleCall(command, key))
+  const check = (keys: string[]): Promise<boolean[]> => areDenied((request) => connection.send(request), calls, keys)
+  try {
+    // With a key, as the engine sends scripts. But this one may be another node's, or outside the user's patterns.
+    const verdicts = await check([key]).catch((error: unknown) => {
+      if (error instanceof Refusal) return check([])
+      throw error
+    })
+    const isDenied = (command: string): boolean => verdicts[commands.indexOf(command)]
+    return { denied: Object.fromEntries(parts.map((part) => [part, commandsOf(part).filter(isDenied)])) }
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error
+    return { scriptRefusal: error.reply.split(', with args')[0] }
   }
-  return { denied }
 }
 
-async function primariesOf(connection: Connection, clusterEnabled: string | undefined): Promise<Place[]> {
-  if (clusterEnabled !== '1') return []
+/** Empty if it is no Cluster node, or will not say. */
+async function primariesOf(connection: Connection): Promise<Place[]> {
   type Range = [first: number, last: number, primary: [host: string | null, port: number]]
-  const ranges = (await connection.send({ args: ['cluster', 'slots'] })) as Range[]
+  const ranges = await ask<Range[]>(connection, 'cluster', 'slots')
+  if (!ranges) return []
   if (ranges.length === 0) throw new Error('it is a Cluster node, and no slot is assigned')
   // A node that announces no host means the one it was reached on.
   const ownHost = connection.name.replace(/:\d+$/, '')

@@ -1,11 +1,21 @@
 // The doctor's rules: from what servers said to what it puts at risk.
+import { type Part, RIGHTS } from '../redis/rights.js'
 import type { Examination } from './examine.js'
 import { duration, figure } from './text.js'
 
 export interface Finding {
   /** A problem breaks a promise in ordinary operation. A warning does after a fault, or if a feature is used. */
   severity: 'problem' | 'warning'
-  check: 'connection' | 'version' | 'rights' | 'eviction' | 'persistence' | 'replication' | 'nodes' | 'clock'
+  check:
+    | 'connection'
+    | 'options'
+    | 'version'
+    | 'rights'
+    | 'eviction'
+    | 'persistence'
+    | 'replication'
+    | 'nodes'
+    | 'clock'
   /** The servers it holds for. */
   addresses: string[]
   finding: string
@@ -29,7 +39,7 @@ export function diagnose(servers: Examination[]): Finding[] {
   const findings = new Map<string, Finding>()
   for (const server of servers) {
     const holdsLocks = server.role === 'lock node' || lockNodes.length === 0
-    for (const verdict of verdictsOn(server, holdsLocks)) {
+    for (const verdict of [...options(server), ...verdictsOn(server, holdsLocks)]) {
       const key = JSON.stringify(verdict)
       const addresses = new Set(findings.get(key)?.addresses).add(server.address)
       findings.set(key, { ...verdict, addresses: [...addresses] })
@@ -63,7 +73,7 @@ function* blind(): Iterable<Verdict> {
     severity: 'warning',
     check: 'rights',
     finding: 'this user may not run INFO, so version, eviction, persistence and replication were not checked',
-    risk: 'replay after a failover, and the detection of restarted or duplicate lock nodes',
+    risk: RIGHTS.connection.optional.info,
     remedy: 'ACL SETUSER <user> +info',
   }
 }
@@ -89,16 +99,28 @@ function* rights({ scriptRefusal, denied }: Examination, holdsLocks: boolean): I
       remedy: 'ACL SETUSER <user> +eval +evalsha, on Redis 7 or later with neither command renamed',
     }
   }
-  for (const [part, commands] of Object.entries(denied)) {
-    if (commands.length === 0 || (part === 'locks' && !holdsLocks)) continue
-    const grants = commands.map((command) => `+${command}`).join(' ')
-    yield {
-      severity: 'problem',
-      check: 'rights',
-      finding: `this user may not run ${commands.join(', ').toUpperCase()} on hotlane's keys and channels`,
-      risk: `calls of the ${part}`,
-      remedy: `ACL SETUSER <user> ${grants} ~<prefix>hl:* &<prefix>hl:*, or give your prefix with --prefix`,
+  for (const [part, commands] of Object.entries(denied) as [Part, string[]][]) {
+    if (part === 'locks' && !holdsLocks) continue
+    const { optional } = RIGHTS[part]
+    // A missing INFO has a finding of its own.
+    const missing = commands.filter((command) => command !== 'info')
+    for (const loss of new Set<string | undefined>(missing.map((command) => optional[command]))) {
+      const alike = missing.filter((command) => optional[command] === loss)
+      const grants = alike.map((command) => `+${command}`).join(' ')
+      yield {
+        severity: loss ? 'warning' : 'problem',
+        check: 'rights',
+        finding: `this user may not run ${alike.join(', ').toUpperCase()} on hotlane's keys and channels`,
+        risk: loss ?? (part === 'connection' || part === 'cluster' ? SERVICE : `calls of the ${part}`),
+        remedy: `ACL SETUSER <user> ${grants} ~<prefix>hl:* &<prefix>hl:*, or give your prefix with --prefix`,
+      }
     }
+  }
+}
+
+function* options({ ignored = [] }: Examination): Iterable<Verdict> {
+  for (const { setting, effect, remedy } of ignored) {
+    yield { severity: 'warning', check: 'options', finding: `${setting} is ignored`, risk: effect, remedy }
   }
 }
 

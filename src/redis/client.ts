@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs, within } from '../deadline.js'
 import { closedError, hasCode, HotlaneError } from '../errors.js'
+import { invalid } from '../input/check.js'
 import { nameOf, type Target } from '../input/target.js'
 import { type Connection, Refusal } from './connection.js'
 import { type Endpoint, endpointOf } from './endpoint.js'
@@ -12,7 +13,7 @@ import { type Topology, topologyOf } from './topology.js'
 export interface ClientOptions {
   /** The default wait of `send`, and how long a node may owe a reply before it is dialled again. */
   timeoutMs: number
-  /** Told once per outage, and of a refused subscription. */
+  /** Told once per outage, of a refused subscription, and of each setting of the target that has no effect. */
   onError: (error: HotlaneError) => void
 }
 
@@ -41,7 +42,11 @@ export class RedisClient {
 
   /** Resolves without waiting for Redis. Rejects only for a `module` target that fails. */
   static async open(target: Target, options: ClientOptions): Promise<RedisClient> {
-    return new RedisClient(nameOf(target), await endpointOf(target), options)
+    const [name, endpoint] = [nameOf(target), await endpointOf(target)]
+    for (const { setting, effect, remedy } of endpoint.ignored) {
+      options.onError(invalid(name, `${setting} is ignored: ${effect}; ${remedy}`))
+    }
+    return new RedisClient(name, endpoint, options)
   }
 
   private constructor(name: string, endpoint: Endpoint, options: ClientOptions) {

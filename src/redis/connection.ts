@@ -4,6 +4,7 @@ import type { Command, Redis, RedisOptions } from 'ioredis'
 import { backoffMs, within } from '../deadline.js'
 import { HotlaneError, messageOf } from '../errors.js'
 import { placeOf } from '../input/target.js'
+import { isUnnamedDenial, nameDenial } from './denial.js'
 import type { Argument, Request, Script } from './script.js'
 import { Watchdog } from './watchdog.js'
 
@@ -33,8 +34,8 @@ export class Refusal extends HotlaneError {
   readonly reply: string
   readonly reason: string
 
-  constructor(server: string, reply: string) {
-    super('STORE_REJECTED', `Redis at ${server} refused: ${reply}`)
+  constructor(server: string, reply: string, explanation: string = reply) {
+    super('STORE_REJECTED', `Redis at ${server} refused: ${explanation}`)
     this.reply = reply
     this.reason = reply.split(' ', 1)[0]
   }
@@ -53,6 +54,8 @@ const OVERRIDES: RedisOptions = {
   maintNotifications: 'disabled',
   disableClientInfo: true,
   stringNumbers: false,
+  keyPrefix: '',
+  monitor: false,
   disconnectTimeout: 0,
   protocol: 2,
   // ioredis goes on in database 0 when SELECT fails, so the handshake selects.
@@ -109,7 +112,8 @@ export class Connection {
     const watchdog = this.#watchdog
     if (!watchdog || !redis?.stream.writable) return Promise.reject(this.unavailable())
     this.#cork(redis)
-    if (asking) redis.call('asking').catch(() => {})
+    let askingError: Error | undefined
+    if (asking) redis.call('asking').catch((error: Error) => (askingError = error))
     const corkedBytes = redis.stream.writableLength
     const answer = redis.sendCommand(this.#commandFor(request)) as Promise<unknown>
     const bytes = redis.stream.writableLength - corkedBytes
@@ -121,13 +125,14 @@ export class Connection {
         watchdog.answered(bytes)
         return reply
       },
-      (error: Error) => {
+      async (error: Error) => {
         this.unanswered--
         watchdog.answered(bytes)
         if (!(error instanceof ioredis.ReplyError)) {
           throw new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer before the connection ended`)
         }
-        const refusal = new Refusal(this.name, error.message)
+        // Without ASKING, the node sends the request back to where it came from.
+        const refusal = new Refusal(this.name, ((error.message.startsWith('MOVED') && askingError) || error).message)
         if (refusal.reason === 'NOSCRIPT' && request.script) {
           this.#scripts.delete(request.script)
           return this.send(request, asking)
@@ -137,7 +142,9 @@ export class Connection {
           this.#needsPrimary = true
           this.#drop(redis, 'it is a replica')
         }
-        throw refusal
+        if (!request.script || !isUnnamedDenial(refusal.reply)) throw refusal
+        const right = await nameDenial((check) => this.send(check), refusal.reply, request.script, request.args)
+        throw right ? new Refusal(this.name, refusal.reply, `NOPERM ${right}`) : refusal
       },
     )
   }

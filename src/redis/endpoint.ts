@@ -5,6 +5,7 @@ import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
 import { messageOf } from '../errors.js'
 import { invalid } from '../input/check.js'
 import { type Address, parseAddress, type Target } from '../input/target.js'
+import { type Ignored, ignoredInList, ignoredInModule, type ModuleResult } from './ignored.js'
 
 export interface Place {
   host: string
@@ -15,29 +16,33 @@ export interface Place {
 export interface Endpoint {
   /** Present for a Cluster. */
   seeds?: Place[]
+  ignored: Ignored[]
   /** The ioredis options for the one server, or for the Cluster node at `place`. */
   options(place?: Place): Promise<RedisOptions>
-}
-
-interface ModuleResult {
-  cluster?: ClusterNode[]
-  options?: RedisOptions & ClusterOptions
 }
 
 export async function endpointOf(target: Target): Promise<Endpoint> {
   switch (target.kind) {
     case 'server':
-      return { options: async () => withServerName(target.address) }
+      return { ignored: [], options: async () => withServerName(target.address) }
     case 'cluster':
       return {
         seeds: target.seeds.map(toPlace),
+        ignored: [...ignoredInList('cluster', target.seeds)],
         options: async (place) => withServerName({ ...target.seeds[0], ...place }),
       }
     case 'sentinel':
-      return { options: async () => sentinelOptions(target) }
+      return {
+        ignored: [...ignoredInList('sentinels', target.sentinels, target.primary.db)],
+        options: async () => sentinelOptions(target),
+      }
     case 'module': {
-      const seeds = (await callModule(target.url)).cluster?.map(toPlace)
-      return { seeds, options: async (place) => moduleOptions((await callModule(target.url)).options ?? {}, place) }
+      const result = await callModule(target.url)
+      return {
+        seeds: result.cluster?.map(toPlace),
+        ignored: [...ignoredInModule(result)],
+        options: async (place) => moduleOptions((await callModule(target.url)).options ?? {}, place),
+      }
     }
   }
 }

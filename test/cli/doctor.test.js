@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
-import { readFileSync, writeFileSync } from 'node:fs'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { diagnose } from '../../dist/cli/findings.js'
-import { COMMANDS } from '../../dist/cli/rights.js'
-import { listFiles } from '../../scripts/toolchain.js'
 import { writeModule } from '../support/child.js'
 import { startCluster } from '../support/cluster.js'
 import { freePort } from '../support/ports.js'
@@ -142,21 +142,48 @@ test('a frozen server is reported as not reached, and the others are still check
   assert.deepEqual([status, servers.map(({ reachable }) => reachable)], [3, [false, true]])
 })
 
-test('the rights that are checked cover every command in the scripts of each feature', async () => {
-  const known = new Set(await (await durable()).client.command('LIST'))
-  for (const [part, folder] of Object.entries({ counters: 'counter', cache: 'cache', locks: 'lock' })) {
-    const scripts = listFiles(`src/${folder}`).filter((file) => file.endsWith('.lua'))
-    const source = scripts.map((file) => readFileSync(`src/${folder}/${file}`, 'utf8')).join('')
-    const called = [...source.matchAll(/(?<!string\.find\([^)]*)'([A-Z]+)'/g)]
-      .map(([, word]) => word.toLowerCase())
-      .filter((word) => known.has(word))
-    assert.ok(called.length > 0)
-    assert.deepEqual(
-      [...new Set(called)].filter((command) => !COMMANDS[part].includes(command)),
-      [],
-      `add to ${part} in src/cli/rights.ts`,
-    )
+test('a missing right is a problem if it is required, and a warning if it is optional', async () => {
+  const redis = await durable()
+  await redis.client.acl('SETUSER', 'app', 'on', '>pw', '~*', '&*', '+@all', '-zrange', '-zrank', '-ping', '-asking')
+  const { found, findings } = await doctor(['--redis', `redis://app:pw@${redis.address}`])
+  assert.deepEqual(found, ['problem rights', 'warning rights'])
+  assert.match(findings.map(({ finding }) => finding).join(), /run ZRANGE, ZRANK on.*run PING on/)
+})
+
+test('a Cluster needs CLUSTER SLOTS and ASKING, with INFO or without', async () => {
+  const cluster = await startCluster({ primaries: 2, args: DURABLE })
+  defer(() => cluster.stop())
+  for (const denied of [['asking'], ['cluster|slots'], ['asking', 'info']]) {
+    const rules = ['reset', 'on', '>pw', '~*', '&*', '+@all', ...denied.map((command) => `-${command}`)]
+    for (const { client } of cluster.nodes) await client.acl('SETUSER', 'app', ...rules)
+    const { status, findings } = await doctor(['--redis', `redis://app:pw@${cluster.addresses[0]}`])
+    assert.deepEqual([status, findings.length], [1, denied.length])
+    assert.ok(findings[0].remedy.includes(`<user> +${denied[0]} ~`), findings[0].remedy)
   }
+})
+
+test('a proxy that refuses scripts without keys raises no alarm', async () => {
+  const redis = await durable()
+  const proxy = createServer((client) => {
+    const upstream = connect(redis.port, redis.host)
+    for (const socket of [client, upstream]) socket.on('error', () => {})
+    upstream.pipe(client).on('close', () => upstream.destroy())
+    client.on('data', (chunk) => {
+      if (/\neval\r\n[^]*?\r\n\$1\r\n0\r\n/.test(chunk)) client.write('-ERR a script needs a key\r\n')
+      else upstream.write(chunk)
+    })
+  })
+  await once(proxy.listen(0, redis.host), 'listening')
+  defer(() => void proxy.close())
+  assert.deepEqual((await doctor(['--redis', `${redis.host}:${proxy.address().port}`])).found, [])
+})
+
+test("a module's keyPrefix is a warning that points to prefix and keyPattern", async () => {
+  const { host, port } = await durable()
+  const module = writeModule(`export default () => (${JSON.stringify({ options: { host, port, keyPrefix: 'a:' } })})`)
+  const { found, findings } = await doctor(['--module', module])
+  assert.deepEqual([found, findings[0].finding], [['warning options'], 'keyPrefix is ignored'])
+  assert.match(findings[0].remedy, /prefix.*keyPattern/)
 })
 
 test('Redis 6 is too old', () => {

@@ -1,0 +1,61 @@
+// Every command that hotlane sends or calls from a script. docs/rights.md and the doctor are held to this table.
+
+export type Part = 'connection' | 'cluster' | 'counters' | 'cache' | 'locks'
+
+export interface Rights {
+  /** Without one of these, the calls that need it wait or fail, with an error that names it. */
+  required: string[]
+  /** What is lost without each. */
+  optional: Record<string, string>
+}
+
+const INVALIDATION = "prompt invalidation: other processes serve an old value for up to local.ttl"
+const WAKE_UP = 'prompt handover: a waiter finds a free lock only when it next polls'
+
+export const RIGHTS: Record<Part, Rights> = {
+  connection: {
+    required: words('eval evalsha select'),
+    optional: {
+      info: 'replay after a failover, and the detection of restarted or duplicate lock nodes',
+      ping: 'a quiet ACL log: an idle connection pings, and takes a refusal for an answer',
+    },
+  },
+  cluster: { required: words('asking cluster|slots'), optional: {} },
+  counters: {
+    required: words(`exists get hdel hget hincrby hkeys hmget hrandfield hset incrby persist pexpire pexpireat pttl
+      sadd set sismember srem time unlink zadd zincrby zrange zrank zrem`),
+    optional: {},
+  },
+  cache: {
+    required: words('del get hdel hexists hget hmget hset pexpire pttl set time type'),
+    optional: { publish: INVALIDATION, subscribe: INVALIDATION },
+  },
+  locks: {
+    required: words('del exists get hdel hgetall hset pexpire pttl set time'),
+    optional: { publish: WAKE_UP, subscribe: WAKE_UP },
+  },
+}
+
+const KEYLESS = words('asking cluster|slots info ping time')
+/** The commands that take one argument after their key or channel, and those that take two. */
+const ARGUMENTS = [
+  words('hdel hexists hget hmget incrby pexpire pexpireat publish sadd set sismember srem zrank zrem zscore'),
+  words('hincrby hset zadd zincrby zrange'),
+]
+
+export function commandsOf(part: Part): string[] {
+  return RIGHTS[part].required.concat(Object.keys(RIGHTS[part].optional))
+}
+
+/** A call of `command` on a key or channel, for Redis to hold against a user's rights. It checks only a whole call. */
+export function sampleCall(command: string, key: string): string[] {
+  if (KEYLESS.includes(command)) return command.split('|')
+  if (command === 'select') return [command, '0']
+  if (command.startsWith('eval')) return [command, '', '1', key]
+  const count = ARGUMENTS.findIndex((commands) => commands.includes(command)) + 1
+  return [command, key, ...Array.from({ length: count }, () => '0')]
+}
+
+function words(text: string): string[] {
+  return text.split(/\s+/)
+}
