@@ -1,0 +1,123 @@
+// Every method of every feature, as steps. A step that fails for want of a right is exact when it is run again.
+import assert from 'node:assert/strict'
+import { eventually } from '../support/expect.js'
+
+const HOUR_MS = 3_600_000
+
+/** Each takes `{ engine, client, servers, prefix, step }`. `client` has every right, and `step` runs what may fail. */
+export const FEATURES = { counters, cache, locks }
+
+async function counters({ engine, client, prefix, step }) {
+  const plain = engine.counter('plain')
+  const brief = engine.counter('brief', { expireAfter: '250h' })
+  const sharded = engine.counter('sharded', { shards: 4 })
+  const ranked = engine.counter('ranked', { rollup: true, leaderboard: { windows: ['day'] } })
+  const all = [plain, brief, sharded, ranked]
+  const now = Date.now()
+  const hour = now - (now % HOUR_MS)
+  const range = { from: hour - HOUR_MS, to: hour + 2 * HOUR_MS }
+
+  for (const counter of all) {
+    counter.incrMany(['a', 'b', 'c'], [5, 2, 1])
+    await step(() => engine.flush())
+  }
+  for (const counter of all) {
+    assert.equal(await step(() => counter.incrNow('a', 2)), 7)
+    const event = { eventId: 'e', id: 'b', by: 2 }
+    assert.equal(await step(() => counter.record(event)), 'counted')
+    assert.equal(await step(() => counter.record(event)), 'duplicate')
+    await step(() => counter.delete('c'))
+    if (counter === sharded) continue
+    assert.deepEqual(await step(() => counter.tryIncr('a', 1, { max: 7 })), { applied: false, value: 7 })
+    assert.equal(await step(() => counter.set('d', 3, { ifAbsent: true })), true)
+  }
+  ranked.incr('d', -3)
+  await step(() => engine.flush())
+
+  for (const counter of all) assert.deepEqual(await step(() => counter.getMany(['a', 'b', 'c'])), [7, 4, 0])
+  assert.equal(await step(() => ranked.sum('a', range)), 7)
+  const series = await step(() => ranked.series('b', { ...range, step: 'hour' }))
+  assert.equal(series[1].count + series[2].count, 4)
+  assert.deepEqual(await step(() => ranked.top(5)), [
+    { id: 'a', count: 7 },
+    { id: 'b', count: 4 },
+  ])
+  assert.equal(await step(() => ranked.rank('b')), 2)
+  for (const id of ['a', 'b', 'd']) assert.ok((await client.pttl(`${prefix}brief:${id}`)) > 249 * HOUR_MS)
+  assert.equal((await engine.stats()).lostCounts, 0)
+}
+
+async function cache({ engine, servers, prefix, step }) {
+  const items = engine.cache('items', { ttl: '250h', jitter: 0, local: false })
+  const unloaded = () => assert.fail('a stored value was loaded again')
+  /** A reader has its loader to fall back on, so it has succeeded only once the value is stored. */
+  const stored = async (id, expected) => assert.equal(await items.get(id), expected, 'not stored')
+
+  await step(async () => {
+    assert.equal(await items.getOrSet(1, () => 'loaded'), 'loaded')
+    await stored(1, 'loaded')
+  })
+  await step(() => items.set(2, 'set', { tags: ['t'] }))
+  await step(() => items.set(3, 'kept'))
+  await step(() => stored(2, 'set'))
+  await step(async () => {
+    await stored(3, 'kept')
+    assert.deepEqual(await items.getOrSetMany([1, 3], unloaded), ['loaded', 'kept'])
+  })
+  await assert.rejects(
+    items.getOrSet(4, () => Promise.reject(new Error('origin'))),
+    /origin/,
+  )
+  await step(() => items.delete(1))
+  await step(() => items.deleteByTag('t'))
+  assert.deepEqual([await items.get(1), await items.get(2)], [undefined, undefined])
+  await step(() => stored(3, 'kept'))
+  await step(() => items.clear())
+  assert.equal(await items.get(3), undefined)
+  await assertAllExpire({ servers, prefix })
+}
+
+async function locks({ engine, client, servers, prefix, step }) {
+  const [one, two] = [`${prefix}{k}:1`, `${prefix}{k}:2`]
+  const options = { ttl: '250h', wait: 0 }
+  let fence = 0
+  for (const keys of [[one], [one, two]]) {
+    const lock = await step(() => engine.locks.acquire(keys, options))
+    assert.ok(lock.fence > fence)
+    fence = lock.fence
+    assert.equal(await client.exists(...keys), keys.length)
+    await step(() => lock.extend('300h'))
+    assert.ok((await client.pttl(one)) > 299 * HOUR_MS)
+    await step(() => lock.release())
+    // A release that Redis refuses is not sent again, and leaves the lock to expire.
+    await assertAllExpire({ servers, prefix })
+    await client.del(keys)
+  }
+
+  // Held by somebody else, so that a waiter joins the queue.
+  await client.set(one, 'other', 'px', HOUR_MS)
+  assert.equal(await step(() => engine.locks.tryAcquire(one, { ttl: '1h' })), null)
+  await step(async () => {
+    await client.set(one, 'other', 'px', HOUR_MS)
+    const running = engine.locks.run(one, () => 'ran', { ttl: '1s', wait: '2s' })
+    let settled = false
+    const queued = eventually(
+      async () =>
+        settled ||
+        (await Promise.all(servers.map((server) => server.client.keys(`${prefix}*queue:*`)))).flat().length > 0,
+    )
+    await Promise.race([running, queued]).finally(() => (settled = true))
+    await assertAllExpire({ servers, prefix })
+    await client.del(one)
+    assert.equal(await running, 'ran')
+  })
+  await assertAllExpire({ servers, prefix })
+}
+
+export async function assertAllExpire({ servers, prefix }) {
+  for (const { client } of servers) {
+    for (const key of await client.keys(`${prefix}*`)) {
+      if (!key.endsWith('fence')) assert.notEqual(await client.pttl(key), -1, `${key} never expires`)
+    }
+  }
+}
