@@ -5,7 +5,15 @@ import { type Argument, type Request, Script } from '../redis/script.js'
 const MAX_KEYS = 64
 const MAX_BYTES = 2 ** 20
 
-export type Send = (slot: number, request: Request) => Promise<unknown>
+export type Send = (slot: number, request: Request, keys: number) => Promise<unknown>
+
+export interface BatchOptions {
+  /** Strings in the replies come as Buffers. */
+  binary?: boolean
+  maxKeys?: number
+  /** Arguments that come once, before those of the keys. */
+  head?: Argument[]
+}
 
 interface Load<R> {
   keys: string[]
@@ -21,12 +29,16 @@ export class Batch<R> {
   readonly #slotOf: (key: string) => number
   readonly #send: Send
   readonly #binary: boolean
+  readonly #maxKeys: number
+  readonly #head: Argument[]
 
-  constructor(script: string, slotOf: (key: string) => number, send: Send, binary: boolean = false) {
+  constructor(script: string, slotOf: (key: string) => number, send: Send, options: BatchOptions = {}) {
     this.#script = new Script(new URL(`lua/${script}.lua`, import.meta.url))
     this.#slotOf = slotOf
     this.#send = send
-    this.#binary = binary
+    this.#binary = options.binary ?? false
+    this.#maxKeys = options.maxKeys ?? MAX_KEYS
+    this.#head = options.head ?? []
   }
 
   call(key: string, ...args: Argument[]): Promise<R> {
@@ -34,7 +46,7 @@ export class Batch<R> {
     let load = this.#gathering.get(slot)
     if (!load) {
       if (this.#gathering.size === 0) process.nextTick(this.#dispatchAll)
-      this.#gathering.set(slot, (load = { keys: [], args: [], replies: [], bytes: 0 }))
+      this.#gathering.set(slot, (load = { keys: [], args: this.#head.slice(), replies: [], bytes: 0 }))
     }
     const reply = deferred<R>()
     load.keys.push(key)
@@ -43,7 +55,7 @@ export class Batch<R> {
       load.args.push(arg)
       if (typeof arg === 'object') load.bytes += arg.length
     }
-    if (load.keys.length === MAX_KEYS || load.bytes >= MAX_BYTES) this.#dispatch(slot, load)
+    if (load.keys.length === this.#maxKeys || load.bytes >= MAX_BYTES) this.#dispatch(slot, load)
     return reply.promise
   }
 
@@ -54,7 +66,7 @@ export class Batch<R> {
   #dispatch(slot: number, { keys, args, replies }: Load<R>): void {
     this.#gathering.delete(slot)
     // `splice` empties a list that may be in old space, where it would keep the results alive as garbage.
-    this.#send(slot, this.#script.request(keys, args, this.#binary)).then(
+    this.#send(slot, this.#script.request(keys, args, this.#binary), keys.length).then(
       (results) => replies.splice(0).forEach((reply, index) => reply.resolve((results as R[])[index])),
       (error: Error) => replies.forEach((reply) => reply.reject(error)),
     )

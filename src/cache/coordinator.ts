@@ -1,9 +1,10 @@
 import { type Deferred, deferred, now, within } from '../deadline.js'
 import type { Thread } from '../engine/feature.js'
-import { closedError, hasCode, type HotlaneError } from '../errors.js'
+import { closedError } from '../errors.js'
 import type { Sketch } from '../hot/sketch.js'
 import { packEntry, type Payload } from './entry.js'
-import { type Bid, Flights } from './flights.js'
+import type { Bid } from './flight.js'
+import { Flights } from './flights.js'
 import { isFresh, type Lifetime, retentionMs, servesOnError, servesWhileLoading, shouldRefresh } from './freshness.js'
 import { Generations } from './generations.js'
 import {
@@ -21,6 +22,7 @@ import {
 import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
 import { anyScopeSlot, keySlot, scopeSlot, type Stamps, TICK_MS } from './stamps.js'
 import { type CacheStore, keyOf, nameOf, newToken, type StoreListener } from './store.js'
+import { troubleFor } from './trouble.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */
 const HOT_PER_SECOND = 100
@@ -33,7 +35,7 @@ export interface Surroundings {
   stamps: Stamps
   stats: CacheStats
   sketch: Sketch
-  report: (error: HotlaneError) => void
+  report: (error: unknown) => void
 }
 
 /** Decides every read and write that reaches the service thread, and spreads invalidations through the process. */
@@ -51,8 +53,7 @@ export class Coordinator implements StoreListener {
   #closed = false
 
   constructor(openStore: (listener: StoreListener) => CacheStore, { stamps, stats, sketch, report }: Surroundings) {
-    // An outage is reported once by the connection; a refusal, such as a full server's, would go unseen.
-    const trouble = (error: unknown): void => void (hasCode(error, 'STORE_REJECTED') && report(error))
+    const trouble = troubleFor(report)
     this.#store = openStore(this)
     this.#generations = new Generations(this.#store)
     this.#reader = new Reader(this.#store, this.#generations, stamps, report, trouble)
@@ -95,7 +96,8 @@ export class Coordinator implements StoreListener {
       const serves = found !== undefined && servesWhileLoading(found.lifetime, ageOf(found))
       const standsIn = found !== undefined && servesOnError(found.lifetime, ageOf(found))
       const backgroundMs = serves ? found.lifetime.loadMs : offline ? 0 : undefined
-      const bid: Bid = { thread, terms, key, seen: lookup.seen, urgent: !serves && !standsIn, backgroundMs }
+      const crowd = Math.max(wish.crowd ?? 0, this.#reader.size)
+      const bid: Bid = { thread, terms, key, seen: lookup.seen, urgent: !serves && !standsIn, backgroundMs, crowd }
       const flight = this.flights.board(bid)
       const claim = await flight.claim
 

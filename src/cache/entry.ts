@@ -46,6 +46,11 @@ export function packEntry({ lifetime, lineage, payload }: Entry): Buffer {
 
 /** Throws an Error that says what is wrong with the bytes. */
 export function unpackEntry(bytes: Buffer): Entry {
+  const { lifetime, lineage, payloadStart } = unpackHead(bytes)
+  return { lifetime, lineage, payload: unpackPayload(String.fromCharCode(bytes[1]), bytes, payloadStart) }
+}
+
+export function unpackHead(bytes: Buffer): Omit<Entry, 'payload'> & { payloadStart: number } {
   if (bytes.length < HEAD_START) throw new Error('it is not a cache entry')
   if (bytes[0] !== FORMAT) throw new Error(`its format is ${bytes[0]}, and this version reads format ${FORMAT}`)
   const payloadStart = HEAD_START + bytes.readUInt32BE(2)
@@ -55,7 +60,7 @@ export function unpackEntry(bytes: Buffer): Entry {
   return {
     lifetime: { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs },
     lineage,
-    payload: unpackPayload(String.fromCharCode(bytes[1]), bytes, payloadStart),
+    payloadStart,
   }
 }
 

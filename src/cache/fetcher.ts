@@ -102,7 +102,7 @@ export class Fetcher<T> {
     const results = wants.map((want) => {
       const joined = this.#join(want.id)
       if (joined) return joined
-      const wish: Wish = { impatient: true, refresh: want.due?.version }
+      const wish: Wish = { impatient: true, crowd: wants.length, refresh: want.due?.version }
       const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, wish)
       answers.push(answer)
       return this.#share(want.id, asOf, this.#follow(want, plan, answer, gather))

@@ -1,58 +1,22 @@
-import { type Deferred, deferred, now } from '../deadline.js'
+import { now } from '../deadline.js'
 import type { Thread } from '../engine/feature.js'
-import { type Lineage, packEntry, type Payload } from './entry.js'
-import { backoffMs, type Lifetime, retentionMs } from './freshness.js'
+import { packEntry, type Payload } from './entry.js'
+import { type Bid, Flight } from './flight.js'
+import { backoffMs, leaseMsFor, type Lifetime, retentionMs } from './freshness.js'
 import type { Generations } from './generations.js'
-import { type CacheStats, HEARTBEAT_MS, type Terms } from './protocol.js'
+import { type CacheStats, HEARTBEAT_MS } from './protocol.js'
 import type { Found } from './reader.js'
-import type { Stamps } from './stamps.js'
-import { type CacheStore, type Claim, keyOf, LEASE_MS, newToken } from './store.js'
+import { scopeSlot, type Stamps } from './stamps.js'
+import { type CacheStore, type Claim, keyOf, LEASE_MS } from './store.js'
+import type { Trouble } from './trouble.js'
 
-const RENEW_MS = 200
+const RENEWALS_PER_LEASE = 5
 /** Even a value that is not to be cached stays this long, for the processes that waited for it. */
 const HANDOVER_MS = 1000
 /** A silent thread may be computing the value, so it gets as long as the last load took, within these bounds. */
 const LEAST_SILENCE_MS = 2 * HEARTBEAT_MS
 const MOST_SILENCE_MS = 5000
 const OFFLINE: Claim = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
-
-/** Who wants to load what. */
-export interface Bid {
-  thread: Thread
-  terms: Terms
-  key: string
-  /** As in `Lookup`. */
-  seen: string | undefined
-  urgent: boolean
-  /** For a load that its caller will not wait for: how long the last one took. */
-  backgroundMs: number | undefined
-}
-
-/** This process's one attempt to load a key, or its one wait for another process's. */
-export class Flight {
-  readonly bid: Bid
-  readonly number: number
-  readonly holder = newToken()
-  readonly asOf: number
-  claim!: Promise<Claim>
-  /** What was loaded here; or undefined, which means look again. */
-  readonly outcome: Deferred<Found | undefined> = deferred()
-  state: 'claiming' | 'watching' | 'loading' | 'storing' | 'over' = 'claiming'
-  /** Undefined for a load without the store. */
-  lease: (Claim & { lineage: Lineage }) | undefined
-  /** A load ended elsewhere while the claim was on its way. */
-  woken = false
-  grantedAt = 0
-  renewedAt = 0
-  /** When another's lease lapses, or this load times out. */
-  deadline = Infinity
-
-  constructor(bid: Bid, number: number, asOf: number) {
-    this.bid = bid
-    this.number = number
-    this.asOf = asOf
-  }
-}
 
 /**
  * The loads that this process runs or waits for.
@@ -64,21 +28,17 @@ export class Flight {
 export class Flights {
   readonly #open = new Map<string, Flight>()
   readonly #all = new Map<number, Flight>()
+  /** The flights that the end of each scope concerns. */
+  readonly #byScope = new Map<string, Set<Flight>>()
   readonly #heartbeats = new WeakMap<Thread, { at: number; deserted: boolean }>()
   readonly #store: CacheStore
   readonly #generations: Generations
   readonly #stamps: Stamps
   readonly #stats: CacheStats
-  readonly #trouble: (error: unknown) => void
+  readonly #trouble: Trouble
   #lastNumber = 0
 
-  constructor(
-    store: CacheStore,
-    generations: Generations,
-    stamps: Stamps,
-    stats: CacheStats,
-    trouble: (error: unknown) => void,
-  ) {
+  constructor(store: CacheStore, generations: Generations, stamps: Stamps, stats: CacheStats, trouble: Trouble) {
     this.#store = store
     this.#generations = generations
     this.#stamps = stamps
@@ -93,6 +53,7 @@ export class Flights {
     const flight = new Flight(bid, ++this.#lastNumber, this.#stamps.latest)
     this.#open.set(bid.key, flight)
     this.#all.set(flight.number, flight)
+    for (const scope of scopesOf(flight)) this.#enlist(scope, flight)
     flight.claim = this.#claim(flight)
     return flight
   }
@@ -135,11 +96,14 @@ export class Flights {
 
   /** A load under an ended generation would store a void entry, so its lease must not keep others waiting. */
   retired(scope: string): void {
-    for (const flight of this.#all.values()) {
-      const { name, tags } = flight.bid.terms
-      if (scope !== keyOf(name, '') && !tags.some((tag) => scope === keyOf(name, tag))) continue
+    const flights = this.#byScope.get(scope) ?? []
+    this.#byScope.delete(scope)
+    for (const flight of flights) {
       this.#close(flight)
-      this.#dropIfVoid(flight).catch(this.#trouble)
+      this.#dropIfVoid(flight, scope).catch((error: unknown) => {
+        this.#trouble(error)
+        this.#enlist(scope, flight)
+      })
     }
   }
 
@@ -155,10 +119,11 @@ export class Flights {
     const at = now()
     for (const flight of this.#all.values()) {
       if (flight.state === 'watching' && at >= flight.deadline) this.#end(flight)
+      if (flight.state === 'storing') this.#renewIfDue(flight, at)
       if (flight.state !== 'loading') continue
       if (at >= flight.deadline) this.fail(flight.number)
       else if (this.#isStranded(flight, at)) this.#close(flight)
-      else if (flight.lease && at - flight.renewedAt >= RENEW_MS) void this.#renew(flight)
+      else this.#renewIfDue(flight, at)
     }
   }
 
@@ -174,7 +139,7 @@ export class Flights {
     const claim = await this.#askStore(flight)
     if (claim.state === 'granted') {
       flight.state = 'loading'
-      flight.grantedAt = flight.renewedAt = now()
+      flight.grantedAt = now()
       flight.deadline = flight.grantedAt + terms.loadTimeoutMs
       this.#stats.loads++
       this.#stats.loading++
@@ -193,10 +158,12 @@ export class Flights {
     const { holder, bid } = flight
     const { key, terms, seen, urgent } = bid
     if (seen === undefined) return OFFLINE
-    const keepMs = terms.loadTimeoutMs + LEASE_MS
+    const leaseMs = this.#leaseMs(flight)
+    const keepMs = terms.loadTimeoutMs + leaseMs
+    flight.renewAt = now() + leaseMs / RENEWALS_PER_LEASE
     try {
       const [claim, lineage] = await Promise.all([
-        this.#store.claim(key, { holder, seen, urgent, keepMs }),
+        this.#store.claim(key, { holder, seen, urgent, leaseMs, keepMs }),
         this.#generations.begin(terms.name, terms.tags, keepMs + terms.retentionMs + HANDOVER_MS, false),
       ])
       if (claim.state === 'granted') flight.lease = { ...claim, lineage }
@@ -208,12 +175,19 @@ export class Flights {
     }
   }
 
+  #leaseMs({ bid }: Flight): number {
+    return leaseMsFor(Math.max(bid.crowd, this.#all.size), bid.terms.loadTimeoutMs)
+  }
+
   /** One at a time, so that renewals do not pile up in front of a slow store. */
-  async #renew(flight: Flight): Promise<void> {
-    const sentAt = now()
-    flight.renewedAt = Infinity
-    await this.#store.renew(flight.bid.key, flight.holder).catch(this.#trouble)
-    flight.renewedAt = sentAt
+  #renewIfDue(flight: Flight, at: number): void {
+    if (!flight.lease || at < flight.renewAt) return
+    const leaseMs = this.#leaseMs(flight)
+    flight.renewAt = Infinity
+    void this.#store
+      .renew(flight.bid.key, flight.holder, leaseMs)
+      .catch(this.#trouble)
+      .then(() => (flight.renewAt = at + leaseMs / RENEWALS_PER_LEASE))
   }
 
   /**
@@ -241,11 +215,19 @@ export class Flights {
     }
   }
 
-  async #dropIfVoid(flight: Flight): Promise<void> {
+  /** The flight is off the scope's list meanwhile, so that a run of invalidations does not visit it once each. */
+  async #dropIfVoid(flight: Flight, scope: string): Promise<void> {
     await flight.claim
-    if (!flight.lease) return
-    const confirmedAt = await this.#generations.confirm(flight.bid.terms.name, flight.lease.lineage, 0)
-    if (confirmedAt === undefined && flight.state === 'loading') await this.#abandon(flight, 0)
+    while (flight.lease && flight.state === 'loading') {
+      const asOf = this.#stamps.latest
+      const confirmedAt = await this.#generations.confirm(flight.bid.terms.name, flight.lease.lineage, 0)
+      if (confirmedAt === undefined && flight.state === 'loading') return this.#abandon(flight, 0)
+      if (this.#stamps.unchanged([scopeSlot(scope)], asOf)) return this.#enlist(scope, flight)
+    }
+  }
+
+  #enlist(scope: string, flight: Flight): void {
+    if (flight.state !== 'over') this.#byScope.set(scope, (this.#byScope.get(scope) ?? new Set<Flight>()).add(flight))
   }
 
   /** piscina parks an idle worker, and with it any load that nobody there awaits. Its lease is then left to lapse. */
@@ -272,6 +254,14 @@ export class Flights {
     if (flight.state === 'loading' || flight.state === 'storing') this.#stats.loading--
     flight.state = 'over'
     this.#all.delete(flight.number)
+    for (const scope of scopesOf(flight)) {
+      const flights = this.#byScope.get(scope)
+      if (flights?.delete(flight) && flights.size === 0) this.#byScope.delete(scope)
+    }
     this.#close(flight, found)
   }
+}
+
+function scopesOf({ bid: { terms } }: Flight): string[] {
+  return ['', ...terms.tags].map((tag) => keyOf(terms.name, tag))
 }

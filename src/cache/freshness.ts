@@ -1,4 +1,5 @@
 // The rules that decide when a value is served, refreshed or retried. Time and randomness are arguments.
+import { LEASE_MS } from './store.js'
 
 /** The ages at which an entry changes state. Both stale periods start when `freshMs` ends, as in RFC 5861. */
 export interface Lifetime {
@@ -11,6 +12,7 @@ export interface Lifetime {
 
 /** Beyond this many Δβ before expiry, a request's chance to refresh is below 1 in 8 million. */
 const XFETCH_HORIZON = 16
+const LEASE_MS_PER_KEY = 1
 const FIRST_BACKOFF_MS = 250
 const LONGEST_BACKOFF_MS = 10_000
 
@@ -49,6 +51,14 @@ export function earliestRefreshMs({ freshMs, loadMs }: Lifetime, beta: number): 
 export function shouldRefresh(lifetime: Lifetime, ageMs: number, beta: number, uniform: number): boolean {
   if (ageMs < earliestRefreshMs(lifetime, beta)) return false
   return ageMs - lifetime.loadMs * beta * Math.log(1 - uniform) >= lifetime.freshMs
+}
+
+/**
+ * How long a lease lasts while its process has `crowd` keys in hand. Its renewal and its value queue behind all of
+ * theirs, so a fixed lease would lapse under a live holder. Half of `loadTimeoutMs` is left for whoever takes over.
+ */
+export function leaseMsFor(crowd: number, loadTimeoutMs: number): number {
+  return Math.max(LEASE_MS, Math.min(LEASE_MS + crowd * LEASE_MS_PER_KEY, Math.floor(loadTimeoutMs / 2)))
 }
 
 /** How long an origin rests after this many failures in a row. */

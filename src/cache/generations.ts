@@ -1,9 +1,12 @@
 import { LRUCache } from 'lru-cache'
 import { now } from '../deadline.js'
 import type { Lineage } from './entry.js'
+import { HEAP_BYTES } from './heap.js'
 import { type CacheStore, keyOf, newToken } from './store.js'
 
 const MAX_SCOPES = 50_000
+/** About what the objects of one reading cost. */
+const READING_BYTES = 300
 /** The longest that a generation is believed without asking, in case news of its end was lost. */
 const TRUST_MS = 1000
 
@@ -22,7 +25,11 @@ interface Reading {
  * Readings are remembered, or every read in a Cluster would also go to the one node with its cache's generation.
  */
 export class Generations {
-  readonly #readings = new LRUCache<string, Reading>({ max: MAX_SCOPES })
+  readonly #readings = new LRUCache<string, Reading>({
+    max: MAX_SCOPES,
+    maxSize: Math.floor(HEAP_BYTES / 32),
+    sizeCalculation: (_, scope) => scope.length + READING_BYTES,
+  })
   readonly #store: CacheStore
 
   constructor(store: CacheStore) {

@@ -30,6 +30,8 @@ export interface Wish {
   unreadable?: string
   /** Answer `busy` rather than wait for another's load. */
   impatient?: boolean
+  /** How many ids the caller asks for at once. */
+  crowd?: number
   /** The request has been counted already. */
   again?: boolean
 }

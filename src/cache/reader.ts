@@ -6,6 +6,7 @@ import type { Generations } from './generations.js'
 import type { Hit, Label, Terms } from './protocol.js'
 import { keySlot, scopeSlot, type Stamps } from './stamps.js'
 import { type CacheStore, keyOf } from './store.js'
+import type { Trouble } from './trouble.js'
 
 /** An entry, and what was known when it was read or written. */
 export interface Found extends Entry {
@@ -52,20 +53,25 @@ export class Reader {
   readonly #generations: Generations
   readonly #stamps: Stamps
   readonly #report: (error: HotlaneError) => void
-  readonly #trouble: (error: unknown) => void
+  readonly #trouble: Trouble
 
   constructor(
     store: CacheStore,
     generations: Generations,
     stamps: Stamps,
     report: (error: HotlaneError) => void,
-    trouble: (error: unknown) => void,
+    trouble: Trouble,
   ) {
     this.#store = store
     this.#generations = generations
     this.#stamps = stamps
     this.#report = report
     this.#trouble = trouble
+  }
+
+  /** How many reads are under way. */
+  get size(): number {
+    return this.#reads.size
   }
 
   /** Never rejects. */

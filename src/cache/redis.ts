@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Settings } from '../engine/options.js'
-import { HotlaneError, messageOf } from '../errors.js'
+import { LRUCache } from 'lru-cache'
+import type { ServiceContext } from '../engine/feature.js'
+import { HotlaneError } from '../errors.js'
 import type { RedisClient } from '../redis/client.js'
-import { Batch, type Send } from './batch.js'
+import { Batch, type BatchOptions, type Send } from './batch.js'
 import { Breaker } from './breaker.js'
+import { BulkClient, LARGE_BYTES } from './bulk.js'
 import { Placement } from './placement.js'
 import {
   type CacheStore,
@@ -15,6 +17,7 @@ import {
   type StoreListener,
   type Written,
 } from './store.js'
+import { type Trouble, troubleFor } from './trouble.js'
 
 /** The longest that a reader waits for a silent Redis before it turns to its loader. */
 const PATIENCE_MS = 1000
@@ -22,6 +25,11 @@ const COPY_MS = 2000
 /** An entry remembers a copy until that is gone for certain: it is made within its lease, and then lives COPY_MS. */
 const ENLIST_MS = LEASE_MS + COPY_MS + 1000
 const SPACE = 0x20
+/** What read-small.lua says of an entry that it leaves out. */
+const TOO_LARGE = 1
+/** The slowest link that a large entry's ticket allows for: 16 kB/s. */
+const MIN_BYTES_PER_MS = 16
+const MAX_STRAGGLERS = 10_000
 
 /** The hash tags of an entry's hot copies, or 0 if the write was refused. */
 type WriteReply = string | 0
@@ -32,9 +40,11 @@ type WriteReply = string | 0
  * A hot copy is made in three steps: lease the copy's key, enlist it in the entry, store it under the lease.
  * A write before the second step changes the version, which ends the attempt. One after it finds the copy
  * listed and deletes it, lease and all. So once a write has resolved, no copy of the old value can appear.
+ *
+ * Large entries travel on connections of their own, and get no hot copies.
  */
 export class RedisStore implements CacheStore {
-  readonly #reads: Batch<Buffer | 0>
+  readonly #reads: Batch<Buffer | 0 | typeof TOO_LARGE>
   readonly #claims: Batch<[Claim['state'], string, number, number]>
   readonly #renewals: Batch<number>
   readonly #releases: Batch<number>
@@ -45,6 +55,13 @@ export class RedisStore implements CacheStore {
   readonly #sets: Batch<WriteReply>
   readonly #deletes: Batch<WriteReply>
   readonly #retirements: Batch<number>
+  readonly #bulkReads: Batch<Buffer | 0>
+  readonly #bulkWrites: Batch<WriteReply>
+  readonly #bulk: BulkClient
+  /** Keys whose last bulk write failed, and may yet arrive. Their next write follows it, so as not to overtake it. */
+  readonly #stragglers = new LRUCache<string, true>({ max: MAX_STRAGGLERS })
+  readonly #prolong: (redisKey: string, ms: number) => Promise<unknown>
+  readonly #trouble: Trouble
   readonly #placement: Placement | undefined
   readonly #copying = new Set<string>()
   readonly #stem: string
@@ -55,7 +72,10 @@ export class RedisStore implements CacheStore {
   /** Holds the first requests back until invalidations flow, or it is plain that they will not. */
   #starting: Promise<void> | undefined
 
-  constructor(redis: RedisClient, { prefix, timeoutMs }: Settings, listener: StoreListener) {
+  constructor(redis: RedisClient, { settings, report }: ServiceContext, listener: StoreListener) {
+    const { prefix, timeoutMs } = settings
+    this.#trouble = troubleFor(report)
+    this.#bulk = new BulkClient(settings.redis!, { timeoutMs, onError: report })
     this.#stem = `${prefix}hl:c1:`
     this.#channel = `${this.#stem}news`
     this.#listener = listener
@@ -63,14 +83,15 @@ export class RedisStore implements CacheStore {
 
     const patienceMs = Math.min(timeoutMs, PATIENCE_MS)
     const breaker = new Breaker(redis, patienceMs, timeoutMs)
-    const prompt: Send = (slot, request) => breaker.send(slot, request)
+    const prompt: Send = (slot, request, keys) => breaker.send(slot, request, keys)
     const once: Send = (slot, request) => redis.send(slot, request)
     const repeatable: Send = (slot, request) => redis.send(slot, request, { repeatable: true })
-    const batch = <R>(script: string, send: Send, binary?: boolean): Batch<R> => {
-      const gated: Send = (slot, request) => this.#starting?.then(() => send(slot, request)) ?? send(slot, request)
-      return new Batch(script, (key) => redis.slotOf(key), gated, binary)
+    const batch = <R>(script: string, send: Send, options?: BatchOptions): Batch<R> => {
+      const gated: Send = (slot, request, keys) =>
+        this.#starting?.then(() => send(slot, request, keys)) ?? send(slot, request, keys)
+      return new Batch(script, (key) => redis.slotOf(key), gated, options)
     }
-    this.#reads = batch('read', prompt, true)
+    this.#reads = batch('read-small', prompt, { binary: true, head: [LARGE_BYTES] })
     this.#claims = batch('claim', prompt)
     this.#renewals = batch('renew', prompt)
     this.#releases = batch('release', prompt)
@@ -81,6 +102,12 @@ export class RedisStore implements CacheStore {
     this.#sets = batch('write', once)
     this.#deletes = batch('write', repeatable)
     this.#retirements = batch('retire', repeatable)
+    this.#bulkReads = batch('read', (slot, request) => this.#bulk.send(slot, request, true), {
+      binary: true,
+      maxKeys: 1,
+    })
+    this.#bulkWrites = batch('write', (slot, request) => this.#bulk.send(slot, request, false))
+    this.#prolong = (redisKey, ms) => prompt(redis.slotOf(redisKey), { args: ['pexpire', redisKey, ms, 'GT'] }, 1)
 
     redis.subscribe(this.#channel, { message: (text) => this.#hear(text), live: (live) => this.#setLive(live) })
     this.#starting = this.#start(redis, patienceMs).finally(() => (this.#starting = undefined))
@@ -88,15 +115,15 @@ export class RedisStore implements CacheStore {
 
   read(key: string, copies: number): Promise<Stored | undefined> {
     const tag = copies > 0 ? this.#placement?.pick(this.#entryKey(key), copies) : undefined
-    return tag === undefined ? this.#reads.call(this.#entryKey(key)).then(parseStored) : this.#readCopy(key, tag)
+    return tag === undefined ? this.#read(this.#entryKey(key)) : this.#readCopy(key, tag)
   }
 
   claim(key: string, request: ClaimRequest): Promise<Claim> {
     return this.#claim(this.#entryKey(key), request)
   }
 
-  async renew(key: string, holder: string): Promise<void> {
-    await this.#renewals.call(this.#entryKey(key), holder, LEASE_MS)
+  async renew(key: string, holder: string, leaseMs: number): Promise<void> {
+    await this.#renewals.call(this.#entryKey(key), holder, leaseMs)
   }
 
   async release(key: string, holder: string, restMs: number): Promise<void> {
@@ -105,21 +132,29 @@ export class RedisStore implements CacheStore {
 
   async fill(key: string, { version, bytes, keepMs }: Written): Promise<boolean> {
     const news = this.#news('settled', key)
-    const copies = await this.#fills.call(this.#entryKey(key), version, version, bytes, 0, keepMs, ...news)
+    const large = bytes.length > LARGE_BYTES
+    // The ticket must outlast the journey.
+    if (large) await this.#prolong(this.#entryKey(key), LEASE_MS + Math.ceil(bytes.length / MIN_BYTES_PER_MS))
+    const batch = large ? this.#bulkWrites : this.#fills
+    const copies = await batch.call(this.#entryKey(key), version, version, bytes, 0, keepMs, ...news)
     // A copy that survives holds the value before this one, which nobody has invalidated.
-    if (copies) await this.#deleteCopies(this.#fills, key, copies, ['', '']).catch(() => {})
+    if (copies) await this.#deleteCopies(this.#fills, key, copies, ['', '']).catch(this.#trouble)
     return copies !== 0
   }
 
   async write(key: string, entry?: Written): Promise<void> {
     const news = this.#news('written', key)
-    const copies = await (entry
-      ? this.#sets.call(this.#entryKey(key), '', entry.version, entry.bytes, 0, entry.keepMs, ...news)
-      : this.#deletes.call(this.#entryKey(key), '', '', '', 0, 0, ...news))
+    const { version = '', bytes = '', keepMs = 0 } = entry ?? {}
+    const bulk = bytes.length > LARGE_BYTES || this.#stragglers.has(key)
+    const batch = bulk ? this.#bulkWrites : entry ? this.#sets : this.#deletes
+    if (bulk) this.#stragglers.set(key, true)
+    const copies = await batch.call(this.#entryKey(key), '', version, bytes, 0, keepMs, ...news)
+    if (bulk) this.#stragglers.delete(key)
     if (!copies) return
     // Announced again, as another process may have filled its local layer from a copy in the meantime.
     await this.#deleteCopies(this.#deletes, key, copies, news).catch((error: unknown) => {
-      throw new HotlaneError('OUTCOME_UNKNOWN', `the write was applied, but not to a hot copy: ${messageOf(error)}`)
+      if (!(error instanceof HotlaneError)) throw error
+      throw new HotlaneError('OUTCOME_UNKNOWN', `the write was applied, but not to a hot copy: ${error.message}`)
     })
   }
 
@@ -133,6 +168,10 @@ export class RedisStore implements CacheStore {
 
   async retire(scope: string): Promise<void> {
     await this.#retirements.call(this.#generationKey(scope), ...this.#news('retired', scope))
+  }
+
+  close(): void {
+    this.#bulk.close()
   }
 
   #entryKey(key: string): string {
@@ -169,21 +208,27 @@ export class RedisStore implements CacheStore {
     while (!decided() && performance.now() < deadline) await sleep(1)
   }
 
-  async #claim(redisKey: string, { holder, seen, urgent, keepMs }: ClaimRequest): Promise<Claim> {
-    const [state, ticket, waitMs, failures] = await this.#claims.call(redisKey, holder, seen, +urgent, LEASE_MS, keepMs)
+  async #claim(redisKey: string, { holder, seen, urgent, leaseMs, keepMs }: ClaimRequest): Promise<Claim> {
+    const [state, ticket, waitMs, failures] = await this.#claims.call(redisKey, holder, seen, +urgent, leaseMs, keepMs)
     return { state, ticket, waitMs, failures }
+  }
+
+  #read(redisKey: string): Promise<Stored | undefined> {
+    return this.#reads
+      .call(redisKey)
+      .then((reply) => (reply === TOO_LARGE ? this.#bulkReads.call(redisKey).then(parseStored) : parseStored(reply)))
   }
 
   async #readCopy(key: string, tag: string): Promise<Stored | undefined> {
     const copyKey = this.#copyKey(key, tag)
-    const copy = await this.#reads.call(copyKey).then(parseStored, () => undefined)
+    const copy = await this.#read(copyKey).catch(this.#trouble)
     if (copy) return copy
     const stored = await this.read(key, 0)
-    if (stored && !this.#copying.has(copyKey)) {
+    if (stored && stored.bytes.length <= LARGE_BYTES && !this.#copying.has(copyKey)) {
       this.#copying.add(copyKey)
       // Without the copy, reads go to the entry itself.
       void this.#makeCopy(key, tag, stored)
-        .catch(() => {})
+        .catch(this.#trouble)
         .then(() => this.#copying.delete(copyKey))
     }
     return stored
@@ -193,7 +238,13 @@ export class RedisStore implements CacheStore {
     const readAt = performance.now()
     const copyKey = this.#copyKey(key, tag)
     const holder = newToken()
-    const { state, ticket } = await this.#claim(copyKey, { holder, seen: '', urgent: true, keepMs: LEASE_MS })
+    const { state, ticket } = await this.#claim(copyKey, {
+      holder,
+      seen: '',
+      urgent: true,
+      leaseMs: LEASE_MS,
+      keepMs: LEASE_MS,
+    })
     if (state !== 'granted') return
     if (ticket === holder && (await this.#enlistments.call(this.#entryKey(key), tag, ENLIST_MS)) === version) {
       await this.#fills.call(

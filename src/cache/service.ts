@@ -61,6 +61,7 @@ export class CacheService implements Service {
   readonly #warnings: Warnings
   readonly #writes = new Set<Promise<unknown>>()
   #coordinator: Coordinator | undefined
+  #store: CacheStore | undefined
   #closed = false
 
   constructor(context: ServiceContext, memory: SharedArrayBuffer, sketch: Sketch) {
@@ -86,14 +87,15 @@ export class CacheService implements Service {
   async close(): Promise<void> {
     this.#closed = true
     await Promise.allSettled([...this.#writes, this.#coordinator?.close()])
+    this.#store?.close()
   }
 
   #started(): Coordinator {
     if (this.#closed) throw closedError()
     if (this.#coordinator) return this.#coordinator
-    const { redis, settings, report } = this.#context
+    const { redis, report } = this.#context
     const openStore = (listener: StoreListener): CacheStore =>
-      redis ? new RedisStore(redis, settings, listener) : new MemoryStore(listener)
+      (this.#store = redis ? new RedisStore(redis, this.#context, listener) : new MemoryStore(listener))
     const surroundings = { stamps: this.#stamps, stats: this.stats, sketch: this.#sketch, report }
     return (this.#coordinator = new Coordinator(openStore, surroundings))
   }

@@ -3,7 +3,7 @@
 // `keepGeneration` wait for it.
 import { randomBytes } from 'node:crypto'
 
-/** How long a lease outlives its last renewal. */
+/** How long a lease outlives its last renewal, at least. */
 export const LEASE_MS = 1000
 
 /** A key, or for a tag a scope. The name is escaped, so the first colon ends it, and it cannot pin a Cluster slot. */
@@ -42,6 +42,7 @@ export interface ClaimRequest {
   seen: string
   /** The caller has nothing to serve, so a resting origin is no reason to refuse it. */
   urgent: boolean
+  leaseMs: number
   /** How long the ticket must last. */
   keepMs: number
 }
@@ -69,7 +70,7 @@ export interface CacheStore {
   /** With `copies`, the answer may come from one of that many hot copies. */
   read(key: string, copies: number): Promise<Stored | undefined>
   claim(key: string, request: ClaimRequest): Promise<Claim>
-  renew(key: string, holder: string): Promise<void>
+  renew(key: string, holder: string, leaseMs: number): Promise<void>
   /** `restMs` is 0 unless the load failed. */
   release(key: string, holder: string, restMs: number): Promise<void>
   /** Stores a loaded value, whose version is its ticket. False if another write came first. */
@@ -81,4 +82,5 @@ export interface CacheStore {
   /** A scope's generation, which is `candidate` if it had none, kept for at least `keepMs`. */
   keepGeneration(scope: string, candidate: string, keepMs: number, patient: boolean): Promise<string>
   retire(scope: string): Promise<void>
+  close(): void
 }

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { eventually, rejects } from '../support/expect.js'
 import { suite } from '../support/suite.js'
-import { countingLoader, never, openEngine, openProcess, openThread, pausedLoader, stores } from './fleet.js'
+import { countingLoader, joinLoad, never, openEngine, openProcess, openThread, pausedLoader, stores } from './fleet.js'
 
 export function contract(store) {
   const test = suite(`the cache on ${store}`)
@@ -83,7 +83,7 @@ export function contract(store) {
     await Promise.all([odd.set('c', 'odd'), ...ids.map((id) => cache.set(id, id, { tags: [id] }))])
     assert.deepEqual(await Promise.all(ids.map((id) => getFrom(other, id))), ids)
     await cache.deleteByTag('a\nb')
-    await eventually(async () => (await getFrom(other, 'a\nb')) === undefined, { timeoutMs: 2000 })
+    await eventually(async () => (await getFrom(other, 'a\nb')) === undefined)
     await cache.clear()
     assert.equal(await odd.get('c'), 'odd')
   })
@@ -105,12 +105,10 @@ export function contract(store) {
       const load = pausedLoader()
       const first = engine.cache(name).getOrSet(String(value), load)
       await load.started
-      const wait = (engine, name, id) => engine.cache(name).getOrSet(id, () => 'loaded twice')
-      const waiters = [thread, other].map((peer) => peer.run(wait, name, String(value)))
-      await sleep(400)
+      const waiters = await Promise.all([thread, other].map((peer) => joinLoad(peer, name, String(value), 'twice')))
       load.context.setFreshness({ ttl: 0 })
       load.resolve(value)
-      assert.deepEqual(await Promise.all([first, ...waiters]), [value, value, value])
+      assert.deepEqual(await Promise.all([first, ...waiters.map(({ result }) => result)]), [value, value, value])
       assert.equal(await engine.cache(name).getOrSet(String(value), () => 'next'), 'next')
     }
   })
@@ -147,7 +145,7 @@ export function contract(store) {
       await other.run(invalidate, name)
       load.resolve('old')
       assert.equal(await slow, 'old')
-      await eventually(async () => (await cache.get('k')) === left, { timeoutMs: 2000 })
+      await eventually(async () => (await cache.get('k')) === left)
       assert.deepEqual([await getFrom(other, 'k'), await getFrom(thread, 'k')], [left, left])
     })
 
@@ -211,12 +209,11 @@ export function contract(store) {
     const load = pausedLoader()
     const calls = Promise.allSettled([cache.getOrSet('k', load), cache.getOrSet('k', load)])
     await load.started
-    const waiter = other.run((engine, name) => engine.cache(name).getOrSet('k', () => 'second'), name)
-    await sleep(50)
+    const waiter = await joinLoad(other, name, 'k', 'second')
     const failure = new RangeError('no')
     load.reject(failure)
     for (const { reason } of await calls) assert.equal(reason, failure)
-    assert.equal(await waiter, 'second')
+    assert.equal(await waiter.result, 'second')
     await assert.rejects(cache.getOrSet('j', never))
     assert.equal(await cache.getOrSet('j', () => 'next'), 'next')
   })
@@ -252,12 +249,10 @@ export function contract(store) {
     const hang = (engine, name) =>
       new Promise((started) => void engine.cache(name).getOrSet('k', () => new Promise(() => started())))
     await victim.run(hang, name)
-    const load = countingLoader()
-    const waiter = engine.cache(name, { loadTimeout: '4s' }).getOrSet('k', load)
-    await sleep(100)
-    assert.equal(load.calls, 0)
+    const waiter = await joinLoad(thread, name, 'k', 'taken over')
+    assert.equal(await engine.cache(name).get('k'), undefined)
     await victim.kill()
-    assert.equal(await waiter, 1)
+    assert.equal(await waiter.result, 'taken over')
   })
 
   test("a signal cancels one caller's wait and nothing else", async () => {

@@ -61,6 +61,21 @@ function runner(send, channel) {
     new Promise((resolve, reject) => send({ call: calls.push({ resolve, reject }) - 1, source: String(task), args }))
 }
 
+/**
+ * Has a peer call `getOrSet` with a loader of `value`. Resolves, to `{ result }`, once that call is waiting for the load
+ * under way: the first `get` ends with the call's read, and the second follows its claim to the store.
+ */
+export async function joinLoad(peer, name, id, value) {
+  const begin = async (engine, name, id, value) => {
+    const cache = engine.cache(name)
+    globalThis.joined = cache.getOrSet(id, () => value)
+    await cache.get(id)
+    await cache.get(id)
+  }
+  await peer.run(begin, name, id, value)
+  return { result: peer.run(() => globalThis.joined) }
+}
+
 /** Another thread of this process. */
 export async function openThread(engine) {
   const worker = new Worker(PEER, { workerData: engine.handle })

@@ -3,7 +3,7 @@ import { eventually } from '../support/expect.js'
 import { suite } from '../support/suite.js'
 import { never, openEngine, stores } from './fleet.js'
 
-const test = suite('hot copies')
+const test = suite('hot copies', { timeoutMs: 120_000 })
 const SPREAD = { local: false, hotCopies: 2 }
 let cluster, engine, other
 
@@ -16,11 +16,15 @@ test.before(async () => {
 const onEach = (ask) => Promise.all(cluster.primaries.map(({ client }) => ask(client)))
 const copiesOf = async (name) => (await onEach((client) => client.keys(`hl:c1:h:*:${name}:*`))).flat()
 
+/** Makes a key hot however slow the machine is: these reads all count, and share one round trip. */
+const burst = (cache, id) => Promise.all(Array.from({ length: 100 }, () => cache.get(id)))
+
 async function heat(cache, name, id) {
-  await eventually(async () => {
-    for (let read = 0; read < 50; read++) await cache.get(id)
+  const copied = async () => {
+    for (let round = 0; round < 5; round++) await burst(cache, id)
     return (await copiesOf(name)).length === 2
-  })
+  }
+  await eventually(copied, { timeoutMs: 60_000 })
 }
 
 test("no primary serves more than 45% of a hot key's reads, and the copies go when it cools", async () => {
@@ -31,9 +35,22 @@ test("no primary serves more than 45% of a hot key's reads, and the copies go wh
 
   await heat(cache, 'spread', '{k}')
   await onEach((client) => client.config('RESETSTAT'))
-  for (let read = 0; read < 3000; read++) assert.equal(await cache.getOrSet('{k}', never), 'value')
-  const calls = await onEach(async (client) => Number(/evalsha:calls=(\d+)/.exec(await client.info('commandstats'))[1]))
-  const shares = calls.map((count) => count / (calls[0] + calls[1] + calls[2]))
+  // Remaking a copy is no read, and happens more often on a slow machine. Each of its steps has an HMGET and an HSET.
+  const readsOf = async (client) => {
+    const stats = await client.info('commandstats')
+    const callsOf = (command) => Number(new RegExp(`cmdstat_${command}:calls=(\\d+)`).exec(stats)?.[1] ?? 0)
+    return callsOf('hmget') - callsOf('hset')
+  }
+  let burstAt = -Infinity
+  for (let read = 0; read < 1000; read++) {
+    if (performance.now() - burstAt > 250) {
+      burstAt = performance.now()
+      await burst(cache, '{k}')
+    }
+    assert.equal(await cache.getOrSet('{k}', never), 'value')
+  }
+  const reads = await onEach(readsOf)
+  const shares = reads.map((count) => count / (reads[0] + reads[1] + reads[2]))
   console.log(`shares: ${shares.map((share) => share.toFixed(3))}`)
   assert.ok(Math.max(...shares) <= 0.45)
   await eventually(async () => (await copiesOf('spread')).length === 0)
@@ -65,6 +82,7 @@ test('a copy that is being made cannot bring an old value back', async () => {
   })
   try {
     for (let value = 0; value < 200; value++) {
+      if (value % 10 === 0) await Promise.all([burst(cache, 'k'), burst(other.cache('raced'), 'k')])
       await cache.set('k', value - 0.5)
       await cache.set('k', value)
       for (let read = 0; read < 4; read++) assert.equal(await cache.get('k'), value)

@@ -83,4 +83,47 @@ test('with the defaults, many caches of large values fit in a small heap', async
   assert.equal(done, 'done')
 })
 
+test('the embedded store keeps many small entries within a small heap', async () => {
+  const done = await runWith(
+    '--max-old-space-size=32',
+    `const cache = createEngine({ redis: 'memory' }).cache('c', { local: false })
+    const idOf = (number) => String(number).padStart(1000, 'x')
+    for (let first = 0; first < 30_000; first += 200) {
+      const ids = Array.from({ length: 200 }, (_, index) => idOf(first + index))
+      await Promise.all(ids.map((id) => cache.set(id, 1, { tags: [id] })))
+    }
+    console.log(await cache.get(idOf(29_999)))`,
+  )
+  assert.equal(done, '1')
+})
+
+test('the embedded store frees expired and voided entries that nobody reads', async () => {
+  const left = await runWith(
+    '--expose-gc',
+    `import { packEntry } from '${new URL('../../dist/cache/entry.js', import.meta.url)}'
+    import { MemoryStore } from '${new URL('../../dist/cache/memory.js', import.meta.url)}'
+    const store = new MemoryStore({})
+    const lifetime = { freshMs: 1, staleWhileRevalidateMs: 0, staleIfErrorMs: 0, loadMs: 0 }
+    const write = async (name, id, keepMs) => {
+      const lineage = [['', await store.keepGeneration(name + ':', 'g')]]
+      const bytes = packEntry({ lifetime, lineage, payload: { kind: 'j', data: '1' } })
+      await store.write(name + ':' + id, { version: 'v', bytes, keepMs })
+      return [name, new WeakRef(bytes)]
+    }
+    const entries = []
+    for (let id = 0; id < 1000; id++) {
+      entries.push(await write('expired', id, 1), await write('voided', id, 1e9), await write('kept', id, 1e9))
+    }
+    await store.retire('voided:')
+    const alive = () => entries.filter(([, bytes]) => bytes.deref()).map(([name]) => name)
+    for (let tries = 0; tries < 100 && alive().length > 1000; tries++) {
+      await sleep(200)
+      gc()
+    }
+    store.close()
+    console.log(alive().length, ...new Set(alive()))`,
+  )
+  assert.equal(left, '1000 kept')
+})
+
 test.run()

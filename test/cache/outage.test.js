@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { defer, suite } from '../support/suite.js'
-import { countingLoader, never, openEngine, openProcess, openThread, pausedLoader, stores } from './fleet.js'
+import { countingLoader, joinLoad, never, openEngine, openProcess, openThread, pausedLoader, stores } from './fleet.js'
 
 const test = suite('the cache when Redis is in trouble')
 const LONG = { local: { ttl: '1m' } }
@@ -38,10 +38,9 @@ for (const [fault, cure] of [
     const load = pausedLoader()
     const first = cache.getOrSet('k', load)
     await load.started
-    const second = thread.run((engine) => engine.cache('c').getOrSet('k', () => 'loaded twice'))
-    await sleep(200)
+    const second = await joinLoad(thread, 'c', 'k', 'loaded twice')
     load.resolve('once')
-    assert.deepEqual([await first, await second, cache.peek('k')], ['once', 'once', 'once'])
+    assert.deepEqual([await first, await second.result, cache.peek('k')], ['once', 'once', 'once'])
     // With a wait each, these would outlast the test's limit.
     for (let id = 0; id < 100; id++)
       assert.deepEqual([await cache.get(id), await cache.getOrSet(id, () => id)], [undefined, id])
@@ -155,7 +154,7 @@ test('a waiter is woken, rather than left to poll or to sit out the lease', asyn
   await holder.run(beginLoad)
   // Stopped, it cannot renew the lease back to its usual second.
   holder.signal('SIGSTOP')
-  await sleep(50)
+  await eventually(async () => (await server.client.hget(key, 'leasedUntil')) < (await server.client.time())[0] * 1000)
   await server.client.hincrby(key, 'leasedUntil', 3_600_000)
   const waiter = engine.cache('c').getOrSet('k', never)
   await eventually(async () => (await server.client.hget(key, 'awaited')) === '1')
