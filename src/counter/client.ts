@@ -7,7 +7,6 @@ import type { CounterCalls } from './calls.js'
 import type { CounterMemory } from './setup.js'
 import { Arena } from './stripes/arena.js'
 import { Definitions } from './stripes/definitions.js'
-import { GATE, Gate } from './stripes/layout.js'
 import { Stripe } from './stripes/stripe.js'
 import type { Counter, CounterOptions } from './types.js'
 
@@ -49,7 +48,7 @@ export class CounterClient implements Client {
 
   close(): void {
     // When the whole engine ends, so must threads that are too busy counting to hear of it.
-    if (this.#context.control.closed) Atomics.compareExchange(this.#stripe.arena.words, GATE, Gate.OPEN, Gate.CLOSING)
+    if (this.#context.control.closed) this.#stripe.arena.shutGate()
     this.#stripe.close()
   }
 

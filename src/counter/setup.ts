@@ -1,9 +1,12 @@
 import type { Settings } from '../engine/options.js'
+import { invalid } from '../input/check.js'
 import { nameOf } from '../input/target.js'
 import { createFolder, type Folder, pathOf } from './journal/folder.js'
 import { Arena, type ArenaMemory } from './stripes/arena.js'
 import { GATE, Gate } from './stripes/layout.js'
 import { loadNative } from './stripes/native.js'
+
+const CLUSTER_SLOTS = 16_384
 
 /** The counters' part of an engine's handle. */
 export interface CounterMemory {
@@ -24,7 +27,18 @@ export function setUpCounters(settings: Settings, writer: string): { memory: Cou
   if (native instanceof Error && core === 'native') throw native
   const journal = journalDir && redis ? createFolder(journalDir, writer, nameOf(redis), prefix) : undefined
   const file = journal && !journal.folder.failure ? { name: writer, path: pathOf(journal.folder, 'arena') } : undefined
-  const arena = Arena.allocate(settings.maxPendingBytes, native instanceof Error ? undefined : native, file)
+  // A module may turn out to name a Cluster.
+  const slots = redis?.kind === 'cluster' || redis?.kind === 'module' ? CLUSTER_SLOTS : 1
+  const limits = { maxBytes: settings.maxPendingBytes, heapBytes: settings.heapBytes, slots }
+  let arena: ArenaMemory
+  try {
+    arena = Arena.allocate(limits, native instanceof Error ? undefined : native, file)
+  } catch (error) {
+    journal?.release()
+    if (!(error instanceof RangeError)) throw error
+    const remedy = 'lower it, or raise the limit on address space (ulimit -v)'
+    throw invalid('maxPendingBytes', `cannot reserve memory for ${limits.maxBytes} bytes of counts; ${remedy}`)
+  }
   return {
     memory: { writer, prefix, arena, folder: journal?.folder },
     release() {

@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto'
 import { existsSync } from 'node:fs'
-import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads'
+import { isMainThread, MessageChannel, type MessagePort, Worker } from 'node:worker_threads'
 import { HotlaneError, messageOf } from '../errors.js'
 import { invalid } from '../input/check.js'
 import { Control, type Exit, OWNER_SEAT } from './control.js'
 import { type Engine, ThreadEngine } from './engine.js'
 import { allocateMemory } from './features.js'
 import { announce, HANDLE_VERSION, type Shared, withdraw } from './handle.js'
+import { MIB } from './heap.js'
 import { Link } from './link.js'
 import { checkSettings, type EngineOptions, type Settings } from './options.js'
 import { onShutdown } from './shutdown.js'
@@ -50,6 +51,7 @@ function serviceEntry(): URL {
 /** An error that ends a thread arrives without its class. A `module` target is the only code there that is not ours. */
 function blameFor(error: unknown, { redis, locks }: Settings): string {
   if (error instanceof Error && error.name === 'HotlaneError') return ''
+  if ((error as NodeJS.ErrnoException | null)?.code === 'ERR_WORKER_OUT_OF_MEMORY') return ' (see --max-old-space-size)'
   const foreign = [redis, ...(locks.nodes ?? [])].some((target) => target?.kind === 'module')
   return ` (a bug in hotlane${foreign ? ' or in a `module` target' : ''}; the stack is in this error's cause)`
 }
@@ -67,7 +69,16 @@ class OwnedEngine extends ThreadEngine {
     // The application's preloads would run a second time in the service thread.
     const { NODE_OPTIONS: _, ...env } = process.env
     const workerData: ServiceData = { settings, shared, port }
-    this.#worker = new Worker(entry, { name: 'hotlane', workerData, transferList: [port], env, execArgv: [] })
+    // The main thread's limits are the default already.
+    const resourceLimits = isMainThread ? undefined : { maxOldGenerationSizeMb: settings.heapBytes / MIB }
+    this.#worker = new Worker(entry, {
+      name: 'hotlane',
+      workerData,
+      resourceLimits,
+      transferList: [port],
+      env,
+      execArgv: [],
+    })
     this.#worker.on('error', (error) => this.#died(`${messageOf(error)}${blameFor(error, settings)}`, { cause: error }))
     this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
     this.#worker.on('exit', release)

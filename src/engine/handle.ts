@@ -18,7 +18,7 @@ export interface Shared extends EngineHandle {
   readonly memory: FeatureMemory
 }
 
-export const HANDLE_VERSION = 1
+export const HANDLE_VERSION = 2
 
 /** Node copies environment data into every worker as it starts. */
 const KEY = 'hotlane:engines'

@@ -4,6 +4,7 @@ import { checkChoice, checkInteger, checkOptions, checkText, invalid } from '../
 import { checkDuration, type Duration } from '../input/duration.js'
 import { checkTarget, type RedisTarget, type Target } from '../input/target.js'
 import { checkLockSettings, type LockSettings, type LockStoreOptions } from '../lock/options.js'
+import { pendingShareOf, serviceHeapBytes } from './heap.js'
 
 export interface EngineOptions {
   /**
@@ -19,7 +20,7 @@ export interface EngineOptions {
   flushInterval?: Duration
   /** Local folder for counts that must outlive this process. Processes on one host may share it. */
   journalDir?: string
-  /** Memory for counts not yet in the store, committed only as used. Default 256 MiB. */
+  /** Memory for counts not yet in the store, committed only as used. Default 256 MiB; less on a small heap. */
   maxPendingBytes?: number
   /** How long a call waits for a store that does not answer. Default '5s'. */
   timeout?: Duration
@@ -36,7 +37,10 @@ export interface Settings {
   core: 'auto' | 'native' | 'ts'
   flushIntervalMs: number
   journalDir: string | undefined
+  /** The option, or the share of the service thread's heap if that is less. */
   maxPendingBytes: number
+  /** What the service thread can keep. */
+  heapBytes: number
   timeoutMs: number
   /** Undefined when the hook is off. */
   shutdownMs: number | undefined
@@ -67,6 +71,7 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
   if (journalDir !== undefined && !redis) {
     throw invalid('journalDir', 'needs `redis`: the embedded store dies with this process, and its counts with it')
   }
+  const heapBytes = serviceHeapBytes()
   return {
     redis,
     prefix,
@@ -77,7 +82,11 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
         : checkChoice('core', core, CORES),
     flushIntervalMs: checkDuration('flushInterval', flushInterval, 1, MAX_TIMER_MS),
     journalDir: journalDir === undefined ? undefined : resolve(checkText('journalDir', journalDir, 4096)),
-    maxPendingBytes: checkInteger('maxPendingBytes', maxPendingBytes, 64 * 2 ** 10, 2 * 2 ** 30),
+    maxPendingBytes: Math.min(
+      checkInteger('maxPendingBytes', maxPendingBytes, 64 * 2 ** 10, 2 * 2 ** 30),
+      pendingShareOf(heapBytes),
+    ),
+    heapBytes,
     timeoutMs: checkDuration('timeout', timeout, 1, MAX_TIMER_MS),
     shutdownMs:
       shutdown === false

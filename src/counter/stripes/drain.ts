@@ -33,7 +33,7 @@ export class Drain {
   /** Shuts the gate and takes the last counts. See `Stripe.settleLate` for the other side. */
   async end(): Promise<void> {
     const { words } = this.#arena
-    Atomics.compareExchange(words, GATE, Gate.OPEN, Gate.CLOSING)
+    this.#arena.shutGate()
     // An add stores and then looks at the gate, with no fence between. If it found the gate open, its store
     // may sit in a processor's buffer for some nanoseconds more, which this pause outlasts.
     let waitedMs = 0
@@ -63,7 +63,7 @@ export class Drain {
     const { words, seen } = arena
     // Seals are read before totals: a page sealed during the scan may hold adds that the scan missed.
     // Once the gate is shut nothing is freed, since a late add is decided by what `seen` says.
-    const sealed = words[GATE] === Gate.OPEN ? pages.filter((page) => arena.isSealed(page)) : []
+    const sealed = arena.open ? pages.filter((page) => arena.isSealed(page)) : []
     const found = arena.core.findChanged(words, seen, pages, this.#changed)
     for (let i = 0; i < found; i++) {
       const ordinal = this.#changed[i]

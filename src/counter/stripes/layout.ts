@@ -8,7 +8,8 @@
 
 /** A `Gate`. It shares the array of the totals, so that an add checks it with one plain load. */
 export const GATE = 0
-export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2 } as const
+/** `FULL` is open too, but has each add look up from the fast path: see `Stripe.trim`. */
+export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2, FULL: 3 } as const
 /** 1 once some page could not be backed by the file. Recovery must then ignore all of it. */
 export const INCOMPLETE = 1
 /** The epoch minute that counts not yet drained belong to. */

@@ -1,5 +1,7 @@
+import { heapBytes, MIB } from '../../engine/heap.js'
 import { closedError, HotlaneError } from '../../errors.js'
 import type { Arena } from './arena.js'
+import { Forecast } from './forecast.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
@@ -9,7 +11,6 @@ import {
   LABEL_LENGTH_BITS,
   ordinalOf,
   PAGE_BYTES,
-  PAGE_COST_BYTES,
   pageStart,
   TAG,
   TAG_FLAG_BITS,
@@ -21,6 +22,11 @@ import {
 /** The share of the arena that one thread may keep for its hot ids, and the share once half of it is taken. */
 const BUDGET = 1 / 4
 const BUDGET_UNDER_PRESSURE = 1 / 256
+/** The share of its own heap that a thread may keep for finding its text ids, and that one bulk add may take. */
+const HEAP_BUDGET = 1 / 8
+const HEAP_LIMIT = 1 / 2
+/** A string's header and its entry in a Map, at the moment when that grows. */
+const TEXT_ID_BYTES = 96
 /** New pages between two calls for a drain, so that a burst of new ids is taken over while it lasts. */
 const PAGES_PER_RING = 64
 /**
@@ -38,18 +44,26 @@ export class Stripe {
   readonly #seat: number
   readonly #ring: () => void
   readonly #forgetters: (() => void)[] = []
+  readonly #forecast: Forecast
+  readonly #heapBytes = heapBytes()
   #pages = 0
+  /** What its cells may take of the service thread's heap, and what they take of this thread's. */
+  #forecastBytes = 0
+  #textBytes = 0
   #overBudget = false
   #closed = false
   /** The page being filled. */
+  #page = 0
   #start = 0
   #count = CELLS_PER_PAGE
   #textEnd = 0
+  #unchargedBytes = 0
 
   constructor(arena: Arena, seat: number, ring: () => void) {
     this.arena = arena
     this.#seat = seat
     this.#ring = ring
+    this.#forecast = new Forecast(arena)
   }
 
   /** `forget` must drop every cell it knows. */
@@ -58,7 +72,7 @@ export class Stripe {
   }
 
   assertOpen(): void {
-    if (this.#closed || Atomics.load(this.arena.words, GATE) !== Gate.OPEN) throw closedError()
+    if (this.#closed || !this.arena.open) throw closedError()
   }
 
   /** Publishes a cell with a total of 0. A number for `id` has 32 bits. Throws FULL. */
@@ -68,6 +82,7 @@ export class Stripe {
     const weightBytes = weight === undefined ? 0 : 8
     if (this.#count === CELLS_PER_PAGE || (text !== undefined && !this.#fits(text, weightBytes))) this.#claim()
     const cell = this.#start + this.#count
+    this.#unchargedBytes += this.#forecast.add(counter, id)
     if (text === undefined) {
       words[cell + TAG] = counter << TAG_FLAG_BITS
       words[cell + LABEL] = id as number
@@ -76,6 +91,7 @@ export class Stripe {
       const offset = this.#textEnd + weightBytes
       const length = bytes.write(text, this.#start * 4 + offset, PAGE_BYTES - offset)
       this.#textEnd = offset + length
+      this.#textBytes += TEXT_ID_BYTES + 2 * text.length
       words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | (weight === undefined ? 0 : WEIGHTED)
       words[cell + LABEL] = (offset << LABEL_LENGTH_BITS) | length
     }
@@ -84,9 +100,12 @@ export class Stripe {
     return cell
   }
 
-  /** Gives all pages up if there are too many. Cold ids are gone for good; hot ones come back on their next add. */
+  /**
+   * Gives all pages up if there are too many. Cold ids are gone for good; hot ones come back on their next add.
+   * With no room left it also gives up cells that would go on filling the outbox, since only a new cell can be refused.
+   */
   trim(): void {
-    if (this.#overBudget) this.#seal()
+    if (this.#overBudget || (this.#forecast.recurs && this.arena.usage >= 1)) this.#seal()
   }
 
   /** Runs several adds such that closing the engine takes all of them or none. */
@@ -106,8 +125,10 @@ export class Stripe {
    * Decides an add that found the gate shut just after its store. Looking before the store would not do:
    * a thread can be descheduled between the two for as long as closing takes, and its count would vanish.
    * So it waits for the last drain, returns if that took the add, and otherwise undoes it and throws.
+   * A gate that only says FULL lets the add stand.
    */
   settleLate(cell: number, by: number): void {
+    if (this.arena.open) return this.trim()
     const { words, seen } = this.arena
     const pause = new Int32Array(new SharedArrayBuffer(4))
     // Pairs with the store that ends the last drain: `seen` is final.
@@ -132,26 +153,42 @@ export class Stripe {
 
   #claim(): void {
     const { arena } = this
+    this.#charge()
+    if (this.#textBytes > this.#heapBytes * HEAP_LIMIT) {
+      const heap = `this thread's heap of ${Math.round(this.#heapBytes / MIB)} MiB`
+      throw new HotlaneError('FULL', `ids: too many new ones for ${heap}; pass fewer at a time`)
+    }
     const page = arena.claim(this.#seat)
     const pressed = arena.usage > 1 / 2
     if (page !== undefined) this.#pages++
-    this.#overBudget = this.#pages > Math.max(1, arena.pages * (pressed ? BUDGET_UNDER_PRESSURE : BUDGET))
+    const budget = pressed ? BUDGET_UNDER_PRESSURE : BUDGET
+    this.#overBudget =
+      this.#pages > Math.max(1, arena.pages * budget) ||
+      this.#forecastBytes > arena.heapShare * budget ||
+      this.#textBytes > this.#heapBytes * HEAP_BUDGET
     if (pressed || this.#pages % PAGES_PER_RING === 0) this.#ring()
-    if (page === undefined) {
-      const limit = `maxPendingBytes (${arena.pages * PAGE_COST_BYTES})`
-      throw new HotlaneError('FULL', `pending counts have reached ${limit}; await engine.flush(), or raise it`)
-    }
+    if (page === undefined) throw arena.fullError()
+    this.#page = page
     this.#start = pageStart(page)
     this.#count = this.#pages === 1 ? UNUSED_FIRST_CELLS : 0
     this.#textEnd = TEXT_START_BYTES
   }
 
+  /** Ends the page being filled. */
+  #charge(): void {
+    this.arena.charge(this.#page, this.#unchargedBytes)
+    this.#forecastBytes += this.#unchargedBytes
+    this.#unchargedBytes = 0
+    this.#count = CELLS_PER_PAGE
+  }
+
   #seal(): void {
+    this.#charge()
+    this.#forecast.clear()
     this.epoch++
     for (const forget of this.#forgetters) forget()
-    this.#pages = 0
+    this.#pages = this.#forecastBytes = this.#textBytes = 0
     this.#overBudget = false
-    this.#count = CELLS_PER_PAGE
     this.arena.sealPagesOf(this.#seat)
     this.#ring()
   }
