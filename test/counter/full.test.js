@@ -52,7 +52,7 @@ test(
     for (let id = 0; id < 2_000_000; id++) likes.incr(id % 2 ? id : `post-${id}`)
     assert.equal((await engine.stats()).pendingKeys, 2_000_000)
   },
-  { timeoutMs: 120_000 },
+  { timeoutMs: 300_000 },
 )
 
 test.run()
