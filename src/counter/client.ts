@@ -2,7 +2,7 @@ import type { Client, ClientContext } from '../engine/feature.js'
 import type { Remote } from '../engine/link.js'
 import { invalid, show } from '../input/check.js'
 import { ThreadCounter } from './counter.js'
-import { checkDefinition, checkNoOverlap, type Definition } from './definition.js'
+import { checkDefinition, checkNoOverlap, type Definition, idleOptionOf } from './definition.js'
 import type { CounterCalls } from './calls.js'
 import type { CounterMemory } from './setup.js'
 import { Arena } from './stripes/arena.js'
@@ -63,7 +63,12 @@ export class CounterClient implements Client {
         return counter
       }
       checkNoOverlap(wanted, all)
-      this.#definitions.append(wanted)
+      if (!this.#definitions.append(wanted)) continue
+      // The service thread compares it with other processes', even if this one never counts.
+      this.#context.control.ring()
+      const idle = idleOptionOf(wanted)
+      // Later, since a listener is often added after the counters.
+      if (idle) process.nextTick(this.#context.report, idle)
     }
   }
 }

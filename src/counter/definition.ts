@@ -1,3 +1,4 @@
+import type { HotlaneError } from '../errors.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../input/check.js'
 import { checkDuration, DAY_MS } from '../input/duration.js'
 import type { CounterOptions } from './types.js'
@@ -61,6 +62,15 @@ export function checkDefinition(name: string, given: CounterOptions | undefined,
     )
   }
   return definition
+}
+
+/** Names an option that the others leave without effect. */
+export function idleOptionOf({ name, timeZone, retentionMs, windows }: Definition): HotlaneError | undefined {
+  if (timeZone === undefined || retentionMs || windows?.length) return undefined
+  return invalid(
+    'timeZone',
+    `has no effect on the counts of ${show(name)}, which has neither rollup nor leaderboard.windows`,
+  )
 }
 
 /** What comes before and after the id in the key of a total. */

@@ -4,6 +4,7 @@ import { HotlaneError, messageOf } from '../errors.js'
 import { MINUTE_MS } from '../input/duration.js'
 import { CounterCalls, type Desk, type Observer } from './calls.js'
 import { Commands } from './commands.js'
+import type { Definition } from './definition.js'
 import { Adopter } from './journal/adopter.js'
 import { Journal } from './journal/journal.js'
 import { CounterKeys, Keyspace } from './keys.js'
@@ -11,11 +12,13 @@ import { MemoryStore } from './memory.js'
 import { type Depot, Outbox } from './outbox/outbox.js'
 import type { Impatience } from './outbox/waiters.js'
 import { RedisStore } from './redis.js'
+import { Registry } from './registry.js'
 import type { CounterMemory } from './setup.js'
 import { Arena } from './stripes/arena.js'
 import { Definitions } from './stripes/definitions.js'
 import { Drain } from './stripes/drain.js'
 import { PAGE_COST_BYTES } from './stripes/layout.js'
+import { TotalKeys } from './total-keys.js'
 import type { CounterStats } from './types.js'
 import { Zones } from './zones.js'
 
@@ -32,6 +35,9 @@ export class CounterService implements Service, Desk {
   readonly commands: Commands
   readonly calls: CounterCalls
   readonly observe: Observer
+  readonly totalKeys: TotalKeys
+  readonly #report: (error: unknown) => void
+  readonly #registry: Registry | undefined
   readonly #arena: Arena
   readonly #definitions: Definitions
   readonly #counters: CounterKeys[] = []
@@ -55,6 +61,10 @@ export class CounterService implements Service, Desk {
     this.#maxBytes = settings.maxPendingBytes
     this.#arena = new Arena(memory.arena)
     this.#definitions = new Definitions(this.#arena)
+    this.#report = report
+    const defined = (): readonly Definition[] => this.#definitions.all()
+    this.#registry = redis && new Registry(redis, space, defined, report)
+    this.totalKeys = new TotalKeys(settings.prefix, defined, async () => (await this.#registry?.latest()) ?? [])
     if (memory.folder) this.#journal = new Journal(memory.folder, this, { arena: this.#arena })
     if (memory.folder) this.#adopter = new Adopter(memory.folder, this.depot)
     this.#drain = new Drain(this.#arena, {
@@ -71,7 +81,13 @@ export class CounterService implements Service, Desk {
     store.watch(() => this.outbox.reconnected())
     this.#timers = [
       this.#atNextMinute(),
-      setInterval(() => void this.drain().then(() => this.outbox.push()), settings.flushIntervalMs),
+      setInterval(
+        () =>
+          void this.drain()
+            .then(() => this.outbox.push())
+            .catch(report),
+        settings.flushIntervalMs,
+      ),
       setInterval(() => this.wake(), this.#journal ? DRAIN_MS_WITH_JOURNAL : DRAIN_MS),
     ]
   }
@@ -118,7 +134,10 @@ export class CounterService implements Service, Desk {
   }
 
   wake(): void {
-    void this.drain().then(() => this.outbox.backlog.bytes > this.#maxBytes * EARLY_FLUSH && this.outbox.push())
+    this.#registry?.announce()
+    this.drain()
+      .then(() => this.outbox.backlog.bytes > this.#maxBytes * EARLY_FLUSH && this.outbox.push())
+      .catch(this.#report)
   }
 
   async exit(timeoutMs: number): Promise<void> {
@@ -139,6 +158,7 @@ export class CounterService implements Service, Desk {
       await this.#lastFlush((flush) => flush, this.outbox.whenStalled)
     } finally {
       for (const timer of this.#timers) clearTimeout(timer)
+      this.#registry?.close()
       this.commands.abandon()
       this.outbox.stop()
       await this.#adopter?.close()
@@ -162,7 +182,10 @@ export class CounterService implements Service, Desk {
     const journaled =
       this.#journal?.sync().then(
         () => true,
-        () => false,
+        (error: unknown) => {
+          this.#reportBug(error)
+          return false
+        },
       ) ?? Promise.resolve(false)
     // What the journal has is safe, so it is not worth waiting for a store that is known to be away.
     const safe = (): boolean => this.#journal !== undefined && this.#journal.mode !== 'failed'
@@ -172,8 +195,9 @@ export class CounterService implements Service, Desk {
     }
     try {
       // Dead journals can wait for the next engine, so they get one try.
-      await bounded(this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(() => {})))
+      await bounded(this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(this.#reportBug)))
     } catch (error) {
+      this.#reportBug(error)
       const { keys } = this.outbox.backlog
       if (keys === 0 || (await journaled)) return
       throw new HotlaneError(
@@ -181,6 +205,11 @@ export class CounterService implements Service, Desk {
         `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'} never reached the store: ${messageOf(error)}`,
       )
     }
+  }
+
+  /** For a failure that is expected and dealt with, unless it is none of hotlane's errors. */
+  readonly #reportBug = (error: unknown): void => {
+    if (!(error instanceof HotlaneError)) this.#report(error)
   }
 
   #publishBacklog(): void {

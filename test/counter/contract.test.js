@@ -417,7 +417,7 @@ onEachStore('counter contract', (test, kind) => {
     const second = engine.counter('visits', { rollup: true })
     second.incr(1)
     await engine.flush()
-    assert.match(engine.errors[0].message, /timeZone: .* Asia\/Tokyo, not UTC/)
+    assert.ok(engine.errors.some(({ message }) => /timeZone: .* Asia\/Tokyo, not UTC/.test(message)))
     await rejects(second.sum(1, aroundNow()), 'INVALID_ARGUMENT', 'Asia/Tokyo')
     const day = (offset) => new Date(Date.now() + offset * 24 * HOUR).toISOString().slice(0, 10)
     assert.equal(await first.sum(1, { from: day(-2), to: day(3) }), 2)

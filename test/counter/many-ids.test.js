@@ -46,8 +46,9 @@ test('memory stays level, the service thread answers meanwhile, and every id lan
     const grown = (await serviceHeap()) - idleBytes
     assert.ok(grown < 8 * 2 ** 20 + Math.min(40 * id, 64 * 2 ** 20), `${grown} bytes more after ${id} ids`)
 
-    const [markers] = await redis.client.keys('hl:*')
-    assert.deepEqual([await redis.client.dbsize(), await visits.get(id - 1)], [PER_ROUND + 1, 1])
+    const [markers] = await redis.client.keys('hl:*:markers')
+    const totals = (await redis.client.dbsize()) - (await redis.client.keys('hl:*')).length
+    assert.deepEqual([totals, await visits.get(id - 1)], [PER_ROUND, 1])
     await redis.client.multi().move(markers, 1).swapdb(0, 1).select(1).flushdb('ASYNC').select(0).exec()
   }
   assert.deepEqual(engine.errors, [])
