@@ -16,7 +16,7 @@ new Host(data, (context) => {
   const hot: HotService = new HotService(() => counter.drain())
   const cache = new CacheService(context, data.shared.memory.cache.stamps, hot.caches)
   const counter = new CounterService(context, data.shared.memory.counter, hot.observeCounter)
-  const locks = new LockService(context, data.shared.memory.locks)
+  const locks = new LockService(context, data.shared.memory.locks, counter.totalKeys)
   return {
     services: { cache, counter, hot, locks },
     stats: async () => ({ ...(await counter.stats()), cache: { ...cache.stats }, locks: locks.stats() }),

@@ -1,13 +1,13 @@
 import type { Quorum, Tally } from './quorum.js'
-import type { Place, Request, Vote } from './store.js'
+import { Bug, type Place, type Request, type Vote } from './store.js'
 
 export type Failure =
   /** A majority names the same holder, or the same earlier waiter. */
   | { readonly kind: 'taken'; readonly by?: string }
   /** A majority answered, but nobody is known to have it. Asking again soon may win. */
   | { readonly kind: 'contested' }
-  /** `late`: the nodes did answer, but not within this claim's ttl. */
-  | { readonly kind: 'unreachable'; readonly reason: string; readonly late?: boolean }
+  /** `late`: the nodes did answer, but not within this claim's ttl. `bug`: they are not to blame. */
+  | { readonly kind: 'unreachable'; readonly reason: string; readonly late?: boolean; readonly bug?: Error }
 
 export type Extension = { readonly kind: 'extended' | 'lost' } | Extract<Failure, { kind: 'unreachable' }>
 
@@ -66,7 +66,7 @@ export class Claim {
     }
     this.validUntil = quorum.clock.now() + quorum.validityMs(ttlMs)
     this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {
-      if (grants.yes + grants.no < quorum.size) return fail({ kind: 'unreachable', reason: quorum.explain(grants) })
+      if (grants.yes + grants.no < quorum.size) return fail(this.#unreachable(grants))
       if (grants.yes < quorum.size) {
         const by = grants.refusalOf(quorum.size)
         return fail(by === undefined ? { kind: 'contested' } : { kind: 'taken', by })
@@ -92,7 +92,7 @@ export class Claim {
       if (this.#over || quorum.denied(tally) || quorum.clock.now() >= this.validUntil) return done({ kind: 'lost' })
       if (tally.yes < quorum.size) {
         if (!second && tally.yes + tally.no >= quorum.size) return this.extend(ttlMs, done, true)
-        return done({ kind: 'unreachable', reason: quorum.explain(tally) })
+        return done(this.#unreachable(tally))
       }
       this.validUntil = Math.max(this.validUntil, askedAt + quorum.validityMs(ttlMs))
       done({ kind: 'extended' })
@@ -115,6 +115,11 @@ export class Claim {
       quorum.heard,
       (tally) => done(quorum.denied(tally)),
     )
+  }
+
+  #unreachable(tally: Tally): Extract<Failure, { kind: 'unreachable' }> {
+    const bug = tally.votes.find((vote) => vote instanceof Bug)?.cause
+    return { kind: 'unreachable', reason: this.#quorum.explain(tally), bug }
   }
 
   #writeBack(grants: Tally, done: (tally: Tally) => void): void {

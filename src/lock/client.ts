@@ -22,42 +22,58 @@ export interface Locks {
 /** One thread's locks. */
 export class LockClient implements Client {
   readonly locks: Locks = {
-    acquire: (keys, options) => this.#acquire(keys, options),
-    tryAcquire: async (keys, options) => this.#request(checkKeys(keys), checkTerms(options, false)),
+    acquire: (keys, options) => this.#acquire(keys, options, false),
+    tryAcquire: async (keys, options) => this.#request(checkKeys(keys), this.#terms(options, false), false),
     run: (keys, work, options) => this.#run(keys, work, options),
   }
   readonly #context: ClientContext
   readonly #service: Remote<LockCalls>
   readonly #deadlines: Deadlines
-  readonly #held = new Map<number, HeldLock>()
+  /** For each lock, what tells it that it is lost. */
+  readonly #held = new Map<number, (reason: string) => void>()
   #lastId = 0
   #closed = false
+  #toldOfMaxHold = false
 
   constructor(context: ClientContext, memory: SharedArrayBuffer) {
     this.#context = context
     this.#deadlines = new Deadlines(memory)
-    this.#service = context.link.open<LockCalls, LossNotice>('locks', ([id, reason]) => {
-      const lock = this.#held.get(id)
-      if (lock) HeldLock.lose(lock, reason)
-    })
+    this.#service = context.link.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
   }
 
   close(): void {
     this.#closed = true
-    for (const lock of this.#held.values()) HeldLock.lose(lock, 'the engine was closed')
+    for (const lose of this.#held.values()) lose('the engine was closed')
+    // What is left belongs to `run`. A thread that detaches keeps its port while this call is open.
+    if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#failed)
   }
 
-  async #acquire(given: string | string[], options: LockOptions | undefined): Promise<HeldLock> {
+  #terms(options: LockOptions | undefined, mayWait: boolean): Terms {
+    const terms = checkTerms(options, mayWait)
+    if (terms.renewForMs === 0 && options?.maxHold !== undefined && !this.#toldOfMaxHold) {
+      this.#toldOfMaxHold = true
+      this.#context.report(invalid('maxHold', 'has no effect with renew: false, since the lock ends with its ttl'))
+    }
+    return terms
+  }
+
+  /** Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of. */
+  readonly #failed = (error: HotlaneError): false => {
+    if (error.code !== 'CLOSED') this.#context.report(error)
+    return false
+  }
+
+  async #acquire(given: string | string[], options: LockOptions | undefined, scoped: boolean): Promise<HeldLock> {
     const keys = checkKeys(given)
-    const terms = checkTerms(options, true)
-    const lock = await this.#request(keys, terms)
+    const terms = this.#terms(options, true)
+    const lock = await this.#request(keys, terms, scoped)
     if (lock) return lock
     throw new HotlaneError('LOCK_BUSY', `the lock on ${nameKeys(keys)} was still taken after ${terms.waitMs} ms`)
   }
 
   async #run<T>(keys: string | string[], work: (lock: Lock) => T | Promise<T>, options?: LockOptions): Promise<T> {
     if (typeof work !== 'function') throw invalid('work', `expected a function, got ${show(work)}`)
-    const lock = await this.#acquire(keys, options)
+    const lock = await this.#acquire(keys, options, true)
     let result: T
     try {
       result = await work(lock)
@@ -72,14 +88,20 @@ export class LockClient implements Client {
     return result
   }
 
-  async #request(keys: string[], { ttlMs, waitMs, renewForMs, signal }: Terms): Promise<HeldLock | null> {
+  async #request(
+    keys: string[],
+    { ttlMs, waitMs, renewForMs, signal }: Terms,
+    scoped: boolean,
+  ): Promise<HeldLock | null> {
     this.#context.assertOpen()
     signal?.throwIfAborted()
     const id = ++this.#lastId
-    const call = this.#service.call('acquire', id, keys, ttlMs, waitMs, renewForMs)
+    const call = this.#service.call('acquire', id, keys, ttlMs, waitMs, renewForMs, scoped)
     const grant = await (signal ? this.#cancellable(call, id, signal) : call)
-    // Closing lets go of whatever the service thread granted meanwhile.
-    if (this.#closed) throw closedError()
+    if (this.#closed) {
+      this.#service.tell('release', id)
+      throw closedError()
+    }
     if (!grant) return null
     const [cell, fence] = grant
     const lock = new HeldLock(keys, fence, {
@@ -87,10 +109,10 @@ export class LockClient implements Client {
       extend: (ms) => this.#service.call('extend', id, ms),
       release: () => {
         this.#held.delete(id)
-        return this.#service.call('release', id).catch(() => false)
+        return this.#service.call('release', id).catch(this.#failed)
       },
     })
-    this.#held.set(id, lock)
+    this.#held.set(id, (reason) => (scoped ? HeldLock.interrupt(lock, reason) : HeldLock.lose(lock, reason)))
     // This thread may have been too busy to hear of the grant in time.
     lock.assertHeld()
     return lock

@@ -1,21 +1,28 @@
 import type { Advice } from './advice.js'
 import { Claim, type Failure } from './claim.js'
+import type { Collisions } from './collisions.js'
+import type { Crowds } from './crowds.js'
 import type { Gate } from './gate.js'
 import type { Quorum } from './quorum.js'
+import { WaitList } from './wait-list.js'
 
-/** One call that wants the lock. Exactly one of its two functions is called, unless it withdraws first. */
+/** One call that wants the lock. Exactly one of its functions is called, unless it withdraws first. */
 export interface Waiter {
   readonly ttlMs: number
   readonly waitMs: number
   readonly arrivedAt: number
   granted(claim: Claim): void
   refused(failure: Failure): void
+  /** No wait would help. It withdraws. */
+  fail(error: Error): void
 }
 
 export interface Surroundings {
   readonly quorum: Quorum
   readonly gate: Gate
   readonly advice: Advice
+  readonly crowds: Crowds
+  readonly collisions: Collisions
   /** How long a waiter puts up with nodes that do not answer. */
   readonly timeoutMs: number
   /** Called when a contender will need waking. */
@@ -47,8 +54,7 @@ export class Contender {
   readonly id: string
   readonly keys: readonly string[]
   readonly #around: Surroundings
-  /** In order of arrival, each with what cancels its timer. */
-  readonly #waiters = new Map<Waiter, (() => void) | undefined>()
+  readonly #waiters = new WaitList<Waiter>()
   /** Waiters whose time ran out while there was no `#answer`. */
   readonly #overdue = new Set<Waiter>()
   #state: 'new' | 'asking' | 'sleeping' | 'held' = 'new'
@@ -60,6 +66,7 @@ export class Contender {
   #insistsUntil = 0
   /** Whether the nodes may have it in their queues. */
   #queued = false
+  #asked = false
   #wakeUps = 0
   #misses = 0
   /** When a majority last answered. */
@@ -76,9 +83,10 @@ export class Contender {
     const { clock } = this.#around.quorum
     const timed = waiter.waitMs > 0 && waiter.waitMs < Infinity
     const leftMs = waiter.arrivedAt + waiter.waitMs - clock.now()
-    this.#waiters.set(waiter, timed ? clock.after(leftMs, () => this.#giveUp(waiter)) : undefined)
+    this.#waiters.add(waiter, timed ? clock.after(leftMs, () => this.#giveUp(waiter)) : undefined)
     if (waiter.waitMs === 0) this.#giveUp(waiter)
     if (this.#state !== 'new') return
+    this.#around.crowds.enter(this)
     this.#takeTicket()
     this.#ask()
   }
@@ -94,9 +102,16 @@ export class Contender {
     if (this.#state === 'sleeping' && (this.#wakeUps === 1 || this.#wakeUps >= this.#around.quorum.size)) this.#sleep()
   }
 
+  /** It has come to the front of a crowd. */
+  promote(): void {
+    if (this.#state !== 'sleeping') return
+    this.#cancelSleep?.()
+    this.#ask()
+  }
+
   /** Ends the hold that `granted` began. The next waiter's request travels with the release. */
   release(claim: Claim, done: (wasGone: boolean) => void): void {
-    const [next] = this.#waiters.keys()
+    const next = this.#waiters.first
     const now = (this.#heardAt = this.#around.quorum.clock.now())
     const beganAt = this.#turnBeganAt ?? 0
     const sameTurn = next && next.arrivedAt <= beganAt && now - beganAt < TURN_MS
@@ -122,8 +137,8 @@ export class Contender {
   }
 
   #attempt(): void {
-    const { quorum, gate, advice } = this.#around
-    const [waiter] = this.#waiters.keys()
+    const { quorum, gate, advice, collisions, crowds } = this.#around
+    const waiter = this.#waiters.first
     if (!waiter) {
       this.#retire()
       return gate.exit()
@@ -131,12 +146,15 @@ export class Contender {
     const now = quorum.clock.now()
     if (this.#wakeUps > 0) this.#insistsUntil = now + Math.max(now - this.#ticketTakenAt, 2 * POLL_MS)
     this.#wakeUps = 0
-    this.#queued ||= waiter.waitMs > 0
+    // A crowd arrives all at once, and would fill the nodes' queues. Its later polls are spread out.
+    this.#queued ||= waiter.waitMs > 0 && (this.#asked || crowds.slowdown(this) === 1)
+    this.#asked = true
     const place = { id: this.id, ticket: this.#queued ? this.#ticket : 0, insists: now < this.#insistsUntil }
     const claim = new Claim(quorum, this.keys, advice.newValue(), place)
     claim.acquire(waiter.ttlMs, (failure) => {
-      if (failure) this.#lost(waiter, failure)
-      else this.#won(waiter, claim)
+      if (!failure) this.#won(waiter, claim)
+      else if (!collisions.suspects(failure)) this.#lost(waiter, failure)
+      else collisions.examine(this.keys, (error) => (error ? this.#failAll(error) : this.#lost(waiter, failure)))
       gate.exit()
     })
   }
@@ -160,7 +178,7 @@ export class Contender {
       ;[this.#misses, this.#heardAt] = [0, now]
       if (this.#remove(asker)) asker.refused(failure)
     } else if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) {
-      for (const waiter of this.#waiters.keys()) {
+      for (const waiter of this.#waiters) {
         if (now - Math.max(waiter.arrivedAt, this.#heardAt) < timeoutMs) break
         this.#overdue.add(waiter)
       }
@@ -171,17 +189,22 @@ export class Contender {
     this.#sleep()
   }
 
+  #failAll(error: Error): void {
+    while (this.#waiters.first) this.#waiters.first.fail(error)
+    this.#retire()
+  }
+
   /** Votes too slow for one waiter's ttl may do for those behind it. */
   #failsAlone({ ttlMs }: Waiter, failure: Failure): boolean {
     if (failure.kind !== 'unreachable' || !failure.late) return false
-    return [...this.#waiters.keys()].some((other) => other.ttlMs > ttlMs)
+    return this.#waiters.hasTtlAbove(ttlMs)
   }
 
   #sleep(): void {
-    const { quorum } = this.#around
+    const { quorum, crowds } = this.#around
     this.#cancelSleep?.()
     if (this.#wakeUps >= quorum.size) return this.#ask()
-    const backoffMs = this.#misses > 0 ? Math.min(4 * 2 ** this.#misses, POLL_MS) : POLL_MS
+    const backoffMs = this.#misses > 0 ? Math.min(4 * 2 ** this.#misses, POLL_MS) : POLL_MS * crowds.slowdown(this)
     const delayMs = this.#wakeUps > 0 ? STRAGGLER_MS : backoffMs * (1 - Math.random() / 2)
     this.#state = 'sleeping'
     this.#cancelSleep = quorum.clock.after(delayMs, () => this.#ask())
@@ -203,7 +226,6 @@ export class Contender {
   }
 
   #remove(waiter: Waiter): boolean {
-    this.#waiters.get(waiter)?.()
     this.#overdue.delete(waiter)
     return this.#waiters.delete(waiter)
   }
@@ -211,6 +233,7 @@ export class Contender {
   #retire(): void {
     this.#cancelSleep?.()
     this.#around.retire(this)
+    this.#around.crowds.leave(this)
     if (!this.#queued) return
     // A claim that was never made has nothing to release but the place.
     const { quorum, advice } = this.#around

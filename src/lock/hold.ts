@@ -20,7 +20,7 @@ export class Hold {
   readonly #ttlMs: number
   readonly #leadMs: number
   readonly #renewForMs: number
-  readonly #renewUntil: number
+  #renewUntil: number
   readonly #events: HoldEvents
   #notBefore = 0
   #renewing = false
@@ -53,6 +53,12 @@ export class Hold {
       done(extension)
       this.#schedule()
     })
+  }
+
+  /** Lets the lock run out. */
+  stopRenewing(): void {
+    this.#renewUntil = 0
+    this.#schedule()
   }
 
   stop(): void {

@@ -58,6 +58,11 @@ export class HeldLock implements Lock {
     lock.#lose(reason)
   }
 
+  /** Like `lose`, but the keys stay taken until `release` or the end of their validity. */
+  static interrupt(lock: HeldLock, reason: string): void {
+    lock.#interrupt(reason)
+  }
+
   get signal(): AbortSignal {
     this.#controller ??= new AbortController()
     if (this.#loss) this.#controller.abort(this.#loss)
@@ -65,7 +70,7 @@ export class HeldLock implements Lock {
   }
 
   remaining(): number {
-    if (this.#releasing) return 0
+    if (this.#releasing || this.#loss) return 0
     const remainingMs = this.#backing.remainingMs()
     if (remainingMs === 0) this.#lose('it ran out, or could not be renewed')
     return remainingMs
@@ -79,17 +84,16 @@ export class HeldLock implements Lock {
   async extend(ttl: Duration): Promise<void> {
     const ttlMs = checkTtl(ttl)
     this.assertHeld()
-    if (!(await this.#backing.extend(ttlMs)) && !this.#releasing) this.#lose('it could not be extended')
+    if (!(await this.#backing.extend(ttlMs)) && !this.#releasing) this.#interrupt('it could not be extended')
     this.assertHeld()
   }
 
   release(): Promise<void> {
-    if (this.remaining() > 0) {
-      this.#releasing = this.#backing.release().then((wasGone) => {
-        if (wasGone) this.#lose('its keys were gone from too many nodes')
-      })
-    }
-    return this.#releasing!
+    // Notes a loss that nobody has looked for.
+    this.remaining()
+    return (this.#releasing ??= this.#backing.release().then((wasGone) => {
+      if (wasGone) this.#interrupt('its keys were gone from too many nodes')
+    }))
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -97,10 +101,14 @@ export class HeldLock implements Lock {
   }
 
   #lose(reason: string): void {
-    if (this.#loss) return
-    this.#loss = new HotlaneError('LOCK_LOST', `the lock on ${nameKeys(this.#keys)} was lost: ${reason}`)
     if (!this.#releasing) void this.#backing.release()
     this.#releasing ??= Promise.resolve()
+    this.#interrupt(reason)
+  }
+
+  #interrupt(reason: string): void {
+    if (this.#loss) return
+    this.#loss = new HotlaneError('LOCK_LOST', `the lock on ${nameKeys(this.#keys)} was lost: ${reason}`)
     this.#controller?.abort(this.#loss)
   }
 }

@@ -1,4 +1,4 @@
-import type { LockNode, LockStore, Request, Vote } from './store.js'
+import type { LockNode, LockStore, Occupant, Request, Vote } from './store.js'
 import { LockTable } from './table.js'
 
 /** The embedded store: a quorum of one. */
@@ -17,6 +17,11 @@ export class MemoryStore implements LockStore, LockNode {
   check(): void {}
   listen(): void {}
   close(): void {}
+
+  /** Its table holds nothing but locks. */
+  async occupants(): Promise<Occupant[]> {
+    return []
+  }
 
   obstacle(): undefined {}
 

@@ -8,7 +8,7 @@ import { RedisClient } from '../redis/client.js'
 import type { Connection, Session } from '../redis/connection.js'
 import { Courier } from './courier.js'
 import { type LockSettings, sameServer } from './options.js'
-import { FENCE_TICK_US, type LockStore } from './store.js'
+import { FENCE_TICK_US, type LockStore, type Occupant } from './store.js'
 import { RedisVoter } from './voter.js'
 
 export interface RedisStoreOptions extends LockSettings {
@@ -18,7 +18,7 @@ export interface RedisStoreOptions extends LockSettings {
   /** Names this process's wake-up channel. */
   processId: string
   wake: (id: string) => void
-  report: (error: HotlaneError) => void
+  report: (error: unknown) => void
 }
 
 /** Locks on Redis, over connections of their own. It also looks out for set-ups that are unsafe. */
@@ -42,7 +42,7 @@ export class RedisStore implements LockStore {
     this.#namespace = `${options.prefix}hl:l1:`
     // A single node has nobody to agree with, so it keeps the exact time.
     const courier = new Courier(this.#namespace, options.nodes.length > 1 ? FENCE_TICK_US : 1)
-    this.nodes = options.nodes.map(() => new RedisVoter(options, courier))
+    this.nodes = options.nodes.map(() => new RedisVoter(options, courier, options.report))
     this.#undecided = new Set(this.nodes)
   }
 
@@ -57,7 +57,9 @@ export class RedisStore implements LockStore {
   open(): Promise<void> {
     if (!this.#openTimer) {
       this.#openTimer = setTimeout(this.#opened.resolve, this.#options.timeoutMs)
-      for (const [index, target] of this.#options.nodes.entries()) void this.#connect(this.nodes[index], target)
+      for (const [index, target] of this.#options.nodes.entries()) {
+        this.#connect(this.nodes[index], target).catch(this.#options.report)
+      }
     }
     return this.#opened.promise
   }
@@ -74,6 +76,15 @@ export class RedisStore implements LockStore {
       `${show(keys[0])} and ${show(stray)} are in different Cluster slots; ` +
         "give them one hash tag, as in '{order:7}:stock' and '{order:7}:payment'",
     )
+  }
+
+  async occupants(keys: readonly string[]): Promise<Occupant[]> {
+    const found = keys.map(async (key): Promise<Occupant[]> => {
+      const answers = await Promise.all(this.nodes.map((node) => node.occupantOf(key)))
+      const kinds = answers.filter((kind) => kind !== undefined)
+      return kinds.length * 2 >= this.nodes.length ? [{ key, kind: kinds[0] }] : []
+    })
+    return (await Promise.all(found)).flat()
   }
 
   listen(): void {
@@ -114,7 +125,7 @@ export class RedisStore implements LockStore {
   #changed(node: RedisVoter): void {
     const connections = node.client!.nodes()
     this.#refuseTwins(node)
-    for (const connection of connections) void this.#warnOfReplicas(connection)
+    for (const connection of connections) this.#warnOfReplicas(connection).catch(this.#options.report)
     if (connections.length > 0 && connections.every(({ session, failure }) => session ?? failure)) this.#decide(node)
     // Once a majority is up, the rest get one vote's time, in which they may turn out to be twins.
     const up = this.nodes.filter(({ client }) => client?.nodes().some(({ session }) => session))
@@ -149,7 +160,10 @@ export class RedisStore implements LockStore {
     const { session, name } = connection
     if (this.#warned || !session || this.#inspected.has(session)) return
     this.#inspected.add(session)
-    const info = await connection.send({ args: ['info', 'replication'] }).catch(() => '')
+    const info = await connection.send({ args: ['info', 'replication'] }).catch((error: unknown) => {
+      if (error instanceof HotlaneError) return ''
+      throw error
+    })
     if (this.#warned || !/^connected_slaves:[1-9]/m.test(info as string)) return
     this.#warned = true
     const message =

@@ -38,6 +38,11 @@ type Operation =
  */
 export type Vote = number | string | Error
 
+/** No vote, because of a fault in hotlane and not in the node. */
+export class Bug extends Error {
+  declare readonly cause: Error
+}
+
 /** One voter: a server, a whole Cluster, or the embedded store. */
 export interface LockNode {
   /** Why a request about these keys would get no vote now, if that is known. */
@@ -45,6 +50,14 @@ export interface LockNode {
   /** Calls `answer` once, in a later tick. A release is delivered even if the node has to come back first. */
   send(request: Request, answer: (vote: Vote) => void): void
 }
+
+/** What a key holds, where that may be data and no lock. */
+export interface Occupant {
+  readonly key: string
+  readonly kind: 'integer' | 'expiring integer' | 'another type'
+}
+
+export const INTEGER = /^-?\d+$/
 
 export interface LockStore {
   readonly nodes: readonly LockNode[]
@@ -56,6 +69,8 @@ export interface LockStore {
   open(): Promise<void>
   /** Throws if the nodes are unfit for locks, or these keys cannot be taken together. */
   check(keys: readonly string[]): void
+  /** Those of the keys that hold a number or another type, on so many nodes that no majority is left. Never rejects. */
+  occupants(keys: readonly string[]): Promise<Occupant[]>
   /** Starts passing on wake-ups. Cheap to repeat. */
   listen(): void
   close(): void

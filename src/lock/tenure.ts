@@ -17,12 +17,18 @@ export interface Ledger {
   readonly counts: Omit<LockStats, 'nodes' | 'votingNodes'>
 }
 
+export interface TenureTerms extends Omit<Terms, 'signal'> {
+  /** Whether `run` asks, whose work is known to go on until the release. */
+  scoped: boolean
+}
+
 /** One call for a lock, as the service thread sees it: waiting, then perhaps holding, then over. */
 export class Tenure implements Waiter {
   readonly cell: number
   readonly ttlMs: number
   readonly waitMs: number
   readonly arrivedAt: number
+  readonly scoped: boolean
   waiting = true
   readonly #ledger: Ledger
   readonly #renewForMs: number
@@ -31,10 +37,11 @@ export class Tenure implements Waiter {
   #contender: Contender | undefined
   #hold: Hold | undefined
 
-  constructor(ledger: Ledger, cell: number, terms: Omit<Terms, 'signal'>, onLoss: (reason: string) => void) {
+  constructor(ledger: Ledger, cell: number, terms: TenureTerms, onLoss: (reason: string) => void) {
     this.cell = cell
     this.ttlMs = terms.ttlMs
     this.waitMs = terms.waitMs
+    this.scoped = terms.scoped
     this.arrivedAt = ledger.quorum.clock.now()
     this.#ledger = ledger
     this.#renewForMs = terms.renewForMs
@@ -44,6 +51,11 @@ export class Tenure implements Waiter {
 
   get outcome(): Promise<Grant | null> {
     return this.#outcome.promise
+  }
+
+  /** Whether the work of a `run` is under way, and has the keys. */
+  get working(): boolean {
+    return this.scoped && this.#hold !== undefined
   }
 
   join(contender: Contender): void {
@@ -71,6 +83,7 @@ export class Tenure implements Waiter {
   refused(failure: Failure): void {
     this.#endWait()
     if (failure.kind === 'unreachable') {
+      if (failure.bug) return this.#outcome.reject(failure.bug)
       this.#ledger.counts.noQuorum++
       this.#outcome.reject(new HotlaneError('NO_QUORUM', failure.reason))
     } else {
@@ -89,7 +102,7 @@ export class Tenure implements Waiter {
     return new Promise((resolve, reject) => {
       if (!this.#hold) return resolve(false)
       this.#hold.extend(ttlMs, (extension) => {
-        if (extension.kind === 'unreachable') reject(new HotlaneError('NO_QUORUM', extension.reason))
+        if (extension.kind === 'unreachable') reject(extension.bug ?? new HotlaneError('NO_QUORUM', extension.reason))
         else resolve(extension.kind === 'extended')
       })
     })
@@ -125,7 +138,13 @@ export class Tenure implements Waiter {
     this.#contender!.release(claim, () => {})
   }
 
-  /** Stops renewing. The keys stay, and so does the validity that the holder sees. */
+  /** Stops renewing, and tells the holder. The keys stay until it releases them, or they run out. */
+  interrupt(reason: string): void {
+    this.#hold?.stopRenewing()
+    this.#onLoss(reason)
+  }
+
+  /** Stops renewing. The keys stay even if they are released, and so does the validity that the holder sees. */
   abandon(reason: string): void {
     if (this.#endHold()) this.#onLoss(reason)
   }

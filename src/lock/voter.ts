@@ -1,8 +1,10 @@
+import { within } from '../deadline.js'
+import { HotlaneError, messageOf } from '../errors.js'
 import { isPassing, type RedisClient } from '../redis/client.js'
 import { type Connection, Refusal } from '../redis/connection.js'
 import type { Courier } from './courier.js'
 import type { LockSettings } from './options.js'
-import type { LockNode, Request, Vote } from './store.js'
+import { Bug, INTEGER, type LockNode, type Occupant, type Request, type Vote } from './store.js'
 
 interface Letter {
   readonly request: Request
@@ -23,13 +25,15 @@ export class RedisVoter implements LockNode {
   barred: Error | undefined = reason('a lock node has not answered yet')
   readonly #settings: LockSettings
   readonly #courier: Courier
+  readonly #report: (error: unknown) => void
   /** For each connection, its unanswered batches, oldest first. */
   readonly #inFlight = new WeakMap<Connection, Set<{ sentAt: number }>>()
   #outbox: Letter[] = []
   #owed: Request[] = []
   #resend: NodeJS.Timeout | undefined
 
-  constructor(settings: LockSettings, courier: Courier) {
+  constructor(settings: LockSettings, courier: Courier, report: (error: unknown) => void) {
+    this.#report = report
     this.#courier = courier
     this.#settings = settings
   }
@@ -53,6 +57,22 @@ export class RedisVoter implements LockNode {
 
   send(request: Request, answer: (vote: Vote) => void): void {
     if (this.#outbox.push({ request, answer }) === 1) this.#courier.collect(() => this.#flush())
+  }
+
+  /** Undefined for a key that is free or holds text, and for a node that does not say. */
+  async occupantOf(key: string): Promise<Occupant['kind'] | undefined> {
+    if (this.obstacle([key])) return undefined
+    const client = this.client!
+    const ask = (command: string): Promise<unknown> => client.attempt(client.slotOf(key), { args: [command, key] })
+    try {
+      const both = Promise.all([ask('get'), ask('pttl')])
+      const [value, ttlMs] = await within(both, this.#settings.nodeTimeoutMs, () => client.unavailable())
+      if (typeof value !== 'string' || !INTEGER.test(value)) return undefined
+      return ttlMs === -1 ? 'integer' : 'expiring integer'
+    } catch (error) {
+      if (!(error instanceof HotlaneError)) this.#report(error)
+      return error instanceof Refusal && error.reason === 'WRONGTYPE' ? 'another type' : undefined
+    }
   }
 
   close(): void {
@@ -100,21 +120,26 @@ export class RedisVoter implements LockNode {
     const requests = letters.map(({ request }) => request)
     const command = this.#courier.encode(requests, client.cluster ? slot : undefined)
     const landed = this.#track(client.nodeOf(slot))
-    client.attempt(slot, command).then(
-      (reply) => {
-        landed()
-        for (const [index, vote] of (reply as (number | string | [string])[]).entries()) {
-          letters[index].answer(Array.isArray(vote) ? new Refusal(client.name, vote[0]) : vote)
-        }
-      },
-      (error: Error) => {
-        landed()
-        for (const { request, answer } of letters) {
-          if (request.op === 'release' && (isPassing(error) || !(error instanceof Refusal))) this.#owe(request)
-          answer(error)
-        }
-      },
-    )
+    client
+      .attempt(slot, command)
+      .then(
+        (reply) => {
+          landed()
+          for (const [index, vote] of (reply as (number | string | [string])[]).entries()) {
+            letters[index].answer(Array.isArray(vote) ? new Refusal(client.name, vote[0]) : vote)
+          }
+        },
+        (error: Error) => {
+          landed()
+          const vote = error instanceof HotlaneError ? error : new Bug(messageOf(error), { cause: error })
+          if (vote instanceof Bug) this.#report(error)
+          for (const { request, answer } of letters) {
+            if (request.op === 'release' && (isPassing(error) || !(error instanceof Refusal))) this.#owe(request)
+            answer(vote)
+          }
+        },
+      )
+      .catch(this.#report)
   }
 
   #track(connection: Connection | undefined): () => void {

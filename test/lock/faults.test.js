@@ -262,7 +262,7 @@ test('a key of another type, or a full server, is named and does not stop other 
   const { locks } = await open({ redis: redis.url })
   await redis.client.rpush('list', 'item')
   const [, lock] = await Promise.all([
-    rejects(locks.tryAcquire('list'), 'NO_QUORUM', 'WRONGTYPE'),
+    rejects(locks.tryAcquire('list'), 'INVALID_ARGUMENT', 'WRONGTYPE'),
     locks.acquire('key'),
   ])
   await redis.client.config('SET', 'maxmemory', 1)
