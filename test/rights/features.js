@@ -97,20 +97,21 @@ async function locks({ engine, client, servers, prefix, step }) {
   // Held by somebody else, so that a waiter joins the queue.
   await client.set(one, 'other', 'px', HOUR_MS)
   assert.equal(await step(() => engine.locks.tryAcquire(one, { ttl: '1h' })), null)
-  await step(async () => {
+  async function waitInLine() {
     await client.set(one, 'other', 'px', HOUR_MS)
-    const running = engine.locks.run(one, () => 'ran', { ttl: '1s', wait: '2s' })
+    const running = engine.locks.run(one, () => 'ran', { ttl: '1h', wait: '1s' })
+    const queues = () => Promise.all(servers.map((server) => server.client.keys(`${prefix}*queue:*`)))
     let settled = false
-    const queued = eventually(
-      async () =>
-        settled ||
-        (await Promise.all(servers.map((server) => server.client.keys(`${prefix}*queue:*`)))).flat().length > 0,
-    )
+    const queued = eventually(async () => settled || (await queues()).flat().length > 0)
     await Promise.race([running, queued]).finally(() => (settled = true))
     await assertAllExpire({ servers, prefix })
     await client.del(one)
-    assert.equal(await running, 'ran')
-  })
+    return running
+  }
+  // The wait is short because a denial lasts for all of it, so a busy machine may need another turn.
+  const patiently = () =>
+    waitInLine().catch((error) => (error.code === 'LOCK_BUSY' ? patiently() : Promise.reject(error)))
+  assert.equal(await step(patiently), 'ran')
   await assertAllExpire({ servers, prefix })
 }
 

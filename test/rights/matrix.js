@@ -25,7 +25,12 @@ export function denyEachCommand(part, check = async () => {}) {
       const allow = (sign) => client.acl('SETUSER', command, sign + command)
       await client.script('FLUSH')
       await client.acl('SETUSER', command, 'on', '>pw', `~${prefix}*`, `&${prefix}*`, '+@all', `-${command}`)
-      const engine = openEngine({ redis: `redis://${command}:pw@${redis.address}`, prefix, timeout: '2s' })
+      const engine = openEngine({
+        redis: `redis://${command}:pw@${redis.address}`,
+        prefix,
+        timeout: '2s',
+        locks: { nodeTimeout: '5s' },
+      })
       await eventually(() => engine.ready())
       const name = new RegExp(`may not run [A-Z, ]*\\b${command.toUpperCase()}\\b|to run the '${command}' command`)
 

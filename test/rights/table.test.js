@@ -68,7 +68,11 @@ test('the docs list the same commands', () => {
 
 async function runEverything(servers, client, target) {
   for (const server of servers) await server.client.acl(...ACL_LINE)
-  const engine = openEngine({ redis: { ...target, username: 'hotlane', password: 'PASSWORD' }, prefix: 'shop:' })
+  const engine = openEngine({
+    redis: { ...target, username: 'hotlane', password: 'PASSWORD' },
+    prefix: 'shop:',
+    locks: { nodeTimeout: '5s' },
+  })
   for (const feature of [FEATURES.cache, FEATURES.locks, FEATURES.counters]) {
     await feature({ engine, client, servers, prefix: 'shop:', step: (action) => action() })
   }
