@@ -9,7 +9,7 @@ export interface Rights {
   optional: Record<string, string>
 }
 
-const INVALIDATION = "prompt invalidation: other processes serve an old value for up to local.ttl"
+const INVALIDATION = 'prompt invalidation: other processes serve an old value for up to local.ttl'
 const WAKE_UP = 'prompt handover: a waiter finds a free lock only when it next polls'
 
 export const RIGHTS: Record<Part, Rights> = {
@@ -24,7 +24,7 @@ export const RIGHTS: Record<Part, Rights> = {
   counters: {
     required: words(`exists get hdel hget hincrby hkeys hmget hrandfield hset incrby persist pexpire pexpireat pttl
       sadd set sismember srem time unlink zadd zincrby zrange zrank zrem`),
-    optional: {},
+    optional: { hgetall: 'being told promptly that another process defines a counter differently' },
   },
   cache: {
     required: words('del get hdel hexists hget hmget hset pexpire pttl set time type'),
