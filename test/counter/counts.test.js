@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict'
+import { bytesOf } from '../../dist/counter/outbox/batch.js'
 import { Counts } from '../../dist/counter/outbox/counts.js'
+import { Tallies } from '../../dist/counter/outbox/tallies.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 
@@ -32,6 +34,37 @@ test('they behave as a Map does, below and above the size at which they are inde
     }
     assert.deepEqual([...counts], [...model])
   }
+})
+
+test("an id's counts are found without visiting other counters' groups, and every byte is given back", () => {
+  const backlog = { keys: 0, bytes: 0 }
+  const tallies = new Tallies(backlog)
+  const counters = Array.from({ length: 500 }, (_, index) => ({ index }))
+  const addMinute = (minute) => {
+    for (const counter of counters) for (const id of ['a', 'b', 'c']) tallies.add(counter, minute, 0, id, minute, false)
+  }
+  const takeId = (counter) => {
+    const parts = []
+    tallies.takeId(counter, 0, 'b', parts)
+    return parts.flatMap(({ deltas }) => deltas)
+  }
+  addMinute(1)
+  assert.deepEqual(takeId(counters[7]), [1])
+  addMinute(2)
+  const { values } = Map.prototype
+  Map.prototype.values = () => assert.fail('it went through all groups')
+  try {
+    assert.deepEqual([takeId(counters[7]), takeId(counters[8]), takeId(counters[8])], [[2], [1, 2], []])
+  } finally {
+    Map.prototype.values = values
+  }
+
+  // What has been taken stays charged until the store has it, and its set holds on to it meanwhile.
+  const before = backlog.bytes
+  tallies.take(1)
+  assert.equal(backlog.bytes, before + bytesOf('a'))
+  while (!tallies.empty) tallies.take(2)
+  assert.deepEqual(backlog, { keys: 3000, bytes: 3000 * bytesOf('a') })
 })
 
 test.run()

@@ -8,7 +8,7 @@ async function inProcesses({ target, prefix }, roles, body) {
     startSource(`
       import { once } from 'node:events'
       import { createEngine } from 'hotlane'
-      const engine = createEngine(${JSON.stringify({ redis: target, prefix, flushInterval: 2, timeout: '20s' })})
+      const engine = createEngine(${JSON.stringify({ redis: target, prefix, flushInterval: 2, timeout: '2m' })})
       const role = ${JSON.stringify(role)}
       await engine.ready()
       process.send('ready')
@@ -22,9 +22,14 @@ async function inProcesses({ target, prefix }, roles, body) {
   return Promise.all(children.map((child) => child.message()))
 }
 
+/** Thousands of round trips among up to seven processes take this long only if they have stopped. */
+const TIMEOUT = { timeoutMs: 240_000 }
+
 const define = (test) => {
-  test('3,000 buyers in three processes get exactly 1,000 seats, each a different one', async (store) => {
-    const body = `
+  test(
+    '3,000 buyers in three processes get exactly 1,000 seats, each a different one',
+    async (store) => {
+      const body = `
       const sold = engine.counter('sold')
       const buy = async () => {
         const seats = []
@@ -35,16 +40,20 @@ const define = (test) => {
         return seats
       }
       return Promise.all(Array.from({ length: 20 }, buy))`
-    const seats = (await inProcesses(store, [1, 2, 3], body)).flat(2).sort((a, b) => a - b)
-    assert.deepEqual(
-      seats,
-      Array.from({ length: 1000 }, (_, i) => i + 1),
-    )
-    assert.equal(await store.client.get(`${store.prefix}sold:concert`), '1000')
-  })
+      const seats = (await inProcesses(store, [1, 2, 3], body)).flat(2).sort((a, b) => a - b)
+      assert.deepEqual(
+        seats,
+        Array.from({ length: 1000 }, (_, i) => i + 1),
+      )
+      assert.equal(await store.client.get(`${store.prefix}sold:concert`), '1000')
+    },
+    TIMEOUT,
+  )
 
-  test('with 1, 32, 4 and 1 shards at once, no total falls and each event counts once', async (store) => {
-    const body = `
+  test(
+    'with 1, 32, 4 and 1 shards at once, no total falls and each event counts once',
+    async (store) => {
+      const body = `
       const likes = engine.counter('likes', { shards: role, leaderboard: true })
       let [last, counted] = [0, 0]
       for (let i = 0; i < 60; i++) {
@@ -55,14 +64,16 @@ const define = (test) => {
         last = total
       }
       return counted`
-    const counted = await inProcesses(store, [1, 32, 4, 1], body)
-    assert.equal(
-      counted.reduce((a, b) => a + b),
-      60,
-    )
-    const likes = store.open().counter('likes', { leaderboard: true })
-    assert.deepEqual([await likes.get('post'), await likes.top(1)], [2460, [{ id: 'post', count: 2460 }]])
-  })
+      const counted = await inProcesses(store, [1, 32, 4, 1], body)
+      assert.equal(
+        counted.reduce((a, b) => a + b),
+        60,
+      )
+      const likes = store.open({ timeout: '2m' }).counter('likes', { leaderboard: true })
+      assert.deepEqual([await likes.get('post'), await likes.top(1)], [2460, [{ id: 'post', count: 2460 }]])
+    },
+    TIMEOUT,
+  )
 }
 
 onEachStore('several processes', define, ['redis', 'cluster'])

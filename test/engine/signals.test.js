@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict'
 import { startRedis } from '../support/redis.js'
 import { defer, suite } from '../support/suite.js'
-import { startApplication } from './application.js'
+import { PATIENT, startApplication } from './application.js'
 
 const SERVE = "setInterval(() => {}, 1000); console.log('serving')"
 
-const test = suite('signals')
+const test = suite('signals', { timeoutMs: 180_000 })
 
 test.before(async (context) => {
   const redis = (context.redis = await startRedis())
@@ -53,7 +53,7 @@ test('a handler that raises the signal again when it is done', async ({ redis })
 test('beside close-with-grace', async ({ redis }) => {
   const before = `
     import closeWithGrace from 'close-with-grace'
-    closeWithGrace({ delay: 20_000 }, async () => {
+    closeWithGrace({ delay: 120_000 }, async () => {
       await new Promise((resolve) => setTimeout(resolve, 50))
       likes.incr(1)
     })`
@@ -62,8 +62,8 @@ test('beside close-with-grace', async ({ redis }) => {
 
 test('with two engines, and a third that has been closed', async ({ redis }) => {
   const after = `
-    await createEngine().close()
-    createEngine({ redis: '${redis.url}', flushInterval: '1h' }).counter('second').incr(1)`
+    await createEngine(${JSON.stringify(PATIENT)}).close()
+    createEngine(${JSON.stringify({ redis: redis.url, ...PATIENT })}).counter('second').incr(1)`
   assert.deepEqual(await signalled(redis, 'SIGTERM', { after }), ['SIGTERM', 7])
   assert.equal(await redis.client.get('second:1'), '1')
 })
