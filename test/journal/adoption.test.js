@@ -1,11 +1,10 @@
-import { mkdirSync, readdirSync, readFileSync, renameSync, utimesSync, writeFileSync } from 'node:fs'
-import { basename, join } from 'node:path'
+import { mkdirSync, readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { runSource, writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { defer } from '../support/suite.js'
-import { skipAhead } from './clock.js'
 import { codesOf, editManifest, isAdopted, logOf, range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('adoption')
@@ -77,12 +76,13 @@ test('adopters that are killed part of the way through lose and double nothing',
   const proxy = await startProxy(scene.server)
   defer(() => proxy.stop())
   scene.options.redis = proxy.url
+  scene.options.timeout = '60s'
   await scene.crash(`for (let id = 0; id < 30_000; id++) likes.incr(id)`)
   proxy.delay(200)
   for (const _ of range(2)) {
     const before = await scene.server.client.dbsize()
     const adopter = scene.start('await hear()')
-    await eventually(async () => (await scene.server.client.dbsize()) > before, { intervalMs: 1 })
+    await eventually(async () => (await scene.server.client.dbsize()) > before, { intervalMs: 1, timeoutMs: 100_000 })
     await adopter.kill()
   }
   assert.ok((await scene.server.client.dbsize()) < 30_000)
@@ -147,19 +147,6 @@ test('a journal of format 1 is raised to 2 before any of it is sent', async ({ s
   await scene.server.client.client('UNPAUSE')
   await engine.flush()
   assert.equal([whileSending, await scene.totals('a')], [2, [5]])
-})
-
-test('a journal that has outlived its markers is set aside, unless it is empty', async ({ scene }) => {
-  const disk = scene.useTestDisk()
-  skipAhead(disk, -6.5 * 86_400_000)
-  await scene.start(`likes.incr('flushed'); await engine.flush()`, { journalDir: `${scene.dir}-idle` }).exited
-  await scene.crash(`likes.incr('a', 5)`)
-  const [idle] = readdirSync(`${scene.dir}-idle`).filter((name) => !name.endsWith('.sock'))
-  renameSync(join(`${scene.dir}-idle`, idle), join(scene.dir, idle))
-  const { errors } = await scene.recover()
-  assert.equal([errors.length, scene.journals().map((path) => basename(path).split('.')[1])], [1, ['expired']])
-  assert.match(errors[0].message, 'over six days old')
-  assert.equal(await scene.totals('flushed', 'a'), [1, 0])
 })
 
 test('what a death during start-up left is removed, and strangers are not touched', async ({ scene }) => {

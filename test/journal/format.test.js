@@ -1,11 +1,9 @@
-// format-1/ is the journal of a process that was killed with one of everything pending. It must never change.
+// Each fixture is the journal of a process that was killed with one of everything pending. They must never change.
 import { cpSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { pathToFileURL } from 'node:url'
 import { gunzipSync } from 'node:zlib'
 import * as assert from 'uvu/assert'
-import { skipAhead } from './clock.js'
-import { editManifest, sceneSuite } from './scene.js'
+import { age, editManifest, sceneSuite } from './scene.js'
 
 const test = sceneSuite('journal format 1')
 const FIXTURE = new URL('format-1/', import.meta.url)
@@ -23,8 +21,8 @@ async function recoverFixture(scene, boot) {
   const journal = join(scene.dir, `${WRITER}.${WRITER}`)
   cpSync(FIXTURE, journal, { recursive: true })
   writeFileSync(join(journal, 'arena'), gunzipSync(readFileSync(join(journal, 'arena.gz'))))
-  skipAhead(scene.useTestDisk(), KILLED_AT - Date.now())
-  editManifest(journal, { store: `module ${pathToFileURL(scene.options.redis.module)}`, boot })
+  age(journal, KILLED_AT - Date.now())
+  editManifest(journal, { store: `${scene.server.address}/0`, boot })
   // Where Redis stood: it had the first two batches.
   await scene.server.client.hset('hl:n1:{1bz}:markers', WRITER, `2 2 ${Math.floor(Date.now() / 1000)} `)
   assert.equal(await scene.start('await engine.flush(); await engine.close(); await tell(errors)').message(), [])

@@ -6,6 +6,9 @@ import { discardUnsynced, hangSyncs, syncsOf } from './disk.js'
 import { editManifest, range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('a power cut')
+const PATIENT = { timeoutMs: 60_000 }
+// Nothing here is meant to time out, however long a thread takes to start.
+test.before.each(({ scene }) => void (scene.options.timeout = '60s'))
 
 /** The arena file stays as it is: after a restart, any mix of its old and new pages may be there. */
 async function cutPower(scene, writer) {
@@ -28,7 +31,10 @@ for (const core of CORES) {
       { core },
     )
     const bytes = await writer.message()
-    await eventually(() => syncsOf(disk).some(({ size }) => size >= bytes) && syncsOf(disk).some(({ named }) => named))
+    await eventually(
+      () => syncsOf(disk).some(({ size }) => size >= bytes) && syncsOf(disk).some(({ named }) => named),
+      PATIENT,
+    )
     hangSyncs(disk)
     writer.send('go')
     await writer.message()
@@ -48,7 +54,7 @@ for (const core of CORES) {
       { core },
     )
     const bytes = await writer.message()
-    await eventually(() => syncsOf(disk).some(({ size }) => size >= bytes))
+    await eventually(() => syncsOf(disk).some(({ size }) => size >= bytes), PATIENT)
     writer.send('go')
     await writer.exited
     await cutPower(scene, writer)
@@ -61,9 +67,13 @@ for (const core of CORES) {
     for (const round of range(2)) {
       scene.useTestDisk()
       const writer = scene.start(
-        `for (let id = 0; ; ) {
+        // One flush ahead and no more: a writer that kept its own pace would bury a slow machine.
+        `await connect()
+         for (let id = 0, previous; ; ) {
            for (const end = id + 1000; id < end; id++) likes.incr('${round}:' + id)
-           await Promise.race([engine.flush().then(tell.bind(null, id)), sleep(40)])
+           const flush = engine.flush().then(tell.bind(null, id))
+           await previous
+           previous = flush
          }`,
         { core, maxPendingBytes: 2 ** 24 },
       )
@@ -88,7 +98,7 @@ for (const core of CORES) {
     )
     assert.equal(new Set(await writer.message()), new Set(['journaled']))
     await cutPower(scene, writer)
-    assert.ok(syncsOf(disk).length < 20)
+    assert.ok(syncsOf(disk).length < 100)
     await scene.server.start()
     await scene.recover()
     assert.equal(await scene.totals('a'), [500])

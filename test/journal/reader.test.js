@@ -1,13 +1,15 @@
 import fc from 'fast-check'
 import * as assert from 'uvu/assert'
 import { Draft } from '../../dist/counter/journal/draft.js'
-import { Corruption } from '../../dist/counter/journal/frames.js'
+import { Corruption, frame } from '../../dist/counter/journal/frames.js'
 import { Recovery } from '../../dist/counter/journal/recovery.js'
 import { CounterKeys, Keyspace } from '../../dist/counter/keys.js'
+import { tempDir } from '../support/leftovers.js'
 import { suite } from '../support/suite.js'
 
 const test = suite('the reader of logs')
 const RUNS = { seed: 1, numRuns: 400 }
+const scratch = tempDir()
 const space = new Keyspace('', false)
 const counters = ['likes', 'views'].map((name, index) => new CounterKeys({ name }, index, space))
 
@@ -65,18 +67,20 @@ function write(frames) {
 /** What a recovery would send, or 'corrupt'. */
 function read(log) {
   const owed = new Owed()
-  const outbox = {
-    add: (counter, _minute, _shard, id, delta) => owed.add('pending', counter, id, delta),
-    resume: ({ seq }, [{ counter, ids, deltas }]) => owed.add(seq, counter, ids[0], deltas[0]),
+  const file = { size: log.length, read: (at, length) => log.subarray(at, at + length) }
+  const draft = {
+    count: (counter, _minute, _shard, id, delta) => owed.add('pending', counter, id, delta),
+    openBatch: ({ seq, parts: [{ counter, ids, deltas }] }) => owed.add(seq, counter, ids[0], deltas[0]),
   }
-  const recovery = new Recovery({ depot: { space }, outbox })
+  const recovery = new Recovery(space, scratch)
   try {
-    Array.from(recovery.readLog(log, true))
+    Array.from(recovery.readLog(file, true))
   } catch (error) {
     if (error instanceof Corruption) return 'corrupt'
     throw error
   }
-  recovery.finish()
+  Array.from(recovery.draftBatches(file, draft))
+  Array.from(recovery.draftCounts(draft))
   return owed.lines
 }
 
@@ -126,6 +130,43 @@ test('bytes overwritten, put in or taken out before its last frame are corruptio
     assert.is(read(damaged), 'corrupt')
   })
   fc.assert(property, { ...RUNS, numRuns: 3000 })
+})
+
+const MALFORMED = [
+  'not JSON',
+  '{}',
+  '[]',
+  '["noon"]',
+  ...[
+    null,
+    ['unheard of'],
+    ['constructor'],
+    ['counts', [0, 0, 0, ['a', 'b'], [1]]],
+    ['counts', [0, 0, 0, ['a'], [0.5]]],
+    ['counts', [0, 0, 0, ['a'], ['1e9']]],
+    ['counts', [0, 0, 0, [null], [1]]],
+    ['counts', [0, 1e300, 0, ['a'], [1]]],
+    ['counts', [0, 0, 1, ['a'], [1]]],
+    ['counts', [0, 0, -1, ['a'], [1]]],
+    ['counts', [9, 0, 0, ['a'], [1]]],
+    ['counts', [0, 0, 0, { length: 1e12 }, { length: 1e12 }]],
+    ['counter', 2, { name: 'x', keyPattern: 'no star' }],
+    ['counter', 2, { name: 'x', shards: 1e9 }],
+    ['counter', 2, { name: 'x', windows: ['week'] }],
+    ['counter', 2, { name: '\ud800' }],
+    ['cells', 1e9, 0, [0, 1]],
+    ['cells', 0, 0, [256, 1]],
+    ['batch', { writer: 'w', slot: 0, seq: 1, after: 1, countedBefore: 0, counted: 0 }, []],
+    ['batch', { writer: 'w' }, []],
+    ['event', 0, 'f', 'a', 0, 'many'],
+    ['clock', 'late'],
+  ].map((entry) => JSON.stringify([0, entry])),
+]
+
+test('a frame with a right checksum and a wrong content is corruption', () => {
+  const { log } = write([[{ counter: 0, id: 'a', delta: 1, fate: 'pending' }]])
+  assert.is(read(Buffer.concat([log, frame('[0,["counts",[0,0,0,["a"],[1]]]]')])).length, 1)
+  for (const payload of MALFORMED) assert.is(read(Buffer.concat([log, frame(payload)])), 'corrupt', payload)
 })
 
 test.run()

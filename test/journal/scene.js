@@ -1,6 +1,7 @@
 // What the journal's tests share: a server, a folder, and processes that count and die.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { frame, unframe } from '../../dist/counter/journal/frames.js'
 import { startProgram, writeModule } from '../support/child.js'
 import { tempDir } from '../support/leftovers.js'
 import { startRedis } from '../support/redis.js'
@@ -8,8 +9,8 @@ import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
 
 /** A suite whose tests each get a `scene` on a running, empty server. */
-export function sceneSuite(name) {
-  const test = suite(name)
+export function sceneSuite(name, options = { timeoutMs: 120_000 }) {
+  const test = suite(name, options)
   let server
   test.before(async () => {
     server = await startRedis()
@@ -111,6 +112,23 @@ export class Scene {
 export function editManifest(journal, changes) {
   const path = join(journal, 'manifest.json')
   writeFileSync(path, JSON.stringify({ ...JSON.parse(readFileSync(path, 'utf8')), ...changes }))
+}
+
+/** Replaces each frame of a dead journal's log, as `[writtenAtMs, ...entries]`, with what `edit` makes of it. */
+export function editLog(journal, edit) {
+  const log = readFileSync(join(journal, 'log'))
+  const frames = []
+  const take = (payload) => (frames.push(frame(JSON.stringify(edit(JSON.parse(payload))))), [])
+  Array.from(unframe({ size: log.length, read: (at, length) => log.subarray(at, at + length) }, take))
+  writeFileSync(join(journal, 'log'), Buffer.concat(frames))
+}
+
+/** Makes a dead journal older, by its writer's clock and by the store's. */
+export function age(journal, ms) {
+  editLog(journal, ([writtenAtMs, ...entries]) => [
+    writtenAtMs - ms,
+    ...entries.map((entry) => (entry[0] === 'clock' ? ['clock', entry[1] - ms] : entry)),
+  ])
 }
 
 export const logOf = (journal) => readFileSync(join(journal, 'log'), 'latin1')

@@ -1,29 +1,34 @@
-import { randomBytes } from 'node:crypto'
 import { readdir, readFile, rename, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { closedError, HotlaneError, messageOf } from '../../errors.js'
+import { closedError, hasCode, HotlaneError, messageOf, toHotlaneError } from '../../errors.js'
 import { show } from '../../input/check.js'
-import { DAY_MS } from '../../input/duration.js'
 import { coalesce } from '../coalesce.js'
-import { Commands } from '../commands.js'
-import { type Depot, Outbox } from '../outbox/outbox.js'
-import { inSlices } from '../slices.js'
-import { MARKER_LIFETIME_MS } from '../store.js'
+import type { Depot, Outbox } from '../outbox/outbox.js'
+import { Adoption, deathsOn, type Verdict } from './adoption.js'
 import { FORMAT } from './entries.js'
+import { isDiskError, sizeOf } from './files.js'
 import { discard, type Folder, FOLDER_NAME, type Manifest, pathOf, removeQuietly, SOCKET_NAME } from './folder.js'
-import { Journal } from './journal.js'
-import { saveManifest } from './log-file.js'
+import { TooLarge } from './frames.js'
 import { Lookout } from './presence.js'
-import { Recovery } from './recovery.js'
-import type { Subject } from './snapshot.js'
 
 const SCAN_MS = 1000
 const RETRY_MS = 50
-/** Safely short of the age at which its markers could be pruned, and its batches applied again. */
-const MAX_AGE_MS = MARKER_LIFETIME_MS - DAY_MS
+const MAX_REST_MS = 60_000
+const MAX_MANIFEST_BYTES = 2 ** 20
+/** A journal on which so many adopters have died waits for an engine of this age, or for a flush. */
+const SUSPECT_DEATHS = 3
+const SETTLED_MS = 3000
 /** A socket refuses connections for an instant as it is made, so a young one without a folder is left alone. */
 const STRAY_SOCKET_MS = 60_000
+
+/** A journal that could not be finished, for a reason that is its own. */
+interface Setback {
+  restMs: number
+  retryAt: number
+  /** What a flush rejects with meanwhile. None if the journal is beyond this engine, and has been reported. */
+  error: HotlaneError | undefined
+}
 
 /**
  * Finishes the work of dead engines that shared this one's `journalDir`, one journal at a time.
@@ -33,8 +38,6 @@ const STRAY_SOCKET_MS = 60_000
  */
 export class Adopter {
   adopted = 0
-  /** The adopted outbox that is being sent. */
-  outbox: Outbox | undefined
   readonly #own: Folder
   readonly #depot: Depot
   readonly #lookout: Lookout
@@ -45,6 +48,11 @@ export class Adopter {
   #elsewhere: Set<string> | undefined
   /** False until the first scan is through, and from then on while a dead journal is known to wait. */
   #caughtUp = false
+  #adoption: Adoption | undefined
+  /** By writer. */
+  readonly #setbacks = new Map<string, Setback>()
+  /** A process that keeps dying as it starts must not use up a sound journal's attempts. */
+  #settledAt = performance.now() + SETTLED_MS
   #closed = false
 
   constructor(own: Folder, depot: Depot) {
@@ -55,35 +63,52 @@ export class Adopter {
     this.#scanQuietly()
   }
 
+  /** The adopted outbox that is being sent. */
+  get outbox(): Outbox | undefined {
+    return this.#adoption?.outbox
+  }
+
   /**
    * Resolves once the journals known to be dead are in the store, trying again for up to `patienceMs`.
    * It waits as long for another adopter, but only once: that one may be paused.
    */
   async flush(patienceMs: number): Promise<void> {
     const deadline = performance.now() + patienceMs
+    if (patienceMs > 0) this.#hurry()
     while (!this.#caughtUp || this.#elsewhere?.size) {
       try {
         await this.#scan()
         if (performance.now() >= deadline) this.#elsewhere?.clear()
-        if (!this.#elsewhere?.size) return
+        if (!this.#elsewhere?.size) break
       } catch (error) {
         if (this.#closed || performance.now() >= deadline) throw error
       }
       await sleep(RETRY_MS)
     }
+    for (const { error } of this.#setbacks.values()) if (error) throw error
   }
 
   async close(): Promise<void> {
     this.#closed = true
     clearInterval(this.#timer)
-    this.outbox?.stop()
+    this.#adoption?.stop()
     await this.#scan().catch(() => {})
     this.#lookout.close()
   }
 
+  /** The cause of a refusal may have been mended, and whoever flushes is waiting. */
+  #hurry(): void {
+    const refused = [...this.#setbacks.values()].filter(({ error }) => error)
+    for (const setback of refused) setback.retryAt = 0
+    if (refused.length > 0 || performance.now() < this.#settledAt) this.#caughtUp = false
+    this.#settledAt = 0
+  }
+
   #scanQuietly(): void {
-    // An outage is reported elsewhere, and the next scan tries again.
-    this.#scan().catch(() => {})
+    this.#scan().catch((error: unknown) => {
+      // An outage is reported elsewhere, and the next scan tries again.
+      if (!(error instanceof HotlaneError)) this.#depot.report(toHotlaneError(error))
+    })
   }
 
   readonly #scan = coalesce(async () => {
@@ -92,6 +117,8 @@ export class Adopter {
     // Without a socket of its own, this engine would pass for dead while it held a journal.
     const names = failure ? [] : await readdir(root).catch(() => [])
     const elsewhere = new Set<string>()
+    const writers = new Set(names.map((name) => FOLDER_NAME.exec(name)?.[1]))
+    for (const writer of this.#setbacks.keys()) if (!writers.has(writer)) this.#setbacks.delete(writer)
     for (const name of names) {
       const [, writer, holder] = FOLDER_NAME.exec(name) ?? []
       if (writer === undefined || writer === self) continue
@@ -101,7 +128,8 @@ export class Adopter {
     }
     this.#elsewhere = elsewhere
     this.#caughtUp = true
-    for (const name of names) await this.#sweepSocket(name, names)
+    const holders = new Set(names.map((name) => FOLDER_NAME.exec(name)?.[2]))
+    for (const name of names) await this.#sweepSocket(name, holders)
   })
 
   #isDead(holder: string): Promise<boolean> {
@@ -110,17 +138,34 @@ export class Adopter {
 
   /** Deals with a dead holder's journal. True if another adopter was quicker. */
   async #consider(found: Folder): Promise<boolean> {
+    if (performance.now() < (this.#setbacks.get(found.writer)?.retryAt ?? 0)) return false
     try {
-      const manifest = parseManifest(await readIfThere(pathOf(found, 'manifest.json')))
+      if (performance.now() < this.#settledAt && deathsOn(found) >= SUSPECT_DEATHS) return false
+      const manifest = parseManifest(await readManifest(found))
       const mismatch = manifest && this.#mismatch(manifest)
       if (mismatch) this.#leave(found, mismatch)
       else await this.#claim(found, manifest)
+      this.#setbacks.delete(found.writer)
     } catch (error) {
-      if (error instanceof HotlaneError) throw error
-      if ((error as NodeJS.ErrnoException).code === 'ENOENT') return true
-      this.#leave(found, `cannot be taken over yet: ${messageOf(error)}`)
+      if (isDiskError(error) && error.code === 'ENOENT' && !this.#holds(found)) return true
+      // An outage would stop the other journals too.
+      if (error instanceof HotlaneError && !hasCode(error, 'STORE_REJECTED')) throw error
+      this.#setBack(found, error)
     }
     return false
+  }
+
+  #holds(folder: Folder): boolean {
+    return sizeOf(pathOf({ ...folder, holder: this.#own.holder })) !== undefined
+  }
+
+  #setBack(folder: Folder, cause: unknown): void {
+    const last = this.#setbacks.get(folder.writer)
+    const restMs = Math.min(2 * (last?.restMs ?? SCAN_MS / 2), MAX_REST_MS)
+    const error = isDiskError(cause) || cause instanceof TooLarge ? undefined : toHotlaneError(cause)
+    this.#setbacks.set(folder.writer, { restMs, retryAt: performance.now() + restMs, error })
+    if (error) this.#depot.report(error)
+    else this.#leave(folder, `cannot be taken over yet: ${messageOf(cause)}`)
   }
 
   async #claim(found: Folder, manifest: Manifest | undefined): Promise<void> {
@@ -133,56 +178,16 @@ export class Adopter {
     if (manifest) return this.#adopt({ ...folder, manifest })
     // With nothing else in it, its engine died while making it or deleting it.
     if ((await readdir(pathOf(folder))).every((file) => file !== 'log' && file !== 'arena')) discard(folder)
-    else await this.#setAside(folder, 'corrupt', 'its manifest is unreadable')
+    else await this.#setAside(folder, { as: 'corrupt', why: 'its manifest is unreadable' })
   }
 
   async #adopt(folder: Folder): Promise<void> {
-    const depot = this.#depot
-    const outbox = new Outbox(depot, randomBytes(9).toString('hex'))
-    const subject = { depot, outbox, commands: new Commands(depot, outbox) }
-    const recovery = new Recovery(subject)
-    const sameBoot = folder.manifest.boot !== '' && folder.manifest.boot === this.#own.manifest.boot
-    const [log, arena] = await Promise.all([
-      readIfThere(pathOf(folder, 'log')),
-      sameBoot && readIfThere(pathOf(folder, 'arena')),
-    ])
-    try {
-      if (log) await inSlices(recovery.readLog(log, sameBoot))
-      if (arena) await inSlices(recovery.readArena(arena))
-    } catch (error) {
-      return this.#setAside(folder, 'corrupt', messageOf(error))
-    }
-    if (Date.now() - (recovery.writtenAtMs ?? folder.manifest.createdAtMs) > MAX_AGE_MS) {
-      if (recovery.empty) return discard(folder)
-      return this.#setAside(folder, 'expired', 'it is over six days old, so its batches might be applied twice')
-    }
-    if ((await depot.store.settle(0, depot.space.voided(folder.writer, recovery.header.epoch))) !== null) {
-      return this.#setAside(folder, 'void', 'its disk had failed, and some of its counts were sent without it')
-    }
     if (this.#closed) throw closedError()
-    // An engine of format 1 would finish these batches without looking for what the store hands back.
-    if (folder.manifest.format < FORMAT)
-      await saveManifest({ ...folder, manifest: { ...folder.manifest, format: FORMAT } })
-    await this.#send(folder, subject, recovery)
-    this.adopted++
-  }
-
-  /** If the store stalls, the journal stays on disk for a later scan. */
-  async #send(folder: Folder, subject: Subject, recovery: Recovery): Promise<void> {
-    const { outbox } = subject
-    const journal = new Journal(folder, subject, { epoch: recovery.header.epoch })
-    this.outbox = outbox
-    try {
-      recovery.finish()
-      // A second flush takes what events have added to leaderboards.
-      do await outbox.flush()
-      while (outbox.oldest() < Infinity)
-      if (outbox.backlog.keys > 0) throw outbox.trouble()
-    } finally {
-      this.outbox = undefined
-      outbox.stop()
-      await journal.close(outbox.backlog.keys === 0)
-    }
+    this.#adoption = new Adoption(folder, this.#depot, this.#own.manifest.boot)
+    const verdict = await this.#adoption.run().finally(() => (this.#adoption = undefined))
+    if (typeof verdict === 'object') return this.#setAside(folder, verdict)
+    discard(folder)
+    if (verdict === 'sent') this.adopted++
   }
 
   #mismatch({ format, store, prefix }: Manifest): string | undefined {
@@ -198,16 +203,16 @@ export class Adopter {
     this.#depot.report(new HotlaneError('JOURNAL_FAILED', `left the journal ${pathOf(folder)} alone: it ${why}`))
   }
 
-  async #setAside(folder: Folder, as: 'corrupt' | 'expired' | 'void', why: string): Promise<void> {
+  async #setAside(folder: Folder, { as, why }: Exclude<Verdict, string>): Promise<void> {
     const path = join(folder.root, `${folder.writer}.${as}`)
     await rename(pathOf(folder), path)
     this.#depot.report(new HotlaneError('JOURNAL_FAILED', `set a journal aside, uncounted, as ${path}: ${why}`))
   }
 
-  async #sweepSocket(name: string, names: string[]): Promise<void> {
+  async #sweepSocket(name: string, holders: Set<string | undefined>): Promise<void> {
     const { root } = this.#own
     const [, holder] = SOCKET_NAME.exec(name) ?? []
-    if (holder === undefined || names.some((other) => other.endsWith(`.${holder}`))) return
+    if (holder === undefined || holders.has(holder)) return
     const madeAtMs = (await stat(join(root, name)).catch(() => undefined))?.mtimeMs ?? Infinity
     if (Date.now() - madeAtMs > STRAY_SOCKET_MS && (await this.#isDead(holder))) removeQuietly(join(root, name))
   }
@@ -225,9 +230,7 @@ function parseManifest(text: Buffer | undefined): Manifest | undefined {
   }
 }
 
-function readIfThere(path: string): Promise<Buffer | undefined> {
-  return readFile(path).catch((error: NodeJS.ErrnoException) => {
-    if (error.code === 'ENOENT') return undefined
-    throw error
-  })
+async function readManifest(folder: Folder): Promise<Buffer | undefined> {
+  const path = pathOf(folder, 'manifest.json')
+  return (sizeOf(path) ?? Infinity) > MAX_MANIFEST_BYTES ? undefined : readFile(path)
 }

@@ -1,11 +1,17 @@
 import type { Event } from '../commands.js'
 import type { Delta, PlainId } from '../count.js'
 import type { CounterKeys } from '../keys.js'
-import { type Batch, groupKey, type Part } from '../outbox/batch.js'
+import { groupKey, type Part } from '../outbox/batch.js'
+import type { Numbers } from '../outbox/chain.js'
 import type { Arena } from '../stripes/arena.js'
 import { CELLS_PER_PAGE, GENERATION, pageStart } from '../stripes/layout.js'
 import { type Entry, type Frame, storePart } from './entries.js'
 import { frame } from './frames.js'
+
+type NumberedParts = Numbers & { incarnation?: string; parts: Part[] }
+
+/** The size at which a snapshot starts a new frame, so that each is made and read in about a millisecond. */
+const FULL_SIZE = 2000
 
 /** The entries of a log's next frame. */
 export class Draft {
@@ -18,6 +24,10 @@ export class Draft {
 
   get empty(): boolean {
     return this.#entries.length + this.#parts.size === 0
+  }
+
+  get full(): boolean {
+    return this.size >= FULL_SIZE
   }
 
   add(entry: Entry): void {
@@ -47,9 +57,18 @@ export class Draft {
     }
   }
 
-  batch({ writer, slot, seq, after, countedBefore, counted, parts }: Batch): void {
+  batch({ writer, slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
     for (const { counter } of parts) this.#define(counter)
-    this.add(['batch', { writer, slot, seq, after, countedBefore, counted }, parts.map(storePart)])
+    const numbers = { writer, slot, seq, incarnation, after, countedBefore, counted }
+    this.add(['batch', numbers, parts.map(storePart)])
+  }
+
+  /** For a snapshot. A batch's entry takes its counts out of those pending, so they are put in too. */
+  openBatch(batch: NumberedParts): void {
+    for (const { counter, minute, shard, ids, deltas } of batch.parts) {
+      ids.forEach((id, i) => this.count(counter, minute, shard, id, deltas[i]))
+    }
+    this.batch(batch)
   }
 
   event({ counter, fingerprint, id, minute, by }: Event): void {

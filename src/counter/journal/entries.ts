@@ -30,8 +30,12 @@ export type Entry =
   | [kind: 'acknowledged', writer: string, slot: number, seq: number]
   | [kind: 'event', counter: number, fingerprint: string, id: PlainId, minute: number, by: number]
   | [kind: 'released', counter: number, fingerprint: string]
+  /** The store's clock had reached this before any open batch was last tried. */
+  | [kind: 'clock', storeMs: number]
   /** Ends the snapshot that a log begins with. */
   | ['ready']
+
+export type EntryOf<Kind extends Entry[0]> = Extract<Entry, [Kind, ...unknown[]]>
 
 export type Frame = [writtenAtMs: number, ...entries: Entry[]]
 
@@ -40,7 +44,7 @@ export function storePart({ counter, minute, shard, ids, deltas }: Part): Stored
   return [counter.index, minute, shard, ids, stored]
 }
 
-function storeDelta(delta: Delta): number | string {
+export function storeDelta(delta: Delta): number | string {
   return typeof delta === 'bigint' ? String(delta) : delta
 }
 

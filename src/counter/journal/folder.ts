@@ -31,7 +31,7 @@ export const SOCKET_NAME = /^([0-9a-f]{18})\.sock$/
 
 export function pathOf(
   { root, writer, holder }: Folder,
-  file: '' | 'manifest.json' | 'manifest.next' | 'arena' | 'log' | 'log.next' = '',
+  file: '' | 'manifest.json' | 'manifest.next' | 'arena' | 'log' | 'log.next' | 'scratch' | 'attempts' = '',
 ): string {
   return join(root, `${writer}.${holder}`, file)
 }
@@ -88,4 +88,9 @@ function bootId(): string {
   } catch {
     return ''
   }
+}
+
+/** What an earlier run left there would be counted again, so this throws if it cannot. */
+export function clearScratch(folder: Folder): void {
+  rmSync(pathOf(folder, 'scratch'), { recursive: true, force: true })
 }

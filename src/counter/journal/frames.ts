@@ -1,10 +1,18 @@
+import { getHeapStatistics } from 'node:v8'
 import { crc32 } from 'node:zlib'
+import type { Bytes } from './files.js'
 
 /** A frame is a payload's length, its CRC-32, the CRC-32 of those eight bytes, and the payload. */
 const HEADER_BYTES = 12
+const BLOCK_BYTES = 2 ** 16
+/** Parsing takes several times a frame's size, and V8 has no longer text. */
+const MAX_PAYLOAD_BYTES = Math.min(getHeapStatistics().heap_size_limit / 8, 2 ** 28)
 
 /** The file cannot be trusted, and none of it may be applied. */
 export class Corruption extends Error {}
+
+/** The file may be sound, but reading it could end this thread. */
+export class TooLarge extends Error {}
 
 export function frame(payload: string): Buffer {
   const bytes = Buffer.allocUnsafe(HEADER_BYTES + Buffer.byteLength(payload))
@@ -15,43 +23,59 @@ export function frame(payload: string): Buffer {
 }
 
 /**
- * The payloads of a log, without its torn tail.
+ * Hands `take` the payloads of a log and where their frames begin, in short steps and without its torn tail.
  *
  * A write that a crash cut short was never synced, so nothing was sent on its strength, and dropping it is
  * safe. Dropping a frame that was whole could count a batch twice. So damage passes for a torn tail only
  * if nothing suggests that a whole frame lies in or behind it.
  */
-export function unframe(file: Buffer): Buffer[] {
-  const payloads: Buffer[] = []
-  for (let at = 0; at + HEADER_BYTES < file.length;) {
-    const start = at + HEADER_BYTES
-    const [length, checksum] = [file.readUInt32LE(at), file.readUInt32LE(at + 4)]
-    if (!isHeader(file, at)) {
-      const whole = start + length === file.length || checksum === crc32(file.subarray(start))
-      if (whole || hasHeaderAfter(file, at)) throw new Corruption(`the frame at byte ${at} is damaged`)
-      break
+export function* unframe(file: Bytes, take: (payload: string, at: number) => Iterable<void>): Generator<void> {
+  for (let at = 0; at + HEADER_BYTES < file.size;) {
+    const header = file.read(at, HEADER_BYTES)
+    const [start, length, checksum] = [at + HEADER_BYTES, header.readUInt32LE(0), header.readUInt32LE(4)]
+    if (!isHeader(header, 0)) {
+      if (start + length === file.size || (yield* hidesFrame(file, start, checksum))) {
+        throw new Corruption(`the frame at byte ${at} is damaged`)
+      }
+      return
     }
-    if (start + length > file.length) break
-    const payload = file.subarray(start, start + length)
+    if (start + length > file.size) return
+    if (length > MAX_PAYLOAD_BYTES) throw new TooLarge(`its frame of ${length} bytes is too large for this heap`)
+    const payload = file.read(start, length)
     if (crc32(payload) !== checksum) {
       // Some file systems grow a file before its data arrives. JSON has no zero bytes; a single one may be damage.
-      if (file.subarray(start + length - 2).every((byte) => byte === 0)) break
+      if (yield* isZeroFrom(file, start + length - 2)) return
       throw new Corruption(`the frame at byte ${at} fails its checksum`)
     }
-    payloads.push(payload)
+    yield* take(payload.toString(), at)
+    yield
     at = start + length
   }
-  return payloads
 }
 
-function isHeader(file: Buffer, at: number): boolean {
-  return crc32(file.subarray(at, at + 8)) === file.readUInt32LE(at + 8)
-}
-
-function hasHeaderAfter(file: Buffer, damaged: number): boolean {
-  // Every payload begins with a bracket, which spares most positions a checksum.
-  for (let at = damaged + HEADER_BYTES; (at = file.indexOf('[', at + 1)) >= 0;) {
-    if (isHeader(file, at - HEADER_BYTES)) return true
+export function* isZeroFrom(file: Bytes, start: number): Generator<void, boolean> {
+  for (let at = start; at < file.size; at += BLOCK_BYTES) {
+    if (file.read(at, BLOCK_BYTES).some((byte) => byte !== 0)) return false
+    yield
   }
-  return false
+  return true
+}
+
+function isHeader(bytes: Buffer, at: number): boolean {
+  return crc32(bytes.subarray(at, at + 8)) === bytes.readUInt32LE(at + 8)
+}
+
+/** Whether what follows a damaged header has that header's checksum, or holds another header. */
+function* hidesFrame(file: Bytes, start: number, checksum: number): Generator<void, boolean> {
+  let sum = 0
+  for (let from = start; from < file.size; from += BLOCK_BYTES) {
+    const block = file.read(from - HEADER_BYTES, HEADER_BYTES + BLOCK_BYTES)
+    sum = crc32(block.subarray(HEADER_BYTES), sum)
+    // Every payload begins with a bracket, which spares most positions a checksum.
+    for (let at = HEADER_BYTES - 1; (at = block.indexOf('[', at + 1)) >= 0;) {
+      if (isHeader(block, at - HEADER_BYTES)) return true
+    }
+    yield
+  }
+  return sum === checksum
 }

@@ -1,15 +1,20 @@
 import fs from 'node:fs'
-import { type Folder, pathOf } from './folder.js'
+import { type Folder, pathOf, removeQuietly } from './folder.js'
+
+interface OpenLog {
+  file: number
+  bytes: number
+}
 
 /**
  * A journal's log on disk. Appends are synchronous, so that kill -9 loses none that returned; syncs are not.
  * Any method may throw, and the file must not be appended to after that.
  */
 export class LogFile {
-  bytes = 0
   readonly #folder: Folder
-  /** Two while one replaces the other. */
-  readonly #files: number[] = []
+  #current: OpenLog | undefined
+  /** The log that is to replace it. */
+  #next: OpenLog | undefined
   #unsynced = false
   #newFolder = true
 
@@ -17,58 +22,58 @@ export class LogFile {
     this.#folder = folder
   }
 
+  get bytes(): number {
+    return this.#current?.bytes ?? 0
+  }
+
   append(frame: Buffer): void {
-    for (const file of this.#files) fs.writeFileSync(file, frame)
-    this.bytes += frame.length
+    if (this.#current) write(this.#current, frame)
+    if (this.#next) write(this.#next, frame)
     this.#unsynced = true
   }
 
-  /** Starts the folder's first log. It has no predecessor to protect, so it takes its name at once. */
-  begin(snapshot: Iterable<Buffer>): void {
-    this.#writeNext(snapshot)
-    this.#rename()
+  /** Opens a successor, and returns what writes to that alone. Until it takes over, appends go to both. */
+  openNext(): (frame: Buffer) => void {
+    const next = (this.#next = { file: fs.openSync(pathOf(this.#folder, 'log.next'), 'w', 0o600), bytes: 0 })
+    return (frame) => write(next, frame)
   }
 
-  /**
-   * Replaces the log with a snapshot. That may take the log's name only once it is on disk, and until then
-   * appends go to both.
-   */
-  async replace(snapshot: Iterable<Buffer>, beforeRename: () => void): Promise<void> {
-    await syncFile(this.#writeNext(snapshot))
+  /** Gives the successor the log's name at once. Only a folder's first log has no predecessor to protect. */
+  renameNext(): void {
+    fs.renameSync(pathOf(this.#folder, 'log.next'), pathOf(this.#folder, 'log'))
+    if (this.#current) fs.close(this.#current.file, () => {})
+    ;[this.#current, this.#next] = [this.#next, undefined]
+    this.#unsynced = true
+  }
+
+  /** Gives it that name once it is on disk. */
+  async commitNext(beforeRename: () => void): Promise<void> {
+    await syncFile(this.#next!.file)
     beforeRename()
-    this.#rename()
-    for (const old of this.#files.splice(0, this.#files.length - 1)) fs.close(old, () => {})
+    this.renameNext()
     await syncPath(pathOf(this.#folder))
   }
 
   async sync(): Promise<void> {
     if (!this.#unsynced) return
     this.#unsynced = false
-    await syncFile(this.#files[0])
+    await syncFile(this.#current!.file)
     if (!this.#newFolder) return
     await Promise.all([pathOf(this.#folder, 'manifest.json'), pathOf(this.#folder), this.#folder.root].map(syncPath))
     this.#newFolder = false
   }
 
+  /** Drops a successor that has not taken over. */
   close(): void {
-    for (const file of this.#files.splice(0)) fs.close(file, () => {})
+    if (this.#next) removeQuietly(pathOf(this.#folder, 'log.next'))
+    for (const log of [this.#current, this.#next]) if (log) fs.close(log.file, () => {})
+    this.#current = this.#next = undefined
   }
+}
 
-  #writeNext(snapshot: Iterable<Buffer>): number {
-    const next = fs.openSync(pathOf(this.#folder, 'log.next'), 'w', 0o600)
-    this.#files.push(next)
-    this.bytes = 0
-    this.#unsynced = true
-    for (const frame of snapshot) {
-      fs.writeFileSync(next, frame)
-      this.bytes += frame.length
-    }
-    return next
-  }
-
-  #rename(): void {
-    fs.renameSync(pathOf(this.#folder, 'log.next'), pathOf(this.#folder, 'log'))
-  }
+function write(log: OpenLog, frame: Buffer): void {
+  fs.writeFileSync(log.file, frame)
+  log.bytes += frame.length
 }
 
 /** Replaces the folder's manifest in one step, and resolves once a power cut would leave the new one. */

@@ -1,0 +1,124 @@
+import { appendFileSync, existsSync, readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import * as assert from 'uvu/assert'
+import { frame } from '../../dist/counter/journal/frames.js'
+import { Merger } from '../../dist/counter/journal/merger.js'
+import { CORES } from '../support/cores.js'
+import { eventually } from '../support/expect.js'
+import { tempDir } from '../support/leftovers.js'
+import { range, sceneSuite } from './scene.js'
+
+const test = sceneSuite('a large journal', { timeoutMs: 600_000 })
+const PATIENT = { timeoutMs: 300_000 }
+/** IDS=1800000 HEAP=128 is the same test at full size. */
+const { IDS = 300_000, HEAP = 32 } = process.env
+const idOf = (i) => String(i).padStart(35, 'x')
+
+/** Leaves a dead journal in which each id has 3 pending, from two frames that lie far apart. */
+async function leaveCounts(scene, ids) {
+  await scene.crash(`likes.incr('first')`)
+  for (const delta of [1, 2]) {
+    for (let from = 0; from < ids; from += 1000) {
+      const part = [0, 0, 0, range(1000).map((i) => idOf(from + i)), Array(1000).fill(delta)]
+      appendFileSync(join(scene.journals()[0], 'log'), frame(JSON.stringify([Date.now(), ['counts', part]])))
+    }
+  }
+}
+
+async function assertAll(scene, ids, total, nameOf = idOf) {
+  for (let from = 0; from < ids; from += 10_000) {
+    const totals = await scene.totals(...range(10_000).map((i) => nameOf(from + i)))
+    assert.equal(new Set(totals), new Set([total]))
+  }
+}
+
+test('it is adopted in a heap that cannot hold it, by adopters that are killed at each stage', async ({ scene }) => {
+  await leaveCounts(scene, IDS)
+  scene.env = { NODE_OPTIONS: `--max-old-space-size=${HEAP}` }
+  const has = (file) => () => scene.journals().some((journal) => existsSync(join(journal, file)))
+  for (const stage of [has('scratch'), has('log.next'), async () => (await scene.server.client.dbsize()) > IDS / 2]) {
+    const adopter = scene.start('await hear()', { timeout: '60s' })
+    await eventually(stage, PATIENT)
+    await adopter.kill()
+  }
+  assert.ok((await scene.server.client.dbsize()) < IDS)
+  const last = scene.start('await engine.flush(); await engine.close(); await tell(errors)', { timeout: '60s' })
+  assert.equal([await last.message(), scene.journals()], [[], []])
+  await assertAll(scene, IDS, 3)
+})
+
+test('a lock is granted while it is still being read', async ({ scene }) => {
+  await leaveCounts(scene, 200_000)
+  const engine = scene.open({ timeout: '60s' })
+  await engine.ready()
+  const has = (file) => scene.journals().some((journal) => existsSync(join(journal, file)))
+  await eventually(() => has('log.next'), { ...PATIENT, intervalMs: 1 })
+  await engine.locks.run('job', () => assert.ok(has('log.next')))
+})
+
+test('its events are sent in portions too', async ({ scene }) => {
+  await scene.crash(`likes.incr('first')`)
+  for (let from = 0; from < 30_000; from += 1000) {
+    const events = range(1000).map((i) => ['event', 0, `f${from + i}`, 'a', 0, 1])
+    const released = range(from > 0 ? 100 : 0).map((i) => ['released', 0, `f${(from - 1000) / 10 + i}`])
+    appendFileSync(join(scene.journals()[0], 'log'), frame(JSON.stringify([Date.now(), ...events, ...released])))
+  }
+  scene.env = { NODE_OPTIONS: '--max-old-space-size=32' }
+  const adopter = scene.start('await engine.flush(); await engine.close(); await tell(errors)', { timeout: '60s' })
+  assert.equal([await adopter.message(), await scene.totals('a')], [[], [30_000 - 2900]])
+})
+
+for (const core of CORES.slice(0, 1)) {
+  test('a live log with a large backlog is rewritten while counting goes on', async ({ scene }) => {
+    await scene.server.kill()
+    const writer = scene.start(
+      `const ids = Array.from({ length: 110_000 }, (_, i) => i)
+       const long = Array.from({ length: 1000 }, (_, i) => String(i).padStart(1000, 'x'))
+       likes.incrMany(ids)
+       let rounds = 0
+       for (let before = 0, bytes = 0; bytes >= before; rounds++) {
+         likes.incrMany(long)
+         ;[before, bytes] = [bytes, (await engine.stats()).journal.bytes]
+         if (bytes > 40e6) await sleep(50)
+       }
+       await tell(rounds)
+       die()`,
+      { core },
+    )
+    const rounds = await writer.message()
+    await writer.exited
+    await scene.server.start()
+    assert.equal((await scene.recover({ timeout: '60s' })).errors, [])
+    await assertAll(scene, 110_000, 1, (i) => i)
+    assert.equal(
+      new Set(await scene.totals(...range(1000).map((i) => String(i).padStart(1000, 'x')))),
+      new Set([rounds]),
+    )
+  })
+}
+
+test('merging goes on to a further level when one is not enough, and keeps the order of values', () => {
+  const folder = tempDir()
+  const merger = new Merger(join(folder, 'rows'), (earlier, later) => earlier + later, 2000)
+  for (const value of 'abc') {
+    for (const key of range(3000)) {
+      merger.add(String(key), value)
+      if (merger.full) Array.from(merger.spill())
+    }
+  }
+  const [merged, levels] = [[], new Set()]
+  const take = (key, value) => {
+    if (merged.push(`${key} ${value}`) % 100 === 0)
+      for (const name of readdirSync(folder)) levels.add(name.split('.').length - 1)
+  }
+  Array.from(merger.finish(take))
+  assert.equal(
+    merged.toSorted(),
+    range(3000)
+      .map((key) => `${key} abc`)
+      .toSorted(),
+  )
+  assert.equal([levels, readdirSync(folder)], [new Set([1, 2]), []])
+})
+
+test.run()
