@@ -224,7 +224,7 @@ export class CounterCalls {
   /** Takes the shards in turn, once the id's own slot knows how many there are. */
   async #shardFor(counter: CounterKeys, id: PlainId): Promise<number> {
     const lane = this.#desk.outbox.lane(counter.slotOf(id, 0))
-    if (!lane.declared.has(counter)) {
+    if (!this.#desk.outbox.mayShard(counter, id)) {
       const name = `${counter.index} ${lane.slot}`
       if (!this.#declaring.has(name)) {
         const declaring = this.#run(counter, id, 0, { kind: 'declare' }).finally(() => this.#declaring.delete(name))

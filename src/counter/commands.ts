@@ -190,7 +190,7 @@ export class Commands {
       )
     }
     order.withdrawn = true
-    this.#outbox.progressed(this.#outbox.lane(order.slot))
+    this.#outbox.changed(this.#outbox.lane(order.slot))
     reject(trouble)
   }
 

@@ -48,7 +48,7 @@ export class ThreadCounter implements Counter {
   }
 
   async incrNow(id: Id, by: number = 1): Promise<number> {
-    return await this.#service.call('incr', this.#index, this.#changing(id), checkInteger('by', by))
+    return await this.#changing(id, this.#service.call('incr', this.#index, this.#labelOf(id), checkInteger('by', by)))
   }
 
   async tryIncr(id: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
@@ -58,22 +58,24 @@ export class ThreadCounter implements Counter {
     const least = min === undefined || min === -Infinity ? Number.MIN_SAFE_INTEGER : checkInteger('bounds.min', min)
     const most =
       max === undefined || max === Infinity ? Number.MAX_SAFE_INTEGER : checkInteger('bounds.max', max, least)
-    return await this.#service.call('tryIncr', this.#index, this.#changing(id), checkInteger('by', by), [least, most])
+    const call = this.#service.call('tryIncr', this.#index, this.#labelOf(id), checkInteger('by', by), [least, most])
+    return await this.#changing(id, call)
   }
 
   async record(event: Parameter<'record', 0>, options?: Parameter<'record', 1>): ReturnType<Counter['record']> {
     const { eventId, id, by = 1, at } = checkOptions('event', event, ['eventId', 'id', 'by', 'at'])
     const { backfill = false, allowJournal = false } = checkOptions('record', options, ['backfill', 'allowJournal'])
-    return await this.#service.call(
+    const call = this.#service.call(
       'record',
       this.#index,
-      this.#changing(id),
+      this.#labelOf(id),
       checkText('eventId', eventId, MAX_ID_BYTES),
       checkInteger('by', by),
       at === undefined ? undefined : checkInstant('at', at),
       checkBoolean('backfill', backfill),
       checkBoolean('allowJournal', allowJournal),
     )
+    return await this.#changing(id!, call)
   }
 
   async get(id: Id, options?: { maxAge?: Duration }): Promise<number> {
@@ -111,17 +113,18 @@ export class ThreadCounter implements Counter {
   async set(id: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean> {
     this.#refuseShards('set')
     const { ifAbsent = false } = checkOptions('set', options, ['ifAbsent'])
-    return this.#service.call(
+    const call = this.#service.call(
       'set',
       this.#index,
-      this.#changing(id),
+      this.#labelOf(id),
       checkInteger('value', value),
       checkBoolean('ifAbsent', ifAbsent),
     )
+    return this.#changing(id, call)
   }
 
   async delete(id: Id): Promise<void> {
-    return this.#service.call('delete', this.#index, this.#changing(id))
+    return this.#changing(id, this.#service.call('delete', this.#index, this.#labelOf(id)))
   }
 
   async series(id: Id, range: Parameter<'series', 1>): ReturnType<Counter['series']> {
@@ -168,11 +171,17 @@ export class ThreadCounter implements Counter {
     return text
   }
 
-  /** Checks the id of a write, after which no remembered total may stand. */
-  #changing(id: unknown): number | string {
+  #labelOf(id: unknown): number | string {
     const text = this.#checkId(id)
-    this.#recent.forget(text)
     return isInt32(id) ? id : text
+  }
+
+  /** No total that was asked for before a write ended may stand after it. */
+  #changing<T>(id: Id, write: Promise<T>): Promise<T> {
+    const forget = (): void => this.#recent.forget(id)
+    forget()
+    write.then(forget, forget)
+    return write
   }
 
   #refuseShards(method: string): void {

@@ -10,10 +10,10 @@ import {
   type Marker,
   type Once,
   type Operation,
-  type Outcome,
   type Plan,
   type Query,
   type Reading,
+  type Reply,
   type ShardsRef,
   type StoreNode,
 } from './store.js'
@@ -25,7 +25,7 @@ const OVERFLOW = 'ERR increment or decrement would overflow'
 export class MemoryStore implements CounterStore {
   readonly forgetful = false
   readonly #data = new MemoryKeys()
-  #marker: Marker = { seq: 0, counted: 0 }
+  #marker: Marker = { incarnation: '', seq: 0, counted: 0 }
 
   nodeOf(): StoreNode {
     return NODE
@@ -41,13 +41,21 @@ export class MemoryStore implements CounterStore {
     return true
   }
 
-  async apply(_: number, { seq, counted, keys, operations }: Plan): Promise<Outcome> {
+  async apply(_: number, { incarnation, seq, counted, cancel, keys, operations }: Plan): Promise<Reply> {
     const run = new Run(this.#data, keys)
     for (const operation of operations) run.perform(operation)
-    this.#marker = { seq, counted }
+    this.#marker = { incarnation, seq, counted }
     // A large flush must leave room for the thread's other work, as it does when it waits for Redis.
     await nextTurn()
-    return run
+    return cancel ? { cancelled: true } : run
+  }
+
+  async readMarker(): Promise<Marker> {
+    return this.#marker
+  }
+
+  async lacks(_: number, keys: string[]): Promise<boolean> {
+    return keys.every((key) => this.#data.get(key) === undefined)
   }
 
   async read(_: number, { shardCounts, name, keys, fields }: Query): Promise<Reading> {
@@ -57,7 +65,12 @@ export class MemoryStore implements CounterStore {
       const hash = this.#data.get<Map<string, Delta>>(key)
       return fields[i].map((field) => text(hash?.get(field)))
     })
-    return { marker: this.#marker, shards: this.#data.map<number>(shardCounts).get(name) ?? 1, values }
+    return {
+      seq: this.#marker.seq,
+      handedBack: false,
+      shards: this.#data.map<number>(shardCounts).get(name) ?? 1,
+      values,
+    }
   }
 
   async settle(_: number, key: string, offer?: { value: string }): Promise<string | null> {
@@ -99,10 +112,9 @@ function compare([a, aScore]: [string, number], [b, bScore]: [string, number]): 
 }
 
 /** One batch being applied: the twin of lua/apply.lua. */
-class Run implements Outcome {
-  readonly applied = true
+class Run implements Reply {
   readonly answers: string[] = []
-  readonly refusals: Outcome['refusals'] = []
+  readonly refusals: NonNullable<Reply['refusals']> = []
   readonly #data: MemoryKeys
   readonly #keys: string[]
 
@@ -133,12 +145,12 @@ class Run implements Outcome {
         data.map(this.#key(op.shards[0])).set(op.shards[1], op.count)
         if (op.answer) this.answers.push(Answer.YES)
         return
-      case 'rank': {
-        const board = data.map<number>(this.#key(op.key))
-        op.members.forEach((member, i) => setScore(board, member, (board.get(member) ?? 0) + Number(op.deltas[i])))
-        if (op.expireAtMs) data.expireAt(this.#key(op.key), op.expireAtMs)
-        return
-      }
+      case 'rank':
+        return op.expiries.forEach((expireAtMs, place) => {
+          const board = data.map<number>(this.#key(op.key + place))
+          op.members.forEach((member, i) => setScore(board, member, (board.get(member) ?? 0) + Number(op.deltas[i])))
+          if (expireAtMs) data.expireAt(this.#key(op.key + place), expireAtMs)
+        })
       case 'rerank':
         for (let i = 0; i < op.count; i++) {
           const key = this.#key(op.key + i)

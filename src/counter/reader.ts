@@ -106,9 +106,11 @@ export class Reader {
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const { acknowledged, revision } = chain
       const reading = await store.read(slot, { writer: this.#outbox.writer, ...place, keys, fields })
+      // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
+      if (reading.handedBack) await this.#outbox.hear(lane, reading.seq)
       if (chain.revision !== revision) continue
-      if (reading.marker.seq < acknowledged) await this.#outbox.recheck(lane)
-      else if (addUnsent(counter, lane, reading.marker.seq, questions)) return answer(questions, keys, reading)
+      if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
+      else if (addUnsent(counter, lane, reading.seq, questions)) return answer(questions, keys, reading)
     }
     throw new HotlaneError('STORE_UNAVAILABLE', 'the store keeps losing what it has acknowledged')
   }
@@ -145,15 +147,18 @@ function answer(questions: Question[], keys: string[], { values, shards }: Readi
     for (const [n, text] of (Array.isArray(value) ? value : [value]).entries()) {
       const stored = parseDelta(text ?? '0')
       if (stored === undefined) {
-        const what = text?.startsWith(`${Answer.REFUSED}WRONGTYPE`)
-          ? 'a value of another type'
-          : 'something that is not an integer'
-        return reject(new HotlaneError('STORE_REJECTED', `key ${show(keys[i])} holds ${what}`))
+        return reject(new HotlaneError('STORE_REJECTED', `key ${show(keys[i])} ${problemWith(text ?? '')}`))
       }
       sums[places[n]] = plus(sums[places[n]], stored)
     }
     resolve(shards)
   })
+}
+
+function problemWith(value: string): string {
+  if (value.startsWith(`${Answer.REFUSED}WRONGTYPE`)) return 'holds a value of another type'
+  if (value.startsWith(`${Answer.REFUSED}cannot run `)) return `is refused: ${value.slice(1)}`
+  return 'holds something that is not an integer'
 }
 
 /** Throws instead of rounding. */

@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache'
+import type { Id } from '../input/id.js'
 
 const MAX_IDS = 10_000
 
@@ -25,7 +26,7 @@ export class RecentTotals {
     return Boolean(maxAgeMs) || (this.#answers?.has(id) ?? false)
   }
 
-  forget(id: string): void {
-    this.#answers?.delete(id)
+  forget(id: Id): void {
+    this.#answers?.delete(String(id))
   }
 }

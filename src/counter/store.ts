@@ -1,5 +1,6 @@
 import type { HotlaneError } from '../errors.js'
 import type { Session } from '../redis/connection.js'
+import type { Attempt } from './outbox/batch.js'
 
 /** What the counters need of Redis or of the embedded store. Keys and amounts are text by now. */
 export interface CounterStore {
@@ -12,8 +13,14 @@ export interface CounterStore {
   outage(slot?: number): HotlaneError | undefined
   /** Whether a failure will last until somebody mends its cause, such as a lack of memory or rights. */
   isLasting(error: HotlaneError): boolean
-  /** One try. It rejects with STORE_UNAVAILABLE or STORE_REJECTED only if nothing was applied. */
-  apply(slot: number, plan: Plan): Promise<Outcome>
+  /**
+   * One try. Undefined if the batch may not follow the marker. It rejects with STORE_UNAVAILABLE or STORE_REJECTED
+   * only if nothing was applied.
+   */
+  apply(slot: number, plan: Plan): Promise<Reply | undefined>
+  readMarker(slot: number, markers: string, writer: string): Promise<Marker>
+  /** Whether it is certain that none of the keys exists. */
+  lacks(slot: number, keys: string[]): Promise<boolean>
   read(slot: number, query: Query): Promise<Reading>
   /** The text in a key. If there is none and `offer` is given, that is stored first. */
   settle(slot: number, key: string, offer?: { value: string; ttlMs?: number }): Promise<string | null>
@@ -29,8 +36,9 @@ export interface StoreNode {
 }
 
 /** A batch, spelled out. `keys[0]` holds the markers; an operation names a key by its place in `keys`, from 1. */
-export interface Plan {
+export interface Plan extends Attempt {
   writer: string
+  incarnation: string
   /** It applies only if the writer's marker is at `after`, and moves that to `seq`. */
   after: number
   seq: number
@@ -56,9 +64,10 @@ export interface Adds {
 /** Where a counter's highest shard count is kept: a hash, and the field in it. */
 export type ShardsRef = [key: number, name: string]
 
-/** Batched counts. No answers; refusals are listed. */
+/** Batched counts, from the batch's `part` with this index. No answers. A delta of '0' is passed over. */
 export interface Add extends Adds {
   op: 'add'
+  part: number
 }
 
 /** Answers each with `Answer.YES` or `Answer.NO` and the total, or `Answer.SHARDED` if there is more to it. */
@@ -101,13 +110,14 @@ export interface Declare {
   answer: boolean
 }
 
-/** Adds to scores. A member whose score comes to 0 is removed. */
+/** Adds to scores, on one board for each of `expiries` (0: never). A member whose score comes to 0 is removed. */
 export interface Rank {
   op: 'rank'
+  part: number
   key: number
   members: string[]
   deltas: string[]
-  expireAtMs?: number
+  expiries: number[]
 }
 
 /** Sets a member's score in `count` keys; '0' removes it. */
@@ -117,19 +127,31 @@ export interface Rerank {
   count: number
   member: string
   score: string
+  /** It is part of a `delete`. */
+  removal: boolean
 }
 
 /** The first character of an answer. A figure or the store's complaint may follow. */
-export const Answer = { YES: '+', NO: '-', SHARDED: '~', REFUSED: '!' } as const
+export const Answer = { YES: '+', NO: '-', SHARDED: '~', REFUSED: '!', HANDED_BACK: '<' } as const
 
-export interface Outcome {
-  /** False if the marker is behind the batch's predecessor. True also if it had been applied before. */
-  applied: boolean
-  answers: string[]
-  refusals: [key: number, delta: string, complaint: string][]
+/** What became of a batch, now or when it was first applied. */
+export interface Reply {
+  answers?: string[]
+  /** Counts that are lost for good. */
+  refusals?: [key: number, delta: string, complaint: string][]
+  /** Counts that are handed back. Only the first entries have a complaint. */
+  back?: [part: number, from: number, to: number, complaint: string][]
+  /** None of it was applied. */
+  cancelled?: true
+  /** Why the script broke off, with an unknown share of the batch applied. */
+  fault?: string
+  /** How far this process's clock is ahead of the store's, as far as the round trip proves it. */
+  skewMs?: number
 }
 
 export interface Marker {
+  /** Changes whenever the store loses all markers at once. */
+  incarnation: string
   seq: number
   counted: number
 }
@@ -147,7 +169,9 @@ export interface Query {
 
 /** Taken in one step, so the marker says exactly which batches the values include. */
 export interface Reading {
-  marker: Marker
+  /** The writer's last batch, and whether the store left some of that unapplied. */
+  seq: number
+  handedBack: boolean
   shards: number
   /** Per key. Null stands for a missing value, and `Answer.REFUSED` before a complaint for a key of the wrong type. */
   values: (string | null | (string | null)[])[]

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
-import { Lane } from '../../dist/counter/outbox/lane.js'
+import { Pending } from '../../dist/counter/outbox/pending.js'
 import { eventually, rejects } from '../support/expect.js'
 import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
@@ -91,7 +91,7 @@ test('demoted to a replica: writes give up in time, and counts land once it is a
 })
 
 test('a lane lets go of the commands that were given up behind one that waits', async () => {
-  const lane = new Lane('writer', 0, { keys: 0, bytes: 0 })
+  const lane = new Pending({ keys: 0, bytes: 0 })
   const enqueue = (id) => {
     const command = { id, action: { kind: 'incr', by: 1 }, since: 0 }
     lane.enqueue(command)
@@ -105,7 +105,7 @@ test('a lane lets go of the commands that were given up behind one that waits', 
   runInNewContext('gc')()
   assert.ok(givenUp.filter((command) => command.deref()).length < 2000)
   assert.deepEqual(
-    lane.cut(0).commands.map(({ id }) => id),
+    lane.cut(0, 1000).commands.map(({ id }) => id),
     ['waiting'],
   )
 })

@@ -20,22 +20,28 @@ class World {
   #network = []
   #writers = 0
   #chain = new Chain('0', 0)
-  /** Whether the store has changed since the chain was last compared with it, and to another server. */
+  /** Whether the store has changed since the chain was last compared with it. */
   #suspect = false
-  #anotherServer = false
+  #incarnation = 0
 
   constructor(seed) {
     this.chance = random(seed)
+    this.verify()
   }
 
   count() {
     const part = { shard: 0, ids: [1], deltas: [1 + this.chance.int(1000)] }
-    this.numbered.push(this.#chain.append([part], [], 0))
+    this.numbered.push(this.#chain.append({ parts: [part], commands: [], since: 0 }))
   }
 
   send() {
-    const batch = this.chance.pick(this.#chain.open)
-    if (batch && !this.#suspect) this.#network.push({ ...batch, sender: batch })
+    const batch = this.chance.pick([...this.#chain.open])
+    if (batch && !this.#suspect) this.#post(batch)
+  }
+
+  #post(batch) {
+    batch.doubts++
+    this.#network.push({ ...batch, sender: batch })
   }
 
   /** Some request arrives. It may stay in the network, and its reply may be lost. */
@@ -44,17 +50,19 @@ class World {
     const [request] = this.chance() < 0.2 ? this.#network.slice(at) : this.#network.splice(at, 1)
     if (!request) return
     const applied = this.#apply(request)
-    if (this.chance() < 0.3 || !this.#chain.open.includes(request.sender)) return
-    request.sender.applied = applied
-    while (this.#chain.advance());
+    if (this.chance() < 0.3 || ![...this.#chain.open].includes(request.sender)) return
+    request.sender.outcome = applied
+    while (this.#chain.open.at(0)?.outcome) this.#chain.advance()
     if (!applied) this.verify()
   }
 
   verify() {
-    const repair = this.#chain.reconcile(this.#markerOf(this.#chain.writer), this.#anotherServer)
+    const marker = { ...this.#markerOf(this.#chain.writer), incarnation: String(this.#incarnation) }
+    const repair = this.#chain.reconcile(marker, this.#chain.inDoubt(marker, false).at(-1)?.seq ?? 0)
+    for (const batch of this.#chain.open) batch.outcome = undefined
     this.lost += repair?.lost ?? 0
     this.replays += repair?.replayed.length ?? 0
-    this.#suspect = this.#anotherServer = false
+    this.#suspect = false
   }
 
   /** What is read, with what the chain says it lacks, is all that was counted. */
@@ -66,23 +74,23 @@ class World {
   failOver() {
     this.applied.length = Math.max(0, this.applied.length - this.chance.int(8))
     this.#network = []
-    this.#suspect = this.#anotherServer = true
+    this.#suspect = true
   }
 
   flushAll() {
     if (this.#suspect) this.verify()
     const { acknowledged } = this.#chain
     this.applied = []
-    this.#network = []
+    this.#incarnation++
     this.verify()
     assert.not.ok(
-      this.#chain.open.some(({ seq }) => seq <= acknowledged),
+      [...this.#chain.open].some(({ seq }) => seq <= acknowledged),
       'a flushed batch is due again',
     )
   }
 
   dropKept() {
-    const batch = this.chance.pick(this.#chain.kept)
+    const batch = this.#chain.kept.at(0)
     if (batch && !this.#suspect) this.#chain.drop(batch)
   }
 
@@ -90,8 +98,9 @@ class World {
   crash() {
     const { kept, open } = this.#chain
     this.#chain = new Chain(String(++this.#writers), 0)
-    for (const batch of [...kept.slice(this.chance.int(kept.length + 1)), ...open])
-      this.#chain.resume(batch, batch.parts)
+    for (const batch of [...[...kept].slice(this.chance.int(kept.length + 1)), ...open])
+      this.#chain.resume(batch, batch.parts, 0)
+    this.verify()
   }
 
   run(actions) {
@@ -100,7 +109,7 @@ class World {
       assert.ok(step < 10_000, 'the chain is stuck')
       this.verify()
       const [first] = this.#chain.open
-      if (first) this.#network.push({ ...first, sender: first })
+      if (first) this.#post(first)
       this.deliver()
       this.deliver()
     }
@@ -115,8 +124,9 @@ class World {
   /** The rule of apply.lua. */
   #apply(request) {
     const { seq } = this.#markerOf(request.writer)
-    if (seq === request.after) this.applied.push(request)
-    return seq === request.after || seq >= request.seq
+    const follows = seq === request.after && request.incarnation === String(this.#incarnation)
+    if (follows) this.applied.push(request)
+    return follows || seq >= request.seq
   }
 }
 

@@ -1,106 +1,126 @@
-#!lua
 -- Applies one batch, exactly once. `Plan` in store.ts describes the operations; memory.ts is the twin of this file.
--- The first line makes Redis refuse the whole script when it is out of memory, instead of some of its writes.
 --
--- KEYS  1 the slot's markers, then those that the operations name by position
--- ARGV  1 writer, 2 after, 3 seq, 4 the new marker, 5 operations as JSON, 6 the lifetime of a marker in seconds
--- Reply nil if the batch's predecessor is missing. Otherwise '' or JSON: { answers, refusals }.
+-- KEYS  1 the slot's markers, then those that the operations name by position. If an ACL refuses one of them,
+--       only the markers are declared, and the whole list comes before the other arguments.
+-- ARGV  writer, incarnation, after, seq, counted, the writer's time in seconds, flags, operations as JSON
+--       The flags are 'h' for `heard`, 'w' for `awaited` and 'c' for `cancel`.
+-- Reply nil if the batch may not follow the marker. Otherwise this server's time in seconds or nil, and the outcome:
+--       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was handed back.
 --
--- A marker is 'seq counted seconds reply'. Keeping the reply there lets a writer that lost it ask again.
+-- A marker is 'seq counted seconds outcome'. Keeping the outcome there lets a writer that lost it ask again.
+-- Redis undoes nothing when a script raises, so once the marker has moved nothing may raise.
 
-local call, pcall, type, KEYS = redis.call, redis.pcall, type, KEYS
-local markers, writer = KEYS[1], ARGV[1]
+local try, type, format, KEYS, ARGV = redis.pcall, type, string.format, KEYS, ARGV
+local declared = #ARGV == 8
+local keys = declared and KEYS or ARGV
+local writer, incarnation, after, seq, counted, writer_time, flags, json = unpack(ARGV, #ARGV - 7)
+local markers = KEYS[1]
+local MARKER_SECONDS, NEVER, MAX_SKEW_SECONDS = 7 * 86400, 9999999999, 60
 
-local marker = call('HGET', markers, writer)
-local at, last_reply = string.match(marker or '0 0 0 ', '^(%d+) %d+ %d+ (.*)$')
-if at ~= ARGV[2] then
-  if tonumber(at) < tonumber(ARGV[3]) then return false end
-  return at == ARGV[3] and last_reply or ''
+-- TIME is in neither @read nor @write, but an expiry tells the time too.
+local now = tonumber(try('TIME')[1])
+if not now and try('SET', markers .. ':clock', '', 'PX', '1000').ok then
+  local expiry = try('PEXPIRETIME', markers .. ':clock')
+  now = type(expiry) == 'number' and expiry > 0 and math.floor(expiry / 1000) - 1 or nil
 end
 
-local operations = cjson.decode(ARGV[5])
+local held = redis.call('HMGET', markers, 'incarnation', writer)
+local at, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+ %d+ (.*)$')
+if tonumber(at) >= tonumber(seq) then return { now or false, at == seq and last_outcome or '' } end
+if at ~= after or held[1] ~= incarnation then return false end
+if string.sub(last_outcome, 1, 1) == '<' and not string.find(flags, 'h') then return false end
 
--- A missing right must stop the batch before the marker moves. Met later, it would pass for one bad key.
-for _, op in ipairs(operations) do
-  local key = KEYS[op.key]
-  if op.op == 'rank' and not redis.acl_check_cmd('ZINCRBY', key, '1', 'member')
-    or op.op == 'add' and not redis.acl_check_cmd('INCRBY', key, '1')
-    or op.history and not redis.acl_check_cmd('HINCRBY', key, 'field', '1') then
-    return redis.error_reply('NOPERM this user may not run INCRBY, HINCRBY or ZINCRBY')
-  end
+local operations = cjson.decode(json)
+local stamp = format(' %.0f ', now or NEVER)
+
+-- A full Redis refuses a script's first write if that needs memory, and no later one. This is why there is no #!lua
+-- line. For a caller who may be deleting, the script goes on and hands back all that would take memory.
+local moved, full = try('HSET', markers, writer, seq .. ' ' .. counted .. stamp), nil
+if type(moved) == 'table' then
+  full = string.find(flags, 'w') and string.match(moved.err, '^OOM[^.]*')
+  if full then try('HDEL', markers, '') end
+  redis.call('HSET', markers, writer, seq .. ' ' .. counted .. stamp)
 end
 
-call('HSET', markers, writer, ARGV[4])
+local answers, refusals, back = {}, {}, {}
+-- Why each key's counts were handed back; no command overtakes them. And the size of those counts.
+local waiting, waiting_size = {}, 0
 
-if not marker then
-  local oldest = call('TIME')[1] - ARGV[6]
-  local sample = call('HRANDFIELD', markers, 8, 'WITHVALUES')
-  for i = 1, #sample, 2 do
-    if sample[i] ~= writer and tonumber(string.match(sample[i + 1], '^%d+ %d+ (%d+)')) < oldest then
-      call('HDEL', markers, sample[i])
-    end
-  end
+local function answer(reply)
+  answers[#answers + 1] = reply
 end
-
-local answers, refusals = {}, {}
 
 local function refuse(key, delta, failure)
   refusals[#refusals + 1] = { key, delta, failure.err }
 end
 
-local function reply()
-  if #answers + #refusals == 0 then return '' end
-  local text = cjson.encode({ answers = answers[1] and answers, refusals = refusals[1] and refusals })
-  call('HSET', markers, writer, ARGV[4] .. text)
-  return text
-end
-
--- Plain counts come first, and are all that most batches hold. Returning before the functions below are
--- made saves a third of a small batch's time, and a Cluster gets one for each slot.
-local done = 0
-for _, op in ipairs(operations) do
-  if op.op ~= 'add' or op.ttlMs or op.history then break end
-  local before, deltas = op.key - 1, op.deltas
-  for i = 1, #deltas do
-    local total = pcall('INCRBY', KEYS[before + i], deltas[i])
-    if type(total) == 'table' then refuse(before + i, deltas[i], total) end
+-- Neighbours share an entry, and only the first entries have a complaint, since the marker must hold them all.
+local function hand_back(part, item, complaint)
+  local last = back[#back]
+  if last and last[1] == part and last[3] == item - 1 then
+    last[3] = item
+  else
+    back[#back + 1] = { part, item - 1, item, #back < 5 and complaint or '' }
   end
-  done = done + 1
-end
-if done == #operations then return reply() end
-
-local function answer(text)
-  answers[#answers + 1] = text
 end
 
-local function shard_count(op)
-  return tonumber(pcall('HGET', KEYS[op.shards[1]], op.shards[2])) or 1
+-- Asked before an item's first write, so that it is applied whole or not at all.
+local function denied(command, key, ...)
+  local known, allowed = pcall(redis.acl_check_cmd, command, key, ...)
+  if not (known and allowed) then return format('NOPERM this user may not run %s on %s', command, key) end
+end
+
+local function cannot_add(op, key)
+  local complaint = full or denied('INCRBY', keys[key], '1') or op.ttlMs and denied('PEXPIRE', keys[key], '1')
+  for i, bucket in ipairs(op.history or {}) do
+    local hash = keys[key + i]
+    complaint = complaint or denied('HINCRBY', hash, '1', '1')
+    complaint = complaint or bucket[2] == 0 and denied('PERSIST', hash) or bucket[2] > 0 and denied('PEXPIREAT', hash, '1')
+  end
+  return complaint
+end
+
+-- A lock is text that expires, so its key will be free for counts again.
+local function locked(key)
+  local stored = try('GET', keys[key])
+  if type(stored) == 'string' and not string.match(stored, '^%-?%d+$') and try('PTTL', keys[key]) ~= -1 then
+    return 'it holds text that expires, as a lock does'
+  end
+end
+
+-- Why a count that INCRBY refused should wait. Only what its key holds can make it fail for good.
+local function may_pass(key, failure)
+  local lasting = string.find(failure.err, 'WRONGTYPE') or string.find(failure.err, 'integer') or string.find(failure.err, 'overflow')
+  return lasting and locked(key) or not lasting and failure.err
 end
 
 -- The hash lives as long as its newest bucket. While it is written to, older buckets are trimmed now and then.
 local function retain(hash, expire_at, before, slack)
-  if expire_at == 0 then return pcall('PERSIST', hash) end
-  if pcall('PEXPIREAT', hash, expire_at, 'GT') == 0 then pcall('PEXPIREAT', hash, expire_at, 'NX') end
-  local trimmed = tonumber(pcall('HGET', hash, 'trimmed'))
-  if trimmed and before - trimmed < slack then return end
-  for _, field in ipairs(pcall('HKEYS', hash)) do
-    if (tonumber(field) or before) < before then pcall('HDEL', hash, field) end
+  if expire_at == 0 then return try('PERSIST', hash) end
+  if try('PEXPIREAT', hash, digits(expire_at), 'GT') == 0 then try('PEXPIREAT', hash, digits(expire_at), 'NX') end
+  if not now then return end
+  -- `before` is on the writer's clock. Moved back, it may lie within a bucket, and the longest has 25 hours.
+  if writer_time - now > MAX_SKEW_SECONDS then before = before - math.ceil((writer_time - now) / 60) - 25 * 60 end
+  local trimmed = tonumber(try('HGET', hash, 'trimmed'))
+  if trimmed and trimmed <= now / 60 and before - trimmed < slack then return end
+  for _, field in ipairs(try('HKEYS', hash)) do
+    if (tonumber(field) or before) < before then try('HDEL', hash, field) end
   end
-  if pcall('EXISTS', hash) == 1 then pcall('HSET', hash, 'trimmed', before) end
+  if try('EXISTS', hash) == 1 then try('HSET', hash, 'trimmed', digits(before)) end
 end
 
 -- Returns the new total, or a table with the failure.
 local function add(op, key, delta)
-  local total = pcall('INCRBY', KEYS[key], delta)
+  local total = try('INCRBY', keys[key], delta)
   if type(total) == 'table' then return total end
-  if op.ttlMs then pcall('PEXPIRE', KEYS[key], op.ttlMs, 'NX') end
+  if op.ttlMs then try('PEXPIRE', keys[key], digits(op.ttlMs), 'NX') end
   if op.history then
     for i, bucket in ipairs(op.history) do
-      local count = pcall('HINCRBY', KEYS[key + i], bucket[1], delta)
+      local count = try('HINCRBY', keys[key + i], bucket[1], delta)
       if type(count) == 'table' then
         refuse(key + i, '0', count)
       elseif count == tonumber(delta) then
-        retain(KEYS[key + i], bucket[2], bucket[3], bucket[4])
+        retain(keys[key + i], bucket[2], bucket[3], bucket[4])
       end
     end
   end
@@ -113,29 +133,85 @@ end
 
 local run = {}
 
+-- Declared keys have all passed the ACL, so the first stands for the rest. A delta of '0' has left the batch.
 function run.add(op)
-  local key, step, deltas = op.key, stride(op), op.deltas
+  local key, step, deltas, plain = op.key, stride(op), op.deltas, not (op.ttlMs or op.history)
+  local common = declared and cannot_add(op, key)
   for i = 1, #deltas do
-    local total = add(op, key, deltas[i])
-    if type(total) == 'table' then refuse(key, deltas[i], total) end
+    local delta = deltas[i]
+    if delta ~= '0' then
+      local complaint = common or not declared and cannot_add(op, key)
+      if not complaint then
+        local total = plain and try('INCRBY', keys[key], delta) or add(op, key, delta)
+        if type(total) == 'table' then
+          complaint = may_pass(key, total)
+          if not complaint then refuse(key, delta, total) end
+        end
+      end
+      if complaint then
+        hand_back(op.part, i, complaint)
+        waiting[keys[key]], waiting_size = complaint, waiting_size + math.abs(delta)
+      end
+    end
     key = key + step
   end
 end
 
+function run.rank(op)
+  local complaint = full
+  for b, expire_at in ipairs(op.expiries) do
+    local board = keys[op.key + b - 1]
+    complaint = complaint or denied('ZINCRBY', board, '1', '1') or denied('ZREM', board, '1')
+    complaint = complaint or expire_at > 0 and denied('PEXPIREAT', board, '1')
+  end
+  if complaint then
+    for i = 1, #op.deltas do hand_back(op.part, i, complaint) end
+    waiting[keys[op.key]] = complaint
+    return
+  end
+  for b, expire_at in ipairs(op.expiries) do
+    local board = keys[op.key + b - 1]
+    for i, member in ipairs(op.members) do
+      local score = op.deltas[i] ~= '0' and try('ZINCRBY', board, op.deltas[i], member)
+      if type(score) == 'table' then
+        refuse(op.key + b - 1, '0', score)
+        break
+      end
+      if score == '0' then try('ZREM', board, member) end
+    end
+    if expire_at > 0 then try('PEXPIREAT', board, digits(expire_at)) end
+  end
+end
+
+local function shard_count(op)
+  return tonumber(try('HGET', keys[op.shards[1]], op.shards[2])) or 1
+end
+
+local function cannot_count_shards(op)
+  return denied('HGET', keys[op.shards[1]], '1')
+end
+
 -- The total if adding would cross a bound. A key that holds no integer is left for INCRBY to refuse.
 local function blocked_at(bounds, key, delta)
-  local stored = pcall('GET', KEYS[key]) or '0'
+  local stored = try('GET', keys[key]) or '0'
   if type(stored) ~= 'string' or not string.match(stored, '^%-?%d+$') then return nil end
   local total = stored + delta
   return (delta < 0 and total < bounds[1] or delta > 0 and total > bounds[2]) and stored
 end
 
+local function cannot_incr(op, key)
+  return cannot_add(op, key) or cannot_count_shards(op) or op.bounds and denied('GET', keys[key])
+end
+
 function run.incr(op)
   local sharded, step, bounds, deltas = shard_count(op) > 1, stride(op), op.bounds, op.deltas
-  local key, before, format = op.key, #answers, string.format
+  local key, before, common = op.key, #answers, declared and cannot_incr(op, op.key)
   for i = 1, #deltas do
+    local complaint = common or waiting[keys[key]] or not declared and cannot_incr(op, key)
     local blocked = bounds and not sharded and blocked_at(bounds, key, tonumber(deltas[i]))
-    if blocked or bounds and sharded then
+    if complaint then
+      answers[before + i] = '<' .. complaint
+    elseif blocked or bounds and sharded then
       answers[before + i] = blocked and '-' .. blocked or '~'
     else
       local total = add(op, key, deltas[i])
@@ -145,17 +221,27 @@ function run.incr(op)
   end
 end
 
+local function cannot_remember(first)
+  for key = first, declared and first or first + 2 do
+    local set = keys[key]
+    local complaint = denied('PTTL', set) or denied('UNLINK', set) or denied('PEXPIRE', set, '1')
+    complaint = complaint or denied('SISMEMBER', set, '1') or denied('SADD', set, '1') or denied('SREM', set, '1')
+    if complaint then return complaint end
+  end
+end
+
 -- Three sets take turns. One takes new events while it has a whole window left to live, and starts with
 -- one and a half, so an event is remembered for at least the window and no set needs trimming.
 -- Its key outlives it by a margin in which to unlink it: Redis stands still while a huge set expires.
 -- A margin that grew with the window would unlink live sets when the window is raised.
 local function open_sets(first, window)
-  local sets, longest, free, margin = { older = {} }, -3, nil, 5000
+  local sets, longest, free, margin = { older = {}, complaint = cannot_remember(first) }, -3, nil, 5000
+  if sets.complaint then return sets end
   for key = first, first + 2 do
-    local ttl = pcall('PTTL', KEYS[key])
-    if ttl >= 0 and ttl < margin and pcall('UNLINK', KEYS[key]) == 1 then ttl = -2 end
-    if ttl == -2 then free = KEYS[key] else sets.older[#sets.older + 1] = KEYS[key] end
-    if ttl > longest then sets.current, longest = KEYS[key], ttl end
+    local ttl = try('PTTL', keys[key])
+    if ttl >= 0 and ttl < margin and try('UNLINK', keys[key]) == 1 then ttl = -2 end
+    if ttl == -2 then free = keys[key] else sets.older[#sets.older + 1] = keys[key] end
+    if ttl > longest then sets.current, longest = keys[key], ttl end
   end
   if longest < window + margin then sets.current, sets.ttl = free or sets.current, math.ceil(window * 1.5) + margin end
   for i, key in ipairs(sets.older) do
@@ -166,12 +252,12 @@ end
 
 local function remember(sets, fingerprint)
   for _, older in ipairs(sets.older) do
-    local known = pcall('SISMEMBER', older, fingerprint)
+    local known = try('SISMEMBER', older, fingerprint)
     if known ~= 0 then return known == 1 and 0 or known end
   end
-  local added = pcall('SADD', sets.current, fingerprint)
+  local added = try('SADD', sets.current, fingerprint)
   if added == 1 and sets.ttl then
-    pcall('PEXPIRE', sets.current, sets.ttl)
+    try('PEXPIRE', sets.current, digits(sets.ttl))
     sets.ttl = nil
   end
   return added
@@ -180,64 +266,97 @@ end
 local opened = {}
 
 function run.once(op)
-  local step = stride(op)
+  local step, common = stride(op), declared and cannot_add(op, op.key)
   for i, fingerprint in ipairs(op.fingerprints) do
-    local first = op.sets[i]
+    local first, key = op.sets[i], op.key + (i - 1) * step
     opened[first] = opened[first] or open_sets(first, op.windowMs)
-    local result = remember(opened[first], fingerprint)
+    local complaint = common or waiting[keys[key]] or opened[first].complaint or not declared and cannot_add(op, key)
+    local result = not complaint and remember(opened[first], fingerprint)
     if result == 1 then
-      local total = add(op, op.key + (i - 1) * step, op.deltas[i])
+      local total = add(op, key, op.deltas[i])
       if type(total) == 'table' then
         -- Not counted, so not remembered. That may empty the set, and take its expiry with it.
-        pcall('SREM', opened[first].current, fingerprint)
-        result, opened[first] = total, nil
+        try('SREM', opened[first].current, fingerprint)
+        result, opened[first], complaint = total, nil, may_pass(key, total)
       end
     end
-    answer(result == 1 and '+' or result == 0 and '-' or '!' .. result.err)
+    answer(complaint and '<' .. complaint or result == 1 and '+' or result == 0 and '-' or '!' .. result.err)
   end
 end
 
 function run.put(op)
+  local key = keys[op.key]
+  local complaint = full or waiting[key] or cannot_count_shards(op) or denied('GET', key) or denied('SET', key, '1')
+  complaint = complaint or op.ttlMs and denied('PEXPIRE', key, '1') or locked(op.key)
+  if complaint then return answer('<' .. complaint) end
   if shard_count(op) > 1 then return answer('~') end
-  local stored = pcall('GET', KEYS[op.key])
+  local stored = try('GET', key)
   if type(stored) == 'table' then return answer('!' .. stored.err) end
   if stored and op.ifAbsent then return answer('-') end
-  local result = pcall('SET', KEYS[op.key], op.value, 'KEEPTTL')
-  if op.ttlMs then pcall('PEXPIRE', KEYS[op.key], op.ttlMs, 'NX') end
+  local result = try('SET', key, op.value, 'KEEPTTL')
+  if op.ttlMs then try('PEXPIRE', key, digits(op.ttlMs), 'NX') end
   answer(result.err and '!' .. result.err or '+')
 end
 
+-- Removing may overtake counts that wait, since the writer then drops them.
 function run.remove(op)
-  local result = pcall('UNLINK', unpack(KEYS, op.key, op.key + op.count - 1))
+  local complaint = cannot_count_shards(op) or locked(op.key)
+  for key = op.key, op.key + op.count - 1 do complaint = complaint or denied('UNLINK', keys[key]) end
+  if complaint then return answer('<' .. complaint) end
+  local result = try('UNLINK', unpack(keys, op.key, op.key + op.count - 1))
   answer(type(result) == 'table' and '!' .. result.err or '+' .. shard_count(op))
 end
 
 function run.declare(op)
-  if shard_count(op) < op.count then pcall('HSET', KEYS[op.shards[1]], op.shards[2], op.count) end
-  if op.answer then answer('+') end
-end
-
-function run.rank(op)
-  local board = KEYS[op.key]
-  for i, member in ipairs(op.members) do
-    local score = pcall('ZINCRBY', board, op.deltas[i], member)
-    if type(score) == 'table' then
-      refuse(op.key, '0', score)
-      return
-    end
-    if score == '0' then pcall('ZREM', board, member) end
+  local hash, name = keys[op.shards[1]], op.shards[2]
+  local result = shard_count(op) >= op.count and 0 or try('HSET', hash, name, digits(op.count))
+  local complaint = type(result) == 'table' and (denied('HSET', hash, '1', '1') or result.err)
+  if op.answer then
+    answer(complaint and '<' .. complaint or '+')
+  elseif complaint then
+    refuse(op.shards[1], '0', { err = complaint })
   end
-  if op.expireAtMs then pcall('PEXPIREAT', board, op.expireAtMs) end
 end
 
 function run.rerank(op)
+  local removes, last = op.score == '0', op.key + op.count - 1
+  local complaint = not op.removal and (full or waiting[keys[op.key]])
+  for key = op.key, last do
+    complaint = complaint or removes and denied('ZREM', keys[key], '1') or not removes and denied('ZADD', keys[key], '1', '1')
+  end
+  if complaint then return answer('<' .. complaint) end
   local failure
-  for key = op.key, op.key + op.count - 1 do
-    local result = op.score == '0' and pcall('ZREM', KEYS[key], op.member) or pcall('ZADD', KEYS[key], op.score, op.member)
+  for key = op.key, last do
+    local result = removes and try('ZREM', keys[key], op.member) or try('ZADD', keys[key], op.score, op.member)
     if type(result) == 'table' then failure = '!' .. result.err end
   end
   answer(failure or '+')
 end
 
-for i = done + 1, #operations do run[operations[i].op](operations[i]) end
-return reply()
+-- A new writer clears away a few markers that are a week old. Without the rights, they stay.
+local function prune()
+  local sample = try('HRANDFIELD', markers, '8', 'WITHVALUES')
+  for i = 1, #sample, 2 do
+    local seconds = tonumber(string.match(sample[i + 1], '^%d+ %d+ (%d+)'))
+    if seconds and seconds < now - MARKER_SECONDS then try('HDEL', markers, sample[i]) end
+  end
+end
+
+local whole, fault = pcall(function()
+  for _, op in ipairs(operations) do run[op.op](op) end
+  if now and not held[2] then prune() end
+end)
+
+local cancelled = string.find(flags, 'c') and true
+if whole and not cancelled and #answers + #refusals + #back == 0 then return { now or false, '' } end
+local handed_back = cancelled or back[1]
+for i = 1, #answers do handed_back = handed_back or string.byte(answers[i]) == 60 end
+local outcome = (handed_back and '<' or '') .. cjson.encode({
+  answers = answers[1] and answers,
+  refusals = refusals[1] and refusals,
+  back = back[1] and back,
+  cancelled = cancelled,
+  fault = not whole and (type(fault) == 'table' and fault.err or tostring(fault)) or nil,
+})
+try('HSET', markers, writer, seq .. ' ' .. digits(math.max(counted - waiting_size, 0)) .. stamp .. outcome)
+return { now or false, outcome }

@@ -1,9 +1,11 @@
 #!lua flags=no-writes
 -- Reads totals or history together with a writer's marker, so that it can tell which of its batches they include.
 --
--- KEYS  1 the slot's markers, 2 its shard counts, then the keys to read
--- ARGV  1 writer, 2 counter, 3 '' to read strings, or JSON: per key, the fields of a hash, or none for a string
--- Reply 'seq counted' or nil, the counter's shard count or nil, then per key its value, its fields' values, or '!complaint'
+-- KEYS  1 the slot's markers, 2 its shard counts, then the keys to read. If an ACL refuses one of them, only the
+--       first two are declared, and the whole list comes before the other arguments.
+-- ARGV  writer, counter, and '' to read strings, or JSON: per key, the fields of a hash, or none for a string
+-- Reply the marker up to the first character of its outcome, or nil; the counter's shard count or nil; then per key its
+--       value, its fields' values, or '!complaint'
 
 local UNPACK_LIMIT = 4000
 
@@ -17,13 +19,21 @@ local function read_fields(key, fields)
   return values
 end
 
-local marker = redis.call('HGET', KEYS[1], ARGV[1])
-local reply = { marker and string.match(marker, '^%d+ %d+'), redis.call('HGET', KEYS[2], ARGV[2]) }
-local fields = ARGV[3] ~= '' and cjson.decode(ARGV[3])
+local keys = #ARGV == 3 and KEYS or ARGV
+local writer, counter, json = unpack(ARGV, #ARGV - 2)
+local marker = redis.call('HGET', KEYS[1], writer)
+local reply = { marker and string.match(marker, '^%d+ %d+ %d+ .?'), redis.call('HGET', KEYS[2], counter) }
+local fields = json ~= '' and cjson.decode(json)
 
-for i = 3, #KEYS do
+for i = 3, keys == KEYS and #KEYS or #ARGV - 3 do
   local wanted = fields and fields[i - 2]
-  local value = wanted and wanted[1] and read_fields(KEYS[i], wanted) or redis.pcall('GET', KEYS[i])
-  reply[i] = type(value) == 'table' and value.err and '!' .. value.err or value
+  local hash = wanted and wanted[1]
+  local value = hash and read_fields(keys[i], wanted) or redis.pcall('GET', keys[i])
+  if type(value) == 'table' and value.err then
+    -- Redis 7.0 does not say which command it denied.
+    local command = hash and 'HMGET' or 'GET'
+    value = string.find(value.err, '^WRONGTYPE') and '!' .. value.err or '!cannot run ' .. command .. ': ' .. value.err
+  end
+  reply[i] = value
 end
 return reply

@@ -1,9 +1,11 @@
+import type { HotlaneError } from '../../errors.js'
 import { parseDelta, plus } from '../count.js'
 import { Answer } from '../store.js'
 import type { Action } from './batch.js'
 
 /** Of the writes that turn out to meet shards, only an increment without bounds goes ahead. */
-export function tookEffect(action: Action, answer: string): boolean {
+export function tookEffect(action: Action, answer: string | HotlaneError): boolean {
+  if (typeof answer !== 'string') return false
   return answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
 }
 

@@ -42,29 +42,63 @@ export interface Command extends Group {
   readonly settle: (command: Command, answer: string | HotlaneError) => void
 }
 
-/** Its counts never change once it is numbered. */
-export interface Batch {
+/** Where a batch stands in its chain. */
+export interface Numbers {
   readonly writer: string
   readonly slot: number
   readonly seq: number
+  /** That of the markers which it is meant for. Missing in journals of format 1. */
+  incarnation?: string
   /** The batch it follows. It changes only to step over batches that are lost for good. */
   after: number
   /** The size of all that the writer had counted in this slot before it, and with it. */
-  readonly countedBefore: number
-  readonly counted: number
+  countedBefore: number
+  counted: number
+}
+
+/** What a batch is cut from. */
+export interface Content {
+  /** A count that is handed back leaves a 0 in its place, since the store names counts by their places. */
   readonly parts: Part[]
   readonly commands: Command[]
-  /** How many ids and commands it holds, and what the ids are charged. */
+  /** No later than the arrival of anything in this batch or a later one, counts that are tried again aside. */
+  since: number
+  /** When the counts that it tries again first arrived; Infinity if it has none. */
+  readonly heldSince: number
+}
+
+export interface Batch extends Numbers, Content {
+  /** How many ids and commands it was cut with, how many of those are ids, and what they are charged. */
   readonly size: number
+  readonly keys: number
   readonly bytes: number
-  /** When its oldest count arrived. */
-  readonly since: number
-  /** Sends that are under way, or ended without a reply. While there are none, it is certainly not applied. */
+  /** Sends that may have applied it: those under way, unanswered or successful. */
   doubts: number
-  /** Whether the store has said that it has it. Cleared if the store forgets. */
-  applied: boolean
-  /** When the store last said so. */
-  appliedAt: number | undefined
+  /** Set from the store's reply until the batches before it are acknowledged too. */
+  outcome: Outcome | undefined
+  /** When it was last acknowledged. An open batch that has this is being replayed. */
+  acknowledgedAt: number | undefined
+}
+
+/** What one send of a batch says besides its content. */
+export interface Attempt {
+  /** The writer has taken back, for good, whatever the batch before it handed back. */
+  heard: boolean
+  /** A caller waits for this batch or a later one, so handing everything back serves better than a refusal. */
+  awaited: boolean
+  /** It is too large for the link. Unless it has been applied, all of it is to be handed back unsent. */
+  cancel: boolean
+}
+
+/** What the store did with a batch. */
+export interface Outcome {
+  cancelled: boolean
+  /** One for each command that is not withdrawn. An error if it was handed back. */
+  answers: readonly (string | HotlaneError)[]
+  /** Counts that the store did not apply, and may take later. */
+  handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined }[]
+  /** Counts that it will never take. */
+  dropped: readonly { size: number; reason: HotlaneError }[]
 }
 
 /** About what an id takes in a Map of pending counts. */

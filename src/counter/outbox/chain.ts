@@ -1,11 +1,17 @@
+import { Deque } from '../../deque.js'
+import { invariant } from '../../errors.js'
 import type { Marker } from '../store.js'
-import { type Action, type Batch, bytesOf, type Command, type Part } from './batch.js'
+import { type Batch, bytesOf, type Command, type Content, type Numbers, type Part } from './batch.js'
+
+export type { Numbers }
 
 /** What `Chain.reconcile` found. */
 export interface Repair {
   /** Acknowledged batches that the store forgot, and that are due again. */
   replayed: Batch[]
-  /** The size of the counts that it forgot and nobody has. */
+  /** Batches that have left the chain, since the store may or may not have them. */
+  abandoned: Batch[]
+  /** The size of the counts that the store may lack, and that nobody will send. */
   lost: number
 }
 
@@ -27,13 +33,14 @@ const MAX_HOLES = 16
  */
 export class Chain {
   /** Numbered and not yet acknowledged, in order. */
-  readonly open: Batch[] = []
+  readonly open = new Deque<Batch>()
   /** Acknowledged lately, in order: a failover may forget them, and a read may be older than they are. */
-  readonly kept: Batch[] = []
+  readonly kept = new Deque<Batch>()
   /** Changes when the store turns out to have forgotten something, which voids the reads under way. */
   revision = 0
   readonly #writer: string
   readonly #slot: number
+  #incarnation: string | undefined
   #seq = 0
   /** What the next batch follows. */
   #tail = 0
@@ -50,98 +57,141 @@ export class Chain {
 
   /** Whose marker matters now. Another writer's only while a dead process's batches are being finished. */
   get writer(): string {
-    return this.open[0]?.writer ?? this.#writer
+    return this.open.at(0)?.writer ?? this.#writer
   }
 
   /** Where the store's marker is at least, unless it has forgotten something. */
   get acknowledged(): number {
-    return this.open[0]?.after ?? this.#tail
+    return this.open.at(0)?.after ?? this.#tail
   }
 
-  append(parts: Part[], commands: Command[], since: number): Batch {
+  /** False until the first `reconcile`, before which nothing may be numbered or sent. */
+  get started(): boolean {
+    return this.#incarnation !== undefined
+  }
+
+  append(content: Content): Batch {
+    invariant(this.started, 'a chain numbers batches only once it has seen its marker')
     const countedBefore = this.#counted
-    const weight = weigh(parts, commands)
-    this.#count(weight.counted)
+    this.credit(sizeOf(content.parts, content.commands))
     const numbers = {
       writer: this.#writer,
       slot: this.#slot,
       seq: ++this.#seq,
+      incarnation: this.#incarnation,
       after: this.#tail,
       countedBefore,
       counted: this.#counted,
     }
-    const batch = batchOf(numbers, parts, commands, weight, since)
-    this.#tail = batch.seq
-    this.open.push(batch)
-    return batch
+    this.#tail = this.#seq
+    this.open.push(batchOf(numbers, content, 0))
+    return this.open.last!
   }
 
   /**
-   * The store has applied a command. If it might have said no, the amount counts only from now. So the marker of
-   * its own batch lacks it, and a loss that starts right after that batch is overstated by it.
+   * Adds to the size of all that was counted. An amount that the store might have denied is added only once it has
+   * been applied. So the marker of its own batch lacks it, and a loss that starts right there is overstated by it.
    */
-  credit(action: Action): void {
-    if (action.kind === 'once' || (action.kind === 'incr' && action.bounds)) this.#count(Math.abs(action.by))
+  credit(size: number): void {
+    this.#counted = Math.min(this.#counted + size, Number.MAX_SAFE_INTEGER)
+  }
+
+  /** Counts of this size have left an open batch unapplied. */
+  debit(batch: Batch, size: number): void {
+    batch.counted = Math.max(batch.counted - size, 0)
+    for (const later of this.open) {
+      if (later.writer !== batch.writer || later.seq <= batch.seq) continue
+      later.countedBefore = Math.max(later.countedBefore - size, 0)
+      later.counted = Math.max(later.counted - size, 0)
+    }
+    if (batch.writer === this.#writer) this.#counted = Math.max(this.#counted - size, 0)
   }
 
   /** Takes over a batch that a dead process had numbered. They come in order, and before any of this chain's own. */
-  resume(numbers: Numbers, parts: Part[]): Batch {
-    const batch = batchOf(numbers, parts, [], weigh(parts, []), performance.now())
-    this.open.push(batch)
-    return batch
+  resume(numbers: Numbers, parts: Part[], since: number): Batch {
+    const { last } = this.open
+    invariant(last?.writer !== numbers.writer || last.seq < numbers.seq, "a dead writer's batches come in order")
+    this.open.push(batchOf(numbers, { parts, commands: [], since, heldSince: Infinity }, 1))
+    return this.open.last!
   }
 
-  /** Moves the first open batch to those kept, if the store has it. */
-  advance(): Batch | undefined {
-    if (!this.open[0]?.applied) return undefined
-    this.kept.push(this.open[0])
-    return this.open.shift()
+  /** Moves the first open batch to those kept. */
+  advance(): void {
+    const [batch, before] = [this.open.shift(), this.kept.last]
+    invariant(batch, 'only an open batch is acknowledged')
+    invariant(before?.writer !== batch.writer || before.seq < batch.seq, 'batches are acknowledged once, in order')
+    this.kept.push(batch)
   }
 
-  /** Forgets a kept batch, and with it those before. */
+  /** Forgets the oldest kept batch. */
   drop(batch: Batch): void {
-    this.kept.splice(0, this.kept.indexOf(batch) + 1)
+    invariant(this.kept.shift() === batch, 'kept batches are dropped oldest first')
     if (batch.writer === this.#writer) this.#dropped = Math.max(this.#dropped, batch.seq)
   }
 
   /** The batches that a value read with this marker does not include. Undefined if that can no longer be told. */
   beyond(seq: number): Batch[] | undefined {
     if (seq < this.#dropped && seq < this.acknowledged) return undefined
-    let first = this.kept.length
-    while (first > 0 && this.kept[first - 1].seq > seq) first--
-    return [...this.kept.slice(first), ...this.open.filter((batch) => batch.seq > seq)]
+    return this.#beyond(this.#writer, seq)
   }
 
   /**
-   * Lines the chain up with a marker read while no send was under way.
-   *
-   * A marker that is behind has lost batches, and those still kept are due again. One that is missing may
-   * be an operator's FLUSHALL, which must stay flushed. So then they are due only if this is `anotherServer`
-   * than had them, and the chain can be rebuilt from its start.
+   * The batches that the store may have although the marker lacks them, since it is not the marker that they moved:
+   * that was evicted or flushed with its incarnation, or may have been pruned once the chain was `idleTooLong`.
    */
-  reconcile(marker: Marker, anotherServer: boolean): Repair | undefined {
-    const { writer, acknowledged } = this
-    for (const batch of this.open) batch.applied = false
-    if (marker.seq === acknowledged || marker.seq >= (this.open[0]?.seq ?? Infinity)) return undefined
-
-    const firstForgotten = this.kept.findIndex((batch) => batch.writer === writer && batch.seq > marker.seq)
-    const forgotten = firstForgotten < 0 ? [] : this.kept.splice(firstForgotten)
-    const replayed = marker.seq > 0 || (anotherServer && forgotten[0]?.after === 0) ? forgotten : []
-    for (const batch of replayed) batch.applied = false
-    this.open.unshift(...replayed)
-
-    const [first] = this.open
-    const hole = { writer, from: marker.counted, to: first?.countedBefore ?? this.#counted }
-    const lost = first?.after === marker.seq ? 0 : this.#writeOff(hole)
-    if (first) first.after = marker.seq
-    else this.#tail = marker.seq
-    this.#dropped = Math.min(this.#dropped, marker.seq)
-    this.revision++
-    return { replayed, lost }
+  inDoubt(marker: Marker, idleTooLong: boolean): Batch[] {
+    if (this.#isAhead(marker)) return []
+    const batches = this.#beyond(this.writer, marker.seq)
+    const isInDoubt = ({ doubts, incarnation }: Batch): boolean => {
+      if (doubts === 0) return false
+      if (incarnation === undefined) return marker.seq === 0 && batches[0].after > 0
+      return incarnation !== marker.incarnation || (marker.seq === 0 && idleTooLong)
+    }
+    return batches.slice(0, batches.findLastIndex(isInDoubt) + 1)
   }
 
-  #count(size: number): void {
-    this.#counted = Math.min(this.#counted + size, Number.MAX_SAFE_INTEGER)
+  /**
+   * Lines the chain up with a marker read while no send was under way. The batches that it lacks are due again, but
+   * for those up to `abandonThrough`: counting twice is worse than a loss that is reported.
+   */
+  reconcile(marker: Marker, abandonThrough: number): Repair | undefined {
+    const { writer, acknowledged } = this
+    const renewed = this.started && this.#incarnation !== marker.incarnation
+    this.#incarnation = marker.incarnation
+    if (this.#isAhead(marker)) return undefined
+
+    const due = this.#beyond(writer, marker.seq)
+    const counted = writer === this.#writer ? this.#counted : (due.at(-1)?.counted ?? 0)
+    const forgotten: Batch[] = []
+    while (this.kept.last?.writer === writer && this.kept.last.seq > marker.seq) forgotten.push(this.kept.pop()!)
+    for (const batch of forgotten) this.open.unshift(batch)
+    const abandoned = due.filter(({ seq }) => seq <= abandonThrough)
+    for (const batch of abandoned) invariant(this.open.shift() === batch, 'a chain is abandoned from its start')
+    for (const batch of due) batch.incarnation = marker.incarnation
+    if (marker.seq === acknowledged && abandoned.length === 0 && !renewed) return undefined
+
+    const first = due.at(abandoned.length)
+    const hole = { writer, from: marker.counted, to: first?.countedBefore ?? counted }
+    const lost = first?.after === marker.seq ? 0 : this.#writeOff(hole)
+    if (first) first.after = marker.seq
+    else if (writer === this.#writer) this.#tail = marker.seq
+    this.#dropped = Math.min(this.#dropped, marker.seq)
+    this.revision++
+    return { replayed: forgotten.filter(({ seq }) => seq > abandonThrough), abandoned, lost }
+  }
+
+  /** Whether the store has the first open batch, and only its reply is missing. */
+  #isAhead(marker: Marker): boolean {
+    return marker.seq >= (this.open.at(0)?.seq ?? Infinity)
+  }
+
+  #beyond(writer: string, seq: number): Batch[] {
+    const isBeyond = (batch: Batch | undefined): boolean => batch?.writer === writer && batch.seq > seq
+    const batches: Batch[] = []
+    for (let at = this.kept.length - 1; isBeyond(this.kept.at(at)); at--) batches.push(this.kept.at(at)!)
+    batches.reverse()
+    for (const batch of this.open) if (isBeyond(batch)) batches.push(batch)
+    return batches
   }
 
   /** Returns how much of the hole is new. */
@@ -154,43 +204,41 @@ export class Chain {
   }
 }
 
-/** Where a batch stands in its chain. */
-export type Numbers = Pick<Batch, 'writer' | 'slot' | 'seq' | 'after' | 'countedBefore' | 'counted'>
-
-function weigh(parts: Part[], commands: Command[]): { size: number; bytes: number; counted: number } {
-  let [size, bytes, counted] = [commands.length, 0, 0]
-  for (const { ids, deltas, shard } of parts) {
-    size += ids.length
-    for (let i = 0; i < ids.length; i++) {
-      bytes += bytesOf(ids[i])
-      if (shard >= 0) counted += Math.abs(Number(deltas[i]))
-    }
-  }
-  for (const { action } of commands) if (action.kind === 'incr' && !action.bounds) counted += Math.abs(action.by)
-  return { size, bytes, counted }
+/** The size of the counts that the store cannot deny, leaderboards aside. */
+export function sizeOf(parts: Part[], commands: Command[]): number {
+  let size = 0
+  for (const { deltas, shard } of parts) if (shard >= 0) for (const delta of deltas) size += Math.abs(Number(delta))
+  for (const { action } of commands) if (action.kind === 'incr' && !action.bounds) size += Math.abs(action.by)
+  return size
 }
 
 function batchOf(
-  { writer, slot, seq, after, countedBefore, counted }: Numbers,
-  parts: Part[],
-  commands: Command[],
-  { size, bytes }: Pick<Batch, 'size' | 'bytes'>,
-  since: number,
+  { writer, slot, seq, incarnation, after, countedBefore, counted }: Numbers,
+  { parts, commands, since, heldSince }: Content,
+  doubts: number,
 ): Batch {
+  let [keys, bytes] = [0, 0]
+  for (const { ids } of parts) {
+    keys += ids.length
+    for (const id of ids) bytes += bytesOf(id)
+  }
   return {
     writer,
     slot,
     seq,
+    incarnation,
     after,
     countedBefore,
     counted,
     parts,
     commands,
-    size,
-    bytes,
     since,
-    doubts: 0,
-    applied: false,
-    appliedAt: undefined,
+    heldSince,
+    size: keys + commands.length,
+    keys,
+    bytes,
+    doubts,
+    outcome: undefined,
+    acknowledgedAt: undefined,
   }
 }

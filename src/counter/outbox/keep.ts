@@ -1,9 +1,10 @@
+import { getHeapStatistics } from 'node:v8'
 import type { PlainId } from '../count.js'
 import type { CounterKeys } from '../keys.js'
 import type { Action, Batch, Command } from './batch.js'
-import type { Lane } from './lane.js'
+import type { Chain } from './chain.js'
 
-const MAX_BYTES = 64 * 2 ** 20
+const MAX_BYTES = Math.min(64 * 2 ** 20, getHeapStatistics().heap_size_limit / 8)
 /** Trimming a little further than needed keeps it from running for every batch. */
 const TRIM_TO_BYTES = MAX_BYTES * 0.9
 const BATCH_BYTES = 600
@@ -26,10 +27,10 @@ interface Packed {
 /** The batches that the store has acknowledged lately, oldest first, in case a failover forgets them. */
 export class Keep {
   readonly #batches = new Map<Batch, Packed | undefined>()
-  readonly #laneOf: (slot: number) => Lane
+  readonly #laneOf: (slot: number) => { chain: Chain; suspect: boolean }
   #bytes = 0
 
-  constructor(laneOf: (slot: number) => Lane) {
+  constructor(laneOf: (slot: number) => { chain: Chain; suspect: boolean }) {
     this.#laneOf = laneOf
   }
 
@@ -41,10 +42,17 @@ export class Keep {
     if (this.#bytes > MAX_BYTES) this.trim(Infinity)
   }
 
-  /** Makes a batch whole again, to be sent once more. */
-  recall(batch: Batch): void {
+  commandsOf(batch: Batch): Command[] {
+    const packed = this.#batches.get(batch)
+    return packed ? unpack(packed, batch) : batch.commands
+  }
+
+  /** Makes a batch whole again, to be sent once more. False if it was not kept. */
+  recall(batch: Batch): boolean {
+    const kept = this.#batches.has(batch)
     const packed = this.#remove(batch)
     if (packed) batch.commands.push(...unpack(packed, batch))
+    return kept
   }
 
   /** Drops what is older than `maxAgeMs`, unless the store may have forgotten it; and what does not fit. */
@@ -52,7 +60,7 @@ export class Keep {
     const oldest = performance.now() - maxAgeMs
     for (const batch of this.#batches.keys()) {
       const lane = this.#laneOf(batch.slot)
-      if (this.#bytes <= TRIM_TO_BYTES && (batch.appliedAt! > oldest || lane.suspect)) break
+      if (this.#bytes <= TRIM_TO_BYTES && (batch.acknowledgedAt! > oldest || lane.suspect)) break
       lane.chain.drop(batch)
       this.#remove(batch)
     }
@@ -66,9 +74,9 @@ export class Keep {
 }
 
 /** In arrays, an id takes 40 bytes less than it was charged while it could be looked up. */
-function bytesOf({ bytes, size }: Batch, packed: Packed | undefined): number {
+function bytesOf({ bytes, keys }: Batch, packed: Packed | undefined): number {
   const commands = (packed?.rows.length ?? 0) / ROW_LENGTH
-  return BATCH_BYTES + bytes - 40 * (size - commands) + COMMAND_BYTES * commands + (packed?.textBytes ?? 0)
+  return BATCH_BYTES + bytes - 40 * keys + COMMAND_BYTES * commands + (packed?.textBytes ?? 0)
 }
 
 function pack(commands: Command[]): Packed {

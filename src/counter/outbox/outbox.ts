@@ -1,45 +1,25 @@
 import { randomInt } from 'node:crypto'
-import { closedError, hasCode, HotlaneError } from '../../errors.js'
-import { show } from '../../input/check.js'
+import { closedError, hasCode, HotlaneError, toHotlaneError } from '../../errors.js'
 import type { Delta, PlainId } from '../count.js'
-import type { CounterKeys, Keyspace } from '../keys.js'
-import { type CounterStore, MARKER_LIFETIME_MS, type Marker, type Outcome } from '../store.js'
-import type { Zones } from '../zones.js'
-import { tookEffect } from './answers.js'
-import { type Batch, BOARD, type Command, type Part } from './batch.js'
-import type { Numbers } from './chain.js'
-import { Courier, type Dispatch } from './courier.js'
+import type { CounterKeys } from '../keys.js'
+import { BatchSize } from './batch-size.js'
+import { BOARD, type Command, type Numbers, type Part } from './batch.js'
+import { Courier } from './courier.js'
+import { type Depot, Destination } from './destination.js'
 import { Keep } from './keep.js'
-import { Lane } from './lane.js'
-import { planOf } from './plan.js'
+import { Lane, type LaneContext } from './lane.js'
+import { charge, type Recorder } from './settle.js'
 import type { Backlog } from './tallies.js'
 import { type Impatience, Waiters } from './waiters.js'
 
-/** What the outboxes of one engine share. */
-export interface Depot {
-  store: CounterStore
-  space: Keyspace
-  zones: Zones
-  timeoutMs: number
-  report: (error: HotlaneError) => void
-  /** Figures for `stats`. */
-  totals: { batches: number; writes: number; retries: number; replays: number; lostCounts: number }
-}
-
-/** Hears of every change to what an outbox holds, in order. The journal is one. */
-export interface Recorder {
-  counted(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void
-  numbered(batch: Batch): void
-  acknowledged(batch: Batch): void
-  /** Resolves once sending what has been numbered cannot lead a recovery to count it again. */
-  secured(): Promise<void>
-}
+export type { Depot, Recorder }
 
 /** Acknowledged batches are kept this long while the store is up, for a failover to forget. */
 const KEEP_MS = 30_000
+const REDECLARE_MS = 10_000
 
 /** Holds counts and commands until the store has them, exactly once. */
-export class Outbox implements Dispatch {
+export class Outbox implements LaneContext {
   readonly backlog: Backlog = { keys: 0, bytes: 0 }
   readonly lanes = new Map<number, Lane>()
   readonly writer: string
@@ -48,19 +28,27 @@ export class Outbox implements Dispatch {
   onRelief: (() => void) | undefined
   dueBy = -1
 
-  readonly #depot: Depot
+  readonly depot: Depot
+  readonly destination: Destination
+  readonly batchSize: BatchSize
+  readonly keep: Keep = new Keep((slot) => this.lane(slot))
   readonly #courier: Courier
   readonly #waiters = new Waiters()
   /** Lanes that may hold something for the store. */
   readonly #busy = new Set<Lane>()
-  readonly #keep = new Keep((slot) => this.lane(slot))
+  #repairs = 0
+  /** The lanes whose records of shards have been relied on since they were last written, and for which counters. */
+  readonly #reliedOn = new Map<Lane, Set<CounterKeys>>()
+  #redeclaredAt = performance.now()
   #rotation = randomInt(2 ** 20)
   #lastFailure: { error: HotlaneError; at: number } | undefined
 
   constructor(depot: Depot, writer: string) {
-    this.#depot = depot
+    this.depot = depot
     this.writer = writer
-    this.#courier = new Courier(depot.store, this)
+    this.destination = new Destination(depot)
+    this.batchSize = new BatchSize(this.backlog, depot.timeoutMs)
+    this.#courier = new Courier(depot.store, this.batchSize, (lane) => this.changed(lane))
   }
 
   /** When the oldest thing that the store lacks arrived. */
@@ -72,7 +60,7 @@ export class Outbox implements Dispatch {
 
   lane(slot: number): Lane {
     let lane = this.lanes.get(slot)
-    if (!lane) this.lanes.set(slot, (lane = new Lane(this.writer, slot, this.backlog)))
+    if (!lane) this.lanes.set(slot, (lane = new Lane(this.writer, slot, this)))
     return lane
   }
 
@@ -90,182 +78,150 @@ export class Outbox implements Dispatch {
 
   add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
     const lane = this.lane(shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard))
-    lane.add(counter, minute, shard, id, delta)
+    lane.queue.add(counter, minute, shard, id, delta)
     this.#busy.add(lane)
     this.recorder?.counted(counter, minute, shard, id, delta)
   }
 
   submit(command: Command): void {
     const lane = this.lane(command.slot)
-    lane.enqueue(command)
+    lane.queue.enqueue(command)
     this.#wake(lane)
   }
 
   /** Takes over a batch that a dead process had numbered. */
   resume(numbers: Numbers, parts: Part[]): void {
     const lane = this.lane(numbers.slot)
-    this.#charge(lane.chain.resume(numbers, parts), 1)
+    charge(this.backlog, lane.chain.resume(numbers, parts, performance.now()), 1)
     this.#busy.add(lane)
   }
 
   /** Starts sending all that it holds. */
   push(): void {
+    if (performance.now() - this.#redeclaredAt > REDECLARE_MS) this.#redeclare()
     this.dueBy = performance.now()
     for (const lane of this.#busy) this.#courier.wake(lane)
     // While the store is away the shards stand still, so that counts go on merging.
-    if (this.#depot.store.outage()) return
+    if (this.depot.store.outage()) return
     this.#rotation++
-    this.#keep.trim(this.#depot.store.forgetful ? KEEP_MS : 0)
+    this.keep.trim(this.depot.store.forgetful ? KEEP_MS : 0)
   }
 
   /** Resolves once the store has all that it holds now. */
-  flush(impatience?: Impatience): Promise<void> {
+  async flush(impatience: Impatience = this.whenStalled): Promise<void> {
+    const repairs = this.#repairs
+    this.#redeclare()
     this.push()
-    return this.#waiters.wait(this.#busy, this.dueBy, impatience ?? this.whenStalled)
+    await this.#waiters.wait(this.#busy, this.dueBy, impatience)
+    if (this.#repairs !== repairs) await this.#waiters.wait(this.#busy, (this.dueBy = performance.now()), impatience)
   }
 
+  /** Resolves once the store has taken or refused all that the lane holds now. */
   flushLane(lane: Lane): Promise<void> {
-    lane.dueBy = performance.now()
+    const dueBy = lane.hurry()
     this.#courier.wake(lane)
-    return this.#waiters.wait([lane], lane.dueBy, this.whenStalled)
+    return this.#waiters.wait([lane], dueBy, this.whenStalled, () => lane.isSending(dueBy))
   }
 
   /** Compares a lane's marker, and resolves once what the store had forgotten is back. */
   recheck(lane: Lane): Promise<void> {
-    lane.suspect = true
+    lane.distrust()
     this.#wake(lane)
     return this.#waiters.wait([lane], -1, this.whenStalled)
   }
 
-  /** To be called when nodes come or go. A new connection may lead to a server that has lost something. */
+  /** Resolves once the lane has heard what became of this batch. */
+  hear(lane: Lane, seq: number): Promise<void> {
+    return this.#waiters.wait(
+      [lane],
+      Infinity,
+      this.whenStalled,
+      ({ chain }) => (chain.open.at(0)?.seq ?? Infinity) <= seq,
+    )
+  }
+
+  /** To be called when nodes come or go. */
   reconnected(): void {
     for (const lane of this.lanes.values()) {
-      const session = this.#depot.store.nodeOf(lane.slot)?.session
-      if (session && lane.session && session !== lane.session) lane.suspect = true
+      lane.reconnected()
       if (lane.suspect || this.#busy.has(lane)) this.#wake(lane)
     }
   }
 
-  /** Why a slot is not moving, as far as is known. */
+  /** Why a slot, or some slot, is not moving, as far as is known. */
   trouble(slot?: number): HotlaneError {
-    const { store, timeoutMs } = this.#depot
+    const { store, timeoutMs } = this.depot
     const recent = this.#lastFailure && performance.now() - this.#lastFailure.at < 1000 + timeoutMs
-    const cause = store.outage(slot) ?? (recent ? this.#lastFailure?.error : undefined)
-    if (cause?.code === 'STORE_REJECTED') return cause
+    const cause = store.outage(slot) ?? (recent ? this.#lastFailure?.error : undefined) ?? this.#holdReason(slot)
+    // A bug has a cause.
+    if (cause?.code === 'STORE_REJECTED' || cause?.cause) return cause
     return new HotlaneError('STORE_UNAVAILABLE', cause?.message ?? `the store did not answer in ${timeoutMs} ms`)
   }
 
   /** A long flush that keeps moving is not cut short. */
   readonly whenStalled: Impatience = ([lane], stalledMs) =>
-    stalledMs > this.#depot.timeoutMs ? this.trouble(lane.slot) : undefined
+    stalledMs > this.depot.timeoutMs ? this.trouble(lane.slot) : undefined
 
   stop(): void {
     this.#courier.stop()
+    for (const lane of this.lanes.values()) lane.close()
     this.#waiters.rejectAll(closedError())
   }
 
-  prepare(batch: Batch, isNew: boolean): Promise<unknown> {
-    const { zones } = this.#depot
-    const waits: Promise<void>[] = []
-    // Commands are not recovered, so a batch of nothing else need not wait for the disk.
-    if (this.recorder && batch.parts.length > 0) {
-      if (isNew) this.recorder.numbered(batch)
-      waits.push(this.recorder.secured())
-    }
-    let last: CounterKeys | undefined
-    for (const groups of [batch.parts, batch.commands]) {
-      for (const { counter } of groups) if (counter.timed && counter !== last) waits.push(zones.claim((last = counter)))
-    }
-    return Promise.all(waits)
-  }
-
-  async deliver(batch: Batch): Promise<Outcome> {
-    const { store, space, totals, report } = this.#depot
-    const plan = planOf(batch, space, Date.now())
-    const asked = batch.commands.filter((command) => !command.withdrawn)
-    batch.doubts++
-    const outcome = await store.apply(batch.slot, plan).catch((error: unknown) => {
-      if (!hasCode(error, 'OUTCOME_UNKNOWN')) batch.doubts--
-      throw error
-    })
-    const isNews = outcome.applied && batch.appliedAt === undefined
-    if (outcome.applied) batch.appliedAt = performance.now()
-    else batch.doubts--
-    if (!isNews) return outcome
-
-    totals.batches++
-    totals.writes += batch.size
-    for (const [key, delta, complaint] of outcome.refusals) {
-      totals.lostCounts += Math.abs(Number(delta))
-      report(new HotlaneError('STORE_REJECTED', `dropped the counts for key ${show(plan.keys[key - 1])}: ${complaint}`))
-    }
-    const answers = plan.answers.spread(outcome.answers)
-    const { chain } = this.lane(batch.slot)
-    asked.forEach((command, i) => {
-      const { action } = command
-      // A replay must repeat what happened, not decide it afresh.
-      command.withdrawn = !tookEffect(action, answers[i])
-      if (!command.withdrawn) chain.credit(action)
-      if (!command.withdrawn && action.kind === 'incr') action.bounds = undefined
-      command.settle(command, answers[i])
-    })
-    return outcome
-  }
-
-  async readMarker({ slot, chain }: Lane): Promise<Marker> {
-    const { store, space } = this.#depot
-    const query = {
-      writer: chain.writer,
-      markers: space.markers(slot),
-      shardCounts: space.shardCounts(slot),
-      name: '',
-      keys: [],
-    }
-    return (await store.read(slot, query)).marker
-  }
-
-  reconcile(lane: Lane, marker: Marker, anotherServer: boolean): void {
-    const { totals, report } = this.#depot
-    const repair = lane.chain.reconcile(marker, anotherServer)
-    if (!repair) return
-    lane.declared.clear()
-    for (const batch of repair.replayed) {
-      this.#keep.recall(batch)
-      this.#charge(batch, 1)
-    }
-    totals.replays += repair.replayed.length
-    const pruned = marker.seq === 0 && lane.session && performance.now() - lane.confirmedAt > MARKER_LIFETIME_MS * 0.9
-    if (repair.lost === 0 || pruned) return
-    totals.lostCounts += repair.lost
-    const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
-    report(new HotlaneError('COUNTS_LOST', `after ${cause}, Redis lacks up to ${repair.lost} acknowledged counts`))
-  }
-
-  acknowledged(lane: Lane, batch: Batch): void {
-    this.#charge(batch, -1)
-    for (const { counter, shard } of batch.parts) if (shard === 0 && counter.shards > 1) lane.declared.add(counter)
-    if (batch.parts.length > 0) this.recorder?.acknowledged(batch)
-    this.#keep.add(batch)
-  }
-
-  progressed(lane: Lane): void {
+  changed(lane: Lane): void {
     if (lane.since === Infinity && !lane.suspect) this.#busy.delete(lane)
     this.onRelief?.()
     this.#waiters.progressed(lane)
+    this.#courier.wake(lane)
   }
 
-  failed(error: unknown, batch?: Batch): void {
-    if (!(error instanceof HotlaneError)) throw error
+  /** Whatever made the store forget may have taken the records of shards too, in any slot. */
+  repaired(): void {
+    this.#repairs++
+    for (const lane of this.lanes.values()) for (const counter of lane.declared) this.#relyOn(lane, counter)
+    this.#redeclare()
+  }
+
+  failed(thrown: unknown): void {
+    if (hasCode(thrown, 'CLOSED')) return
+    const error = toHotlaneError(thrown)
     this.#lastFailure = { error, at: performance.now() }
-    if (batch) this.#depot.totals.retries++
-    if (!this.#depot.store.isLasting(error)) return
-    this.#depot.report(error)
-    // Counts wait for the cause to be mended. Those who wait for a command are told now.
-    for (const command of batch?.doubts === 0 ? batch.commands : []) {
-      if (command.withdrawn) continue
-      command.withdrawn = true
-      command.settle(command, error)
+    if (error !== thrown || this.depot.store.isLasting(error)) this.depot.report(error)
+  }
+
+  /** Whether the id's own slot has the number of shards. Until it does, readers would not look beyond the first. */
+  mayShard(counter: CounterKeys, id: PlainId): boolean {
+    const home = this.lane(counter.slotOf(id, 0))
+    if (!home.declared.has(counter)) return false
+    // In a Cluster the count goes elsewhere, so this lane would not notice that the record is gone.
+    if (this.depot.space.cluster) this.#relyOn(home, counter)
+    return true
+  }
+
+  #relyOn(lane: Lane, counter: CounterKeys): void {
+    this.#reliedOn.set(lane, (this.#reliedOn.get(lane) ?? new Set()).add(counter))
+  }
+
+  #redeclare(): void {
+    if (this.depot.store.outage()) return
+    this.#redeclaredAt = performance.now()
+    for (const [lane, counters] of this.#reliedOn) for (const counter of counters) this.#declare(counter, lane)
+    this.#reliedOn.clear()
+  }
+
+  #declare(counter: CounterKeys, lane: Lane): void {
+    const settle: Command['settle'] = (_, answer) => void (typeof answer === 'string' || this.#relyOn(lane, counter))
+    const place = { counter, id: '*', minute: 0, shard: 0, slot: lane.slot, since: performance.now() }
+    this.submit({ ...place, action: { kind: 'declare' }, batch: undefined, withdrawn: false, settle })
+  }
+
+  #holdReason(slot: number | undefined): HotlaneError | undefined {
+    const time = performance.now() - this.depot.timeoutMs / 2
+    for (const lane of slot === undefined ? this.#busy : [this.lane(slot)]) {
+      const reason = lane.holdReason(time)
+      if (reason) return reason
     }
+    return undefined
   }
 
   #wake(lane: Lane): void {
@@ -273,16 +229,10 @@ export class Outbox implements Dispatch {
     this.#courier.wake(lane)
   }
 
-  /** Until the id's own slot has the number of shards, readers would not know to look beyond the first. */
   #shardFor(counter: CounterKeys, id: PlainId): number {
-    if (!this.lane(counter.slotOf(id, 0)).declared.has(counter)) return 0
+    if (!this.mayShard(counter, id)) return 0
     const spread =
       typeof id === 'number' ? Math.abs(id) : id.charCodeAt(id.length - 1) * 31 + id.charCodeAt(id.length >> 1)
     return (spread + this.#rotation) % counter.shards
-  }
-
-  #charge({ size, commands, bytes }: Batch, sign: 1 | -1): void {
-    this.backlog.keys += sign * (size - commands.length)
-    this.backlog.bytes += sign * bytes
   }
 }

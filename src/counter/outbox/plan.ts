@@ -13,14 +13,16 @@ const TRIM_SLACK = 1 / 8
 const MAX_MERGED = 2 ** 32
 
 /** Spells a batch out as keys and operations. Its commands are answered in order, but for the withdrawn. */
-export function planOf(batch: Batch, space: Keyspace, nowMs: number): Plan & { answers: Answers } {
-  const planner = new Planner(space, batch.slot, nowMs)
-  for (const part of batch.parts) planner.addPart(part)
-  planner.reserveEventSets(batch.commands)
-  for (const command of batch.commands) if (!command.withdrawn) planner.addCommand(command)
-  const { writer, after, seq, counted } = batch
-  return { writer, after, seq, counted, keys: planner.keys, operations: planner.operations, answers: planner.answers }
+export function planOf({ slot, parts, commands }: Content, space: Keyspace, nowMs: number): Planned {
+  const planner = new Planner(space, slot, nowMs)
+  parts.forEach((part, index) => planner.addPart(part, index))
+  planner.reserveEventSets(commands)
+  for (const command of commands) if (!command.withdrawn) planner.addCommand(command)
+  return planner
 }
+
+type Content = Pick<Batch, 'slot' | 'parts' | 'commands'>
+type Planned = Pick<Plan, 'keys' | 'operations'> & { answers: Answers }
 
 /** An operation that takes more ids, with the steps of history that it writes. */
 interface Run<T extends Adds> {
@@ -50,11 +52,11 @@ class Planner {
     this.#nowMs = nowMs
   }
 
-  addPart(part: Part): void {
-    if (part.shard === BOARD) return this.#rank(part)
+  addPart(part: Part, index: number): void {
+    if (part.shard === BOARD) return this.#rank(part, index)
     // Other shards are used only once a batch like this one has told every reader of the slot about them.
     if (part.shard === 0 && part.counter.shards > 1) this.#declare(part.counter, false)
-    const run = this.#begin(part, { op: 'add' as const })
+    const run = this.#begin(part, { op: 'add' as const, part: index })
     for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i])
   }
 
@@ -138,7 +140,7 @@ class Planner {
     const operation: T & Adds = Object.assign(fields, { key: this.keys.length + 1, deltas: [] })
     if (definition.expireAfterMs) operation.ttlMs = definition.expireAfterMs
     if (history.length > 0) operation.history = history
-    this.operations.push(operation as Operation)
+    this.operations.push(operation as unknown as Operation)
     return { group, operation, steps }
   }
 
@@ -149,15 +151,18 @@ class Planner {
   }
 
   /** Scores are counts negated. Ascending order then puts the highest first, and ties in the order of their ids. */
-  #rank({ counter, minute, ids, deltas }: Part): void {
-    const scores = { op: 'rank' as const, members: ids.map(String), deltas: deltas.map((delta) => String(-delta)) }
-    this.operations.push({ ...scores, key: this.keys.push(counter.board()) })
+  #rank({ counter, minute, ids, deltas }: Part, part: number): void {
+    const key = this.keys.push(counter.board())
+    const expiries = [0]
     for (const window of counter.definition.windows ?? []) {
       const start = counter.calendar.start(window, minute)
       const expireAtMs = expiryOf(counter.calendar, { step: window, start }, BOARD_RETENTION_MS[window])!
-      if (expireAtMs > this.#nowMs)
-        this.operations.push({ ...scores, key: this.keys.push(counter.board(window, start)), expireAtMs })
+      if (expireAtMs <= this.#nowMs) continue
+      this.keys.push(counter.board(window, start))
+      expiries.push(expireAtMs)
     }
+    const scores = deltas.map((delta) => String(-delta))
+    this.operations.push({ op: 'rank', part, key, expiries, members: ids.map(String), deltas: scores })
   }
 
   #rerank(counter: CounterKeys, id: PlainId, score: number | undefined): void {
@@ -172,6 +177,7 @@ class Planner {
       count: this.keys.length - key + 1,
       member: String(id),
       score: String(-(score ?? 0)),
+      removal: score === undefined,
     })
   }
 

@@ -6,6 +6,7 @@ export type Impatience = (owing: ReadonlySet<Lane>, stalledMs: number) => Error 
 
 interface Waiter extends Deferred<void> {
   owing: Set<Lane>
+  owes: (lane: Lane) => boolean
   dueBy: number
   movedAt: number
   impatience: Impatience
@@ -18,11 +19,16 @@ export class Waiters {
   readonly #waiters = new Set<Waiter>()
   #timer: NodeJS.Timeout | undefined
 
-  wait(lanes: Iterable<Lane>, dueBy: number, impatience: Impatience): Promise<void> {
+  wait(
+    lanes: Iterable<Lane>,
+    dueBy: number,
+    impatience: Impatience,
+    owes: Waiter['owes'] = (lane) => lane.owes(dueBy),
+  ): Promise<void> {
     const owing = new Set<Lane>()
-    for (const lane of lanes) if (owes(lane, dueBy)) owing.add(lane)
+    for (const lane of lanes) if (owes(lane)) owing.add(lane)
     if (owing.size === 0) return Promise.resolve()
-    const waiter = { ...deferred(), owing, dueBy, movedAt: performance.now(), impatience }
+    const waiter = { ...deferred(), owing, owes, dueBy, movedAt: performance.now(), impatience }
     this.#waiters.add(waiter)
     this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
     return waiter.promise
@@ -31,8 +37,8 @@ export class Waiters {
   progressed(lane: Lane): void {
     for (const waiter of this.#waiters) {
       if (!waiter.owing.has(lane)) continue
-      if (lane.state === 'running') waiter.movedAt = Math.max(waiter.movedAt, lane.confirmedAt)
-      if (!owes(lane, waiter.dueBy)) waiter.owing.delete(lane)
+      waiter.movedAt = Math.max(waiter.movedAt, lane.movedAt(waiter.dueBy))
+      if (!waiter.owes(lane)) waiter.owing.delete(lane)
       if (waiter.owing.size === 0 && this.#waiters.delete(waiter)) waiter.resolve()
     }
   }
@@ -51,9 +57,4 @@ export class Waiters {
     clearInterval(this.#timer)
     this.#timer = undefined
   }
-}
-
-/** A suspect lane may be about to find that the store has forgotten something. */
-function owes(lane: Lane, dueBy: number): boolean {
-  return lane.suspect || lane.since <= dueBy
 }
