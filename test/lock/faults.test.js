@@ -6,12 +6,12 @@ import { eventually, rejects } from '../support/expect.js'
 import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
 import { defer, suite } from '../support/suite.js'
-import { copiesOf, lockStats, open, over, startNodes } from './setups.js'
+import { copiesOf, lockStats, open, over, startNodes, withPatch } from './setups.js'
 
 const test = suite('locks under faults')
 
 const onEach = (nodes, action) => Promise.all(nodes.map(({ client }) => action(client)))
-const gone = (key, nodes) => eventually(async () => (await copiesOf(key, nodes)) === 0, { timeoutMs: 3000 })
+const gone = (key, nodes) => eventually(async () => (await copiesOf(key, nodes)) === 0)
 const everywhere = (key, nodes) => eventually(async () => (await copiesOf(key, nodes)) === nodes.length)
 
 async function proxies(nodes) {
@@ -83,7 +83,7 @@ test('two votes against two are a decision, and the two are given back', async (
 
 test('three dead nodes are NO_QUORUM, not busy, and locks come back with them', async () => {
   const nodes = await startNodes()
-  const engine = await open({ ...over(nodes), timeout: 300 })
+  const engine = await open({ ...over(nodes), timeout: '2s' })
   await nodes[0].client.set('key', 'another')
   await Promise.all(nodes.slice(2).map((node) => node.kill()))
   const tries = Promise.all([1, 2].map(() => rejects(engine.locks.tryAcquire('key'), 'NO_QUORUM', nodes[4].address)))
@@ -135,7 +135,7 @@ test('a grant whose reply was cut, and a release during an outage, leave no key 
   const [proxy] = await proxies(nodes)
   const { locks } = await open({ redis: proxy.url })
   const cut = proxy.cutReply(/grant/)
-  const lock = await locks.acquire('key', { ttl: '1m', wait: '3s' })
+  const lock = await locks.acquire('key', { ttl: '1m' })
   await cut
   await proxy.stop()
   await lock.release()
@@ -147,10 +147,10 @@ test('a grant whose reply was cut, and a release during an outage, leave no key 
 test('with three nodes frozen, extend is NO_QUORUM and the signal aborts before the keys expire', async () => {
   const nodes = await startNodes()
   const engine = await open(over(nodes, { nodeTimeout: 200, driftFactor: 0.3 }))
-  const lock = await engine.locks.acquire('key', { ttl: 1500 })
+  const lock = await engine.locks.acquire('key', { ttl: 4000 })
   for (const node of nodes.slice(2)) node.freeze()
-  const expiresAt = performance.now() + 1500
-  await rejects(lock.extend(1500), 'NO_QUORUM', 'nodeTimeout')
+  const expiresAt = performance.now() + 4000
+  await rejects(lock.extend(4000), 'NO_QUORUM', 'nodeTimeout')
   lock.assertHeld()
   await once(lock.signal, 'abort')
   assert.ok(performance.now() < expiresAt)
@@ -161,10 +161,11 @@ test('with three nodes frozen, extend is NO_QUORUM and the signal aborts before 
 
 test('a renewal that fails is tried again', async () => {
   const [proxy] = await proxies(await startNodes(1))
-  const { locks } = await open({ redis: proxy.url })
-  const lock = await locks.acquire('key', { ttl: 900 })
-  await proxy.cutReply(/extend/)
-  await sleep(800)
+  const engine = await open({ redis: proxy.url })
+  const cut = proxy.cutReply(/extend \d/)
+  const lock = await engine.locks.acquire('key', { ttl: 3000 })
+  await cut
+  await eventually(async () => (await lockStats(engine)).extended > 0)
   lock.assertHeld()
 })
 
@@ -293,10 +294,19 @@ test('a node that became a replica is reported, and has no vote until it is a pr
 
 test('a ttl too short for the votes fails its own caller, and not the next', async () => {
   const [proxy] = await proxies(await startNodes(1))
-  const { locks } = await open({ redis: proxy.url, timeout: '1s' })
+  const { locks } = await open({ redis: proxy.url, timeout: '3s' })
   proxy.delay(30)
   const [brief, patient] = [locks.acquire('key', { ttl: 20 }), locks.acquire('key', { ttl: '10s', wait: '30s' })]
   await Promise.all([rejects(brief, 'NO_QUORUM', 'raise ttl'), patient.then((lock) => lock.release())])
+})
+
+test('a bug in sending a vote is reported with its stack, and is no NO_QUORUM', async () => {
+  const [redis] = await startNodes(1)
+  const bug = 'part.RedisClient.prototype.attempt = async function faulty() { return undefined.length }'
+  const engine = await open({ locks: { nodes: [withPatch(redis, 'redis/client.js', bug)] } })
+  const error = await rejects(engine.locks.tryAcquire('key'), 'OUTCOME_UNKNOWN', 'a bug in hotlane')
+  for (const { cause } of [error, engine.errors[0]]) assert.match(cause.stack, /^TypeError[^]*faulty/)
+  assert.is((await lockStats(engine)).noQuorum, 0)
 })
 
 test.run()

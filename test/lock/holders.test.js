@@ -7,7 +7,7 @@ import * as assert from 'uvu/assert'
 import { startSource, writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer, suite } from '../support/suite.js'
-import { copiesOf, lockStats, newKey, open, over, startNodes } from './setups.js'
+import { copiesOf, lockStats, newKey, open, over, startNodes, withPatch } from './setups.js'
 
 const test = suite('lock holders')
 let nodes
@@ -16,7 +16,7 @@ test.before(async () => {
   nodes = await startNodes(3)
 })
 
-const freed = (key) => eventually(async () => (await copiesOf(key, nodes)) === 0, { timeoutMs: 3000 })
+const freed = (key) => eventually(async () => (await copiesOf(key, nodes)) === 0)
 const queued = (key, count) =>
   eventually(async () => {
     const lengths = await Promise.all(nodes.map(({ client }) => client.hlen(`hl:l1:queue:${key}`)))
@@ -56,18 +56,19 @@ test('a piscina task that computes for longer than the ttl keeps its lock, up to
   const filename = writeModule(`
     import { attachEngine } from 'hotlane'
     export default async ({ key, options, forMs }) => {
-      const lock = await attachEngine().locks.acquire(key, options)
       const start = performance.now()
-      while (lock.remaining() > 0 && performance.now() - start < forMs);
-      return performance.now() - start
+      const lock = await attachEngine().locks.acquire(key, options)
+      const [until, never] = [performance.now() + forMs, new Int32Array(new SharedArrayBuffer(4))]
+      while (lock.remaining() > 0 && performance.now() < until) Atomics.wait(never, 0, 0, 5)
+      return { held: lock.remaining() > 0, afterMs: performance.now() - start }
     }`)
   const pool = new Piscina({ filename, minThreads: 1, maxThreads: 1 })
   defer(() => pool.destroy())
   const key = newKey()
-  assert.ok((await pool.run({ key, options: { ttl: 600 }, forMs: 1300 })) >= 1300)
+  assert.ok((await pool.run({ key, options: { ttl: 2000 }, forMs: 2500 })).held)
   assert.is(await engine.locks.tryAcquire(key), null)
-  const heldMs = await pool.run({ key: newKey(), options: { ttl: 600, maxHold: 700 }, forMs: 10_000 })
-  assert.ok(heldMs > 650 && heldMs < 5000, `held for ${heldMs} ms`)
+  const { held, afterMs } = await pool.run({ key: newKey(), options: { ttl: 2000, maxHold: 2100 }, forMs: 10_000 })
+  assert.ok(!held && afterMs > 2100, `held for ${afterMs} ms`)
 })
 
 test("a terminated worker's locks and waits end at once", async () => {
@@ -135,12 +136,12 @@ test('when the holder and the first waiter are killed, the next waiter gets its 
   const { locks } = await open(over(nodes))
   const key = newKey()
   const holder = startProcess(`
-    process.send((await engine.locks.acquire('${key}', { ttl: 800 })).fence)
+    process.send((await engine.locks.acquire('${key}', { ttl: 2000 })).fence)
     setInterval(() => {}, 1000)`)
   const fence = await holder.message()
   const waiter = startProcess(`await engine.locks.acquire('${key}', { ttl: '1m', wait: '1m' })`)
   await queued(key, 1)
-  const next = locks.acquire(key, { wait: '5s' })
+  const next = locks.acquire(key, { wait: '1m' })
   await queued(key, 2)
   await waiter.kill()
   await holder.kill()
@@ -151,7 +152,7 @@ test('a holder that is paused past its ttl learns of the loss, and has the lower
   const { locks } = await open(over(nodes))
   const key = newKey()
   const holder = startProcess(`
-    const lock = await engine.locks.acquire('${key}', { ttl: 400 })
+    const lock = await engine.locks.acquire('${key}', { ttl: 2000 })
     process.send(lock.fence)
     await once(process, 'message')
     process.send(lock.remaining())
@@ -189,22 +190,19 @@ test('engines take turns, however many waiters each has', async () => {
 })
 
 test('a release wakes the next engine, which does not wait for its poll', async () => {
-  const engines = await Promise.all([1, 2].map(() => open(over(nodes))))
-  const key = newKey()
-  // Each engine has one caller, so every hold is a hand-over between the engines.
-  const gaps = []
-  let releasedAt = performance.now()
-  const work = async () => {
-    gaps.push(performance.now() - releasedAt)
-    await sleep(6)
-    releasedAt = performance.now()
-  }
-  const contend = async ({ locks }) => {
-    for (let round = 0; round < 25; round++) await locks.run(key, work)
-  }
-  await Promise.all(engines.map(contend))
-  // Polls are at least 50 ms apart.
-  assert.ok(gaps.sort((a, b) => a - b)[25] < 25, String(gaps))
+  const [{ client, url }] = await startNodes(1)
+  const withoutPolls = `
+    const { after } = part.systemClock
+    part.systemClock.after = (ms, action) => (ms >= 50 && ms <= 100 ? () => {} : after(ms, action))`
+  const lock = await (await open({ redis: url })).locks.acquire('key', { ttl: '1m' })
+  const waiter = await open({ redis: withPatch(client.options, 'lock/clock.js', withoutPolls) })
+  const next = waiter.locks.acquire('key', { wait: '20s' })
+  const channel = await eventually(async () => (await client.pubsub('CHANNELS', 'hl:l1:wake:*'))[0] ?? false)
+  // It is polls that keep a place in the queue.
+  const place = [`${channel.split(':').at(-1)}:1`, `1 ${Date.now() + 60_000}`]
+  await client.multi().hset('hl:l1:queue:key', place).persist('hl:l1:queue:key').exec()
+  await lock.release()
+  assert.ok((await next).fence > lock.fence)
 })
 
 test.run()

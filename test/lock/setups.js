@@ -1,4 +1,5 @@
 import { createEngine } from 'hotlane'
+import { writeModule } from '../support/child.js'
 import { startRedis } from '../support/redis.js'
 import { defer } from '../support/suite.js'
 
@@ -9,8 +10,10 @@ export async function startNodes(count = 5, options) {
   return nodes
 }
 
-/** The engine options for a quorum of these servers or proxies. */
-export const over = (nodes, settings) => ({ locks: { nodes: nodes.map(({ url }) => url), ...settings } })
+/** The engine options for a quorum of these servers or proxies, which a busy machine may keep waiting. */
+export const over = (nodes, settings) => ({
+  locks: { nodes: nodes.map(({ url }) => url), nodeTimeout: '5s', ...settings },
+})
 
 /** A ready engine that is closed when the current test or suite ends. Its `errors` are the events it raised. */
 export async function open(options) {
@@ -20,6 +23,14 @@ export async function open(options) {
   await engine.ready()
   return Object.assign(engine, { errors })
 }
+
+/** A target for `server` that first runs `code` on the service thread, with the exports of a built file as `part`. */
+export const withPatch = (server, file, code) => ({
+  module: writeModule(`
+    import * as part from '${new URL(`../../dist/${file}`, import.meta.url).href}'
+    ${code}
+    export default () => ({ options: { host: '${server.host}', port: ${server.port} } })`),
+})
 
 export const lockStats = async (engine) => (await engine.stats()).locks
 

@@ -74,10 +74,10 @@ test('a store with replicas gets one warning, and only once it is used for locks
   await eventually(async () => (await primary.client.info('replication')).includes('connected_slaves:1'))
   const engine = await open({ redis: primary.url })
   const warnings = () => engine.errors.filter(({ message }) => message.includes('can grant a lock twice')).length
-  await sleep(50)
+  await engine.counter('likes').incrNow(1)
   assert.is(warnings(), 0)
   for (let round = 0; round < 3; round++) await engine.locks.run('key', () => {})
-  assert.is(warnings(), 1)
+  await eventually(() => warnings() === 1)
 })
 
 test('locks find the new primary after a Sentinel failover, with rising tokens', async () => {
@@ -107,7 +107,7 @@ test('a primary that was demoted is dialled again, since its name may lead elsew
 
 test('restartGuard keeps a node that restarted empty from voting, until its time is up', async () => {
   const nodes = await startNodes(3)
-  const guarded = await open(over(nodes, { restartGuard: 1500 }))
+  const guarded = await open(over(nodes, { restartGuard: 4000 }))
   const careless = await open(over(nodes))
   const voting = (engine, count) => eventually(async () => (await lockStats(engine)).votingNodes === count)
   await voting(guarded, 3)
@@ -115,12 +115,12 @@ test('restartGuard keeps a node that restarted empty from voting, until its time
   await nodes[1].client.set('key', 'a holder of two nodes')
   await nodes[1].restart()
   await voting(careless, 3)
-  assert.is(await guarded.locks.tryAcquire('key', { ttl: 1000 }), null)
+  assert.is(await guarded.locks.tryAcquire('key', { ttl: 4000 }), null)
   await careless.locks.run('key', () => {})
-  await guarded.locks.run('key', () => {}, { ttl: 1000 })
+  await guarded.locks.run('key', () => {}, { ttl: 4000 })
   const advice = () => guarded.errors.filter(({ message }) => message.includes('above the longest ttl')).length
   assert.is(advice(), 0)
-  await guarded.locks.run('key', (lock) => lock.extend(2000), { ttl: 1000 })
+  await guarded.locks.run('key', (lock) => lock.extend(5000), { ttl: 4000 })
   assert.is(advice(), 1)
   const second = await open(over(nodes, { restartGuard: 1 }))
   for (const ttl of [2000, 3000]) await second.locks.run('other', () => {}, { ttl })
