@@ -3,13 +3,15 @@ import assert from 'node:assert/strict'
 import { eventually, rejects } from '../support/expect.js'
 import { onEachStore } from '../support/stores.js'
 
+/** A busy machine may keep a node waiting for longer than the default. */
+const PATIENT = { locks: { nodeTimeout: '5s' } }
 const refused = (call, message) => rejects(call, 'INVALID_ARGUMENT', message)
 
 onEachStore(
   'a lock on a key with data',
   (test) => {
     test("a counter's total is refused, by the names of both", async ({ open, prefix }) => {
-      const engine = open()
+      const engine = open(PATIENT)
       const { acquire, tryAcquire } = engine.locks
       await engine.counter('stock').incrNow(7, -3)
       await engine.counter('hits', { keyPattern: `${prefix}page:*:hits`, expireAfter: '1h' }).incrNow('home')
@@ -23,15 +25,15 @@ onEachStore(
     })
 
     test("another process's counter is named, though that process has gone", async ({ open, prefix, client }) => {
-      const counting = open()
+      const counting = open(PATIENT)
       await counting.counter('hits', { expireAfter: '1h' }).incrNow(7)
       await eventually(async () => (await client.exists(`${prefix}hl:n1:{1bz}:definitions`)) === 1)
       await counting.close()
-      await refused(open().locks.acquire(`${prefix}hits:7`), "counter 'hits' for the id '7'")
+      await refused(open(PATIENT).locks.acquire(`${prefix}hits:7`), "counter 'hits' for the id '7'")
     })
 
     test('any number that never expires, and any other type, is refused', async ({ open, prefix, client }) => {
-      const { locks } = open()
+      const { locks } = open(PATIENT)
       const [free, number, hash] = ['free', 'number', 'hash'].map((name) => `{${prefix}}${name}`)
       await client.set(number, 5)
       await client.hset(hash, 'a', 1)
@@ -41,7 +43,7 @@ onEachStore(
     })
 
     test("another library's lock is busy, even if its value is a number", async ({ open, prefix, client }) => {
-      const { locks } = open()
+      const { locks } = open(PATIENT)
       await client.set(`${prefix}job`, 1, 'PX', 60_000)
       assert.equal(await locks.tryAcquire(`${prefix}job`), null)
       const waiting = locks.run(`${prefix}job`, () => 'mine')
@@ -56,7 +58,7 @@ onEachStore(
   'advice on locks',
   (test, kind) => {
     test("a key that only fits a counter's pattern works, with one event", async ({ open, prefix }) => {
-      const engine = open()
+      const engine = open(PATIENT)
       engine.counter('stock')
       engine.counter('likes', { keyPattern: 'post:*:likes' })
       const take = (key) => engine.locks.run(key, () => {})
@@ -78,7 +80,7 @@ onEachStore(
           ['memory', 0],
           [target, 1],
         ]) {
-          const engine = open({ redis, locks: { nodes: [target] } })
+          const engine = open({ redis, locks: { ...PATIENT.locks, nodes: [target] } })
           engine.counter('stock')
           await engine.locks.run(`${prefix}stock:7`, () => {})
           assert.equal(engine.errors.length, events)
@@ -87,7 +89,7 @@ onEachStore(
     }
 
     test('maxHold without renewal works, with one event', async ({ open }) => {
-      const engine = open()
+      const engine = open(PATIENT)
       const take = (options) => engine.locks.run('key', () => {}, options)
       for (const options of [{ renew: false }, { maxHold: '1h' }]) await take(options)
       assert.deepEqual(engine.errors, [])

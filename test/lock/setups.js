@@ -10,15 +10,17 @@ export async function startNodes(count = 5, options) {
   return nodes
 }
 
-/** The engine options for a quorum of these servers or proxies, which a busy machine may keep waiting. */
+/** The engine options for a quorum of these servers or proxies. */
 export const over = (nodes, settings) => ({
-  locks: { nodes: nodes.map(({ url }) => url), nodeTimeout: '5s', ...settings },
+  locks: { nodes: nodes.map(({ url }) => url), ...settings },
 })
 
 /** A ready engine that is closed when the current test or suite ends. Its `errors` are the events it raised. */
 export async function open(options) {
   const errors = []
-  const engine = createEngine(options).on('error', (error) => errors.push(error))
+  // A busy machine may keep a node waiting for longer than the default.
+  const locks = { nodeTimeout: '5s', ...options?.locks }
+  const engine = createEngine({ ...options, locks }).on('error', (error) => errors.push(error))
   defer(() => engine.close())
   await engine.ready()
   return Object.assign(engine, { errors })

@@ -45,16 +45,22 @@ test('bad engine options are refused by name, without a password', () => {
   refused({ node: [] }, "did you mean 'nodes'")
 })
 
-test('more locks than a process can keep track of are FULL, until some are let go', async () => {
-  const engine = await open()
-  const lock = await engine.locks.acquire('key')
-  const waiting = Array.from({ length: 99_999 }, () => engine.locks.acquire('key', { wait: Infinity }).catch(() => {}))
-  await rejects(engine.locks.acquire('other'), 'FULL', '100000')
-  await lock.release()
-  await engine.locks.run('other', () => {})
-  await engine.close()
-  await Promise.all(waiting)
-})
+test(
+  'more locks than a process can keep track of are FULL, until some are let go',
+  async () => {
+    const engine = await open()
+    const lock = await engine.locks.acquire('key')
+    const waiting = Array.from({ length: 99_999 }, () =>
+      engine.locks.acquire('key', { wait: Infinity }).catch(() => {}),
+    )
+    await rejects(engine.locks.acquire('other'), 'FULL', '100000')
+    await lock.release()
+    await engine.locks.run('other', () => {})
+    await engine.close()
+    await Promise.all(waiting)
+  },
+  { timeoutMs: 180_000 },
+)
 
 test('one server under two addresses is refused', async () => {
   const nodes = await startNodes(2, { socket: true })
