@@ -164,7 +164,12 @@ export class Flights {
     try {
       const [claim, lineage] = await Promise.all([
         this.#store.claim(key, { holder, seen, urgent, leaseMs, keepMs }),
-        this.#generations.begin(terms.name, terms.tags, keepMs + terms.retentionMs + HANDOVER_MS, false),
+        this.#generations.begin(
+          terms.name,
+          terms.tags,
+          terms.loadTimeoutMs + LEASE_MS + terms.retentionMs + HANDOVER_MS,
+          false,
+        ),
       ])
       if (claim.state === 'granted') flight.lease = { ...claim, lineage }
       return claim

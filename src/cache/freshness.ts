@@ -12,7 +12,7 @@ export interface Lifetime {
 
 /** Beyond this many Δβ before expiry, a request's chance to refresh is below 1 in 8 million. */
 const XFETCH_HORIZON = 16
-const LEASE_MS_PER_KEY = 1
+const LEASE_MS_PER_KEY = 3
 const FIRST_BACKOFF_MS = 250
 const LONGEST_BACKOFF_MS = 10_000
 

@@ -13,6 +13,8 @@ const TRUST_MS = 1000
 interface Reading {
   askedAt: number
   answer: Promise<string>
+  /** For how long it asks the store to keep the generation. Undefined once it has been answered, or has failed. */
+  keepMs?: number | undefined
   /** Set once it has been answered. */
   generation?: string
 }
@@ -38,13 +40,16 @@ export class Generations {
 
   /**
    * The generations for a new entry, fresh from the store, which keeps them for `keepMs`. A patient reading
-   * is not remembered, or readers would share its wait for a store that is away.
+   * is not remembered, or readers would share its wait for a store that is away. Loads share a reading
+   * that is on its way: at worst it has ended since, which voids their entries.
    */
   begin(name: string, tags: readonly string[], keepMs: number, patient: boolean): Promise<Lineage> {
     const pairs = ['', ...tags].map(async (tag): Promise<[string, string]> => {
       const scope = keyOf(name, tag)
+      const pending = patient ? undefined : this.#readings.get(scope)
+      if (pending?.keepMs !== undefined && pending.keepMs >= keepMs) return [tag, await pending.answer]
       const answer = this.#store.keepGeneration(scope, newToken(), keepMs, patient)
-      if (!patient) this.#remember(scope, answer)
+      if (!patient) this.#remember(scope, answer).keepMs = keepMs
       return [tag, await answer]
     })
     return Promise.all(pairs)
@@ -93,8 +98,8 @@ export class Generations {
     const reading: Reading = { askedAt: now(), answer }
     this.#readings.set(scope, reading)
     answer.then(
-      (generation) => (reading.generation = generation),
-      () => (reading.askedAt = -Infinity),
+      (generation) => Object.assign(reading, { generation, keepMs: undefined }),
+      () => Object.assign(reading, { askedAt: -Infinity, keepMs: undefined }),
     )
     return reading
   }

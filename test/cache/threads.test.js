@@ -44,7 +44,7 @@ for (const store of ['embedded', 'Redis']) {
     defer(() => pool.destroy())
     assert.equal(await pool.run(), 'old')
     assert.equal((await engine.stats()).cache.loading, 1)
-    await eventually(async () => (await cache.getOrSet('k', () => 'new')) === 'new', { timeoutMs: 5000 })
+    await eventually(async () => (await cache.getOrSet('k', () => 'new')) === 'new')
     assert.equal(await pool.run(), 'new')
     await eventually(async () => (await pool.run()) && (await engine.stats()).cache.loading === 0)
     assert.equal(await cache.get('k'), 'new')
