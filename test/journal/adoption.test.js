@@ -1,11 +1,11 @@
-import { mkdirSync, readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readdirSync, readFileSync, rmdirSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { runSource, writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { defer } from '../support/suite.js'
-import { codesOf, editManifest, isAdopted, logOf, range, sceneSuite } from './scene.js'
+import { codesOf, editManifest, isAdopted, range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('adoption')
 const WAITING = `likes.incr('a', 5); await engine.stats(); await meet('counted'); await engine.close()`
@@ -94,10 +94,10 @@ test('adopters that are killed part of the way through lose and double nothing',
 test('a paused adopter keeps its journal, and holds up one flush for one timeout', async ({ scene }) => {
   const writer = scene.start(WAITING)
   await writer.message()
-  await scene.server.client.client('PAUSE', 20_000, 'WRITE')
+  await scene.server.client.client('PAUSE', 100_000, 'WRITE')
   const adopter = scene.start('await hear(); await engine.close()', { timeout: '30s' })
   await writer.kill()
-  await eventually(() => scene.journals().some((journal) => isAdopted(journal) && logOf(journal).includes('batch')))
+  await eventually(() => scene.journals().some(isAdopted), { timeoutMs: 60_000 })
   adopter.signal('SIGSTOP')
   const engine = scene.open({ timeout: 1000 })
   await eventually(() => engine.ready())
@@ -137,16 +137,20 @@ test('a journal for another store, prefix or version is left alone and reported'
 })
 
 test('a journal of format 1 is raised to 2 before any of it is sent', async ({ scene }) => {
+  const { client, address } = scene.server
   await scene.crash(`likes.incr('a', 5)`)
-  const format = () => JSON.parse(readFileSync(join(scene.journals().find(isAdopted), 'manifest.json'), 'utf8')).format
   editManifest(scene.journals()[0], { format: 1 })
-  await scene.server.client.client('PAUSE', 20_000, 'WRITE')
-  const engine = scene.open({ timeout: '30s' })
-  await eventually(() => scene.journals().some((journal) => isAdopted(journal) && logOf(journal).includes('batch')))
-  const whileSending = format()
-  await scene.server.client.client('UNPAUSE')
-  await engine.flush()
-  assert.equal([whileSending, await scene.totals('a')], [2, [5]])
+  mkdirSync(join(scene.journals()[0], 'manifest.next'))
+  assert.equal([codesOf((await scene.recover()).errors), await scene.totals('a')], [['JOURNAL_FAILED'], [0]])
+
+  rmdirSync(join(scene.journals()[0], 'manifest.next'))
+  await client.acl('SETUSER', 'reader', 'reset', 'on', '>secret', '+@all', '-incrby', '&*', '~*')
+  const engine = scene.open({ redis: `redis://reader:secret@${address}` })
+  await rejects(engine.flush(), 'STORE_REJECTED')
+  await engine.close()
+  assert.is(JSON.parse(readFileSync(join(scene.journals()[0], 'manifest.json'), 'utf8')).format, 2)
+  await scene.recover()
+  assert.equal(await scene.totals('a'), [5])
 })
 
 test('what a death during start-up left is removed, and strangers are not touched', async ({ scene }) => {

@@ -5,7 +5,7 @@ import { gunzipSync } from 'node:zlib'
 import * as assert from 'uvu/assert'
 import { age, editManifest, sceneSuite } from './scene.js'
 
-const test = sceneSuite('journal format 1')
+const test = sceneSuite('journal formats')
 const FIXTURE = new URL('format-1/', import.meta.url)
 const WRITER = '2c616734e1ea878b8d'
 const KILLED_AT = Date.parse('2026-12-25T11:05:21Z')
@@ -29,7 +29,7 @@ async function recoverFixture(scene, boot) {
   assert.equal(scene.journals(), [])
 }
 
-test('its log gives counts, an open batch, an event, history and ranks', async ({ scene }) => {
+test('format 1: its log gives counts, an open batch, an event, history and ranks', async ({ scene }) => {
   await recoverFixture(scene, 'an earlier boot')
   assert.equal(await scene.totals('acknowledged', 'open', 'event', 7, 'été', 'wide'), [0, 2, 3, 4, -5, 0])
   assert.is(await scene.server.client.get('likes:huge'), '18014398509481982')
@@ -42,11 +42,26 @@ test('its log gives counts, an open batch, an event, history and ranks', async (
 })
 
 if (process.platform === 'linux') {
-  test('within the same boot, its arena adds what had not been drained', async ({ scene }) => {
+  test('format 1: within the same boot, its arena adds what had not been drained', async ({ scene }) => {
     await recoverFixture(scene, readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim())
     assert.equal(await scene.totals('acknowledged', 'open', 7, 'été', 'wide'), [0, 2, 14, -5, 2 ** 40])
     assert.is(await scene.server.client.get('late:a:n'), '8')
   })
 }
+
+test('format 2: its log gives a count that was handed back too', async ({ scene }) => {
+  const fixture = new URL('format-2/', import.meta.url)
+  const read = (name) => JSON.parse(readFileSync(new URL(name, fixture), 'utf8'))
+  // As Redis had them when the writer was killed.
+  const markers = read('markers.json')
+  const writer = Object.keys(markers).find((field) => field !== 'incarnation')
+  const journal = join(scene.dir, `${writer}.${writer}`)
+  cpSync(fixture, journal, { recursive: true })
+  age(journal, read('manifest.json').createdAtMs - Date.now())
+  editManifest(journal, { store: `${scene.server.address}/0`, boot: 'an earlier boot' })
+  await scene.server.client.hset('hl:n1:{1bz}:markers', markers)
+  assert.equal(await scene.recover({ timeout: '60s' }), { adopted: 1, lostCounts: 0, errors: [] })
+  assert.equal(await scene.totals('acknowledged', 'held', 'open', 'event', 7, 'été'), [0, 9, 2, 3, 4, -5])
+})
 
 test.run()

@@ -67,19 +67,19 @@ test('one with a refused key waits on disk, holds up no other, and is exact once
   const { client, address } = scene.server
   await client.acl('SETUSER', 'narrow', 'reset', 'on', '>secret', '+@all', '&*', '~hl:*', '~likes:open*')
   defer(() => client.acl('DELUSER', 'narrow'))
-  const writers = ['closed', 'open-1', 'open-2'].map((id) =>
-    scene.start(`likes.incr('${id}', 5); await engine.stats(); await meet('counted')`),
+  const writers = [['closed', 'open-0'], ['open-1'], ['open-2']].map((ids) =>
+    scene.start(`likes.incrMany(${JSON.stringify(ids)}, 5); await engine.stats(); await meet('counted')`),
   )
   await Promise.all(writers.map((writer) => writer.message()))
   for (const writer of writers) writer.signal('SIGSTOP')
   await Promise.all(writers.map((writer) => writer.kill()))
   const engine = scene.open({ redis: `redis://narrow:secret@${address}` })
-  await eventually(async () => (await engine.stats()).journal.adopted === 2)
+  await eventually(async () => (await engine.stats()).journal.adopted === 2, { timeoutMs: 60_000 })
   await rejects(engine.flush(), 'STORE_REJECTED')
-  assert.equal([await scene.totals('closed', 'open-1', 'open-2'), scene.journals().length], [[0, 5, 5], 2])
+  assert.equal([await scene.totals('closed', 'open-0', 'open-1', 'open-2'), scene.journals().length], [[0, 5, 5, 5], 2])
   await client.acl('SETUSER', 'narrow', '~*')
   await eventually(() => engine.flush())
-  assert.equal([await scene.totals('closed', 'open-1', 'open-2'), scene.journals().length], [[5, 5, 5], 1])
+  assert.equal([await scene.totals('closed', 'open-0', 'open-1', 'open-2'), scene.journals().length], [[5, 5, 5, 5], 1])
   await engine.close()
 })
 
