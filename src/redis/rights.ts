@@ -9,6 +9,9 @@ export interface Rights {
   optional: Record<string, string>
 }
 
+const CLOCK =
+  "the store's clock, if both TIME and PEXPIRETIME are denied: nothing old is removed, and no skew is reported"
+const HOUSEKEEPING = 'housekeeping: old markers or buckets of history stay, or are searched for on every new bucket'
 const INVALIDATION = 'prompt invalidation: other processes serve an old value for up to local.ttl'
 const WAKE_UP = 'prompt handover: a waiter finds a free lock only when it next polls'
 
@@ -22,9 +25,17 @@ export const RIGHTS: Record<Part, Rights> = {
   },
   cluster: { required: words('asking cluster|slots'), optional: {} },
   counters: {
-    required: words(`exists get hdel hget hincrby hkeys hmget hrandfield hset incrby persist pexpire pexpireat pttl
-      sadd set sismember srem time unlink zadd zincrby zrange zrank zrem`),
-    optional: { hgetall: 'being told promptly that another process defines a counter differently' },
+    required: words(`get hget hincrby hmget hset incrby persist pexpire pexpireat pttl sadd set sismember srem unlink
+      zadd zincrby zrange zrank zrem`),
+    optional: {
+      time: CLOCK,
+      pexpiretime: CLOCK,
+      exists: HOUSEKEEPING,
+      hdel: HOUSEKEEPING,
+      hkeys: HOUSEKEEPING,
+      hrandfield: HOUSEKEEPING,
+      hgetall: 'being told promptly that another process defines a counter differently',
+    },
   },
   cache: {
     required: words('del get hdel hexists hget hmget hset pexpire pttl set time type'),
