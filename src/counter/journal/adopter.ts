@@ -59,7 +59,10 @@ export class Adopter {
     this.#own = own
     this.#depot = depot
     this.#lookout = new Lookout(own.root, () => void sleep(RETRY_MS).then(() => this.#scanQuietly()))
-    depot.store.watch(() => this.outbox?.reconnected())
+    depot.store.watch(() => {
+      this.outbox?.reconnected()
+      if (!this.#caughtUp) this.#scanQuietly()
+    })
     this.#scanQuietly()
   }
 

@@ -8,6 +8,7 @@ import type { Arena } from '../stripes/arena.js'
 import { INCOMPLETE } from '../stripes/layout.js'
 import type { JournalStats } from '../types.js'
 import { Draft } from './draft.js'
+import { isDiskError } from './files.js'
 import { discard, type Folder, makeFolder, pathOf } from './folder.js'
 import { LogFile } from './log-file.js'
 import { Recording } from './recording.js'
@@ -258,12 +259,14 @@ export class Journal extends Recording {
     }
   }
 
-  #fail(cause: unknown): HotlaneError {
+  #fail(error: unknown): HotlaneError {
+    // Only a bug has a cause, which carries its stack.
+    const options = error instanceof Error && !isDiskError(error) ? { cause: error } : undefined
     const risk = 'counts still go to the store, but a crash would lose those pending'
     const failure = new HotlaneError(
       'JOURNAL_FAILED',
-      `cannot write to ${this.#folder.root}: ${messageOf(cause)}; ${risk}`,
-      { cause },
+      `cannot write to ${this.#folder.root}: ${messageOf(error)}; ${risk}`,
+      options,
     )
     if (!this.#failure) this.#subject.depot.report(failure)
     if (!this.#folder.failure) this.#stale.add(this.#epoch)

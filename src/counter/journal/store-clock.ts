@@ -1,4 +1,4 @@
-import { HotlaneError } from '../../errors.js'
+import { hasCode, HotlaneError } from '../../errors.js'
 import { MINUTE_MS } from '../../input/duration.js'
 import type { Depot } from '../outbox/outbox.js'
 
@@ -9,7 +9,9 @@ const PLAIN = { heard: false, awaited: false, cancel: false }
 /** The time on the clock that prunes markers, to within a round trip and a second or two. */
 export async function storeTime({ store, space }: Depot): Promise<number> {
   const startedAtMs = Date.now() - performance.now()
-  const reply = await store.apply(0, { ...PROBE, ...PLAIN, keys: [space.markers(0)] })
+  const reply = await store.apply(0, { ...PROBE, ...PLAIN, keys: [space.markers(0)] }).catch((error: unknown) => {
+    throw hasCode(error, 'OUTCOME_UNKNOWN') ? new HotlaneError('STORE_UNAVAILABLE', error.message) : error
+  })
   if (reply?.skewMs === undefined) {
     throw new HotlaneError('STORE_REJECTED', "cannot tell a journal's age, since this user may not run TIME")
   }
