@@ -22,14 +22,22 @@ async function counters({ engine, client, prefix, step }) {
     await step(() => engine.flush())
   }
   for (const counter of all) {
-    assert.equal(await step(() => counter.incrNow('a', 2)), 7)
+    // A sharded total is read after the increment, and the error says so if only that fails.
+    let applied = false
+    const increment = () =>
+      counter.incrNow('a', 2).catch((error) => {
+        applied = error.message.includes('the increment was applied')
+        throw error
+      })
+    assert.equal(await step(() => (applied ? counter.get('a') : increment())), 7)
     const event = { eventId: 'e', id: 'b', by: 2 }
     assert.equal(await step(() => counter.record(event)), 'counted')
     assert.equal(await step(() => counter.record(event)), 'duplicate')
     await step(() => counter.delete('c'))
     if (counter === sharded) continue
     assert.deepEqual(await step(() => counter.tryIncr('a', 1, { max: 7 })), { applied: false, value: 7 })
-    assert.equal(await step(() => counter.set('d', 3, { ifAbsent: true })), true)
+    assert.equal(await step(() => counter.set('d', 3)), true)
+    assert.equal(await step(() => counter.set('d', 9, { ifAbsent: true })), false)
   }
   ranked.incr('d', -3)
   await step(() => engine.flush())

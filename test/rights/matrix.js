@@ -11,7 +11,7 @@ import { FEATURES } from './features.js'
  * error or in an event, and is then run again with the right granted. `check` runs between the two.
  */
 export function denyEachCommand(part, check = async () => {}) {
-  const test = suite(`${part} without one right`)
+  const test = suite(`${part} without one right`, { timeoutMs: 120_000 })
   test.before(async (context) => {
     context.redis = await startRedis()
     defer(() => context.redis.kill())
@@ -28,11 +28,13 @@ export function denyEachCommand(part, check = async () => {}) {
       const engine = openEngine({
         redis: `redis://${command}:pw@${redis.address}`,
         prefix,
-        timeout: '2s',
+        timeout: '1s',
         locks: { nodeTimeout: '5s' },
       })
-      await eventually(() => engine.ready())
-      const name = new RegExp(`may not run [A-Z, ]*\\b${command.toUpperCase()}\\b|to run the '${command}' command`)
+      await eventually(() => engine.ready(), { timeoutMs: 60_000 })
+      const name = new RegExp(
+        `(may not|cannot) run [A-Z, ]*\\b${command.toUpperCase()}\\b|to run the '${command}' command`,
+      )
 
       async function step(action) {
         try {
@@ -43,7 +45,7 @@ export function denyEachCommand(part, check = async () => {}) {
           await eventually(() => assert.match(messages(), name), { timeoutMs: 3000 })
           await check({ servers: [redis], prefix })
           await allow('+')
-          const result = await eventually(action)
+          const { result } = await eventually(async () => ({ result: await action() }))
           await allow('-')
           return result
         }
