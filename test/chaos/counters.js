@@ -1,13 +1,19 @@
 // Processes count into one Redis and one journal folder, while they, their workers and Redis are harmed.
+// Some of the processes have a wrong clock, and some a small heap.
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { random } from '../support/random.js'
 import { audit } from './counters/audit.js'
 import { Fleet } from './counters/fleet.js'
 import { assertLevel, measure } from './counters/levels.js'
-import { startStore } from './counters/store.js'
+import { startStore, WITHDRAWALS } from './counters/store.js'
 
 const KIB = 1024
+const DAY_MS = 86_400_000
+/** Past the retention of minutes, and past the lifetime of a marker. */
+const SKEWS_MS = [0, 0, 0, 3 * DAY_MS, -8 * DAY_MS]
+/** It has less room for pending counts than the larger budget asks for. */
+const SMALL_HEAP_MIB = 32
 /** Processes that live at one time only to be killed. */
 const VICTIMS = { chaos: 3, soak: 1 }
 const LONGEST_LIFE_MS = { chaos: 700, soak: 6000 }
@@ -39,7 +45,9 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     while (running) {
       // The smaller budget runs out during an outage, and has pages reused within a short life.
       const maxPendingBytes = chance.pick([256, 4096]) * KIB
-      const child = await change(() => fleet.start({ workerLifeMs: chance.pick([0, 0, 0, 100]), maxPendingBytes }))
+      const [skewMs, heapMib] = [chance.pick(SKEWS_MS), chance() < 0.3 ? SMALL_HEAP_MIB : undefined]
+      const workerLifeMs = chance.pick([0, 0, 0, 100])
+      const child = await change(() => fleet.start({ workerLifeMs, maxPendingBytes, skewMs, heapMib }))
       // Some die before their service thread runs.
       const [early, diesAdopting] = [chance() < 0.15, chance() < 0.4]
       const lifeMs = chance.int(early ? 100 : LONGEST_LIFE_MS[mode])
@@ -47,7 +55,8 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
       const diesAt = performance.now() + lifeMs
       while (performance.now() < diesAt && !(diesAdopting && fleet.isAdopting(child))) await sleep(5)
       await sleep(chance.int(15))
-      await change(() => fleet.kill(child))
+      // A journal that is dated days from the store's time is set aside and reported, which no ledger could excuse.
+      await change(() => (skewMs === 0 ? fleet.kill(child) : fleet.stop(child)))
     }
   }
 
@@ -81,20 +90,27 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     await fleet.kill(standIn)
   }
 
+  async function withdraw(chance, choices) {
+    for (let i = 0; i < 3; i++) await store.withdraw(chance.pick(choices), 300 + chance.int(700))
+  }
+
   async function harmStore(chance) {
     const faults = {
       'cutting replies': () => cutReplies(2 + chance.int(8)),
       'freezing Redis': () => store.freeze(100 + chance.int(1800)),
       'restarting Redis': () => store.restart(chance.int(800)),
       'failing over': () => failOver(200 + chance.int(500)),
+      'withdrawing commands': () => withdraw(chance, WITHDRAWALS.commands),
+      'withdrawing keys': () => withdraw(chance, WITHDRAWALS.keys),
+      'throttling the link': () => store.throttle(chance.pick([8, 32, 125]) * 1000, 1000 + chance.int(2000)),
     }
     const endsAt = performance.now() + seconds * 1000
     const deck = []
-    const untried = () => Object.values(store.figures).includes(0)
+    const untried = () => [...Object.values(store.figures), ...Object.values(fleet.handicaps)].includes(0)
     while (performance.now() < endsAt || fleet.figures.kills < kills || untried()) {
       if (deck.length === 0) deck.push(...Object.entries(faults))
       const [[name, fault]] = deck.splice(chance.int(deck.length), 1)
-      await sleep(500 + chance.int(3000))
+      await sleep(500 + chance.int(2000))
       if (soak) samples.push(await measure(store, fleet, residents))
       log(`${name}, after ${fleet.figures.kills} kills`)
       await fault()
@@ -117,7 +133,13 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
 
   try {
     await Promise.race([play(), fleet.crashed])
-    return { seconds: Math.round((Date.now() - startedAt) / 1000), ...fleet.figures, ...store.figures, ...figures }
+    return {
+      seconds: Math.round((Date.now() - startedAt) / 1000),
+      ...fleet.figures,
+      ...fleet.handicaps,
+      ...store.figures,
+      ...figures,
+    }
   } finally {
     running = false
     await Promise.all([...[...fleet.alive].map((child) => fleet.kill(child)), store.stop()])

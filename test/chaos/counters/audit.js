@@ -5,6 +5,8 @@ import { join } from 'node:path'
 import { createEngine } from 'hotlane'
 import { addOf, Page, SHARED, SHARED_IDS } from './script.js'
 
+const DAY_MS = 86_400_000
+
 /** Throws if anything was counted twice, or is missing though the loss table says it is kept. Returns figures. */
 export async function audit(store, fleet, startedAt) {
   const engine = createEngine({ redis: store.target, journalDir: fleet.journalDir, timeout: '30s' })
@@ -15,9 +17,12 @@ export async function audit(store, fleet, startedAt) {
 
   const figures = { adds: 0, events: 0, keys: 0, addsAtRisk: 0 }
   const shared = new Map(SHARED_IDS.map((id) => [id, { least: 0, most: 0 }]))
+  /** What processes with true clocks counted, which no other's clock may take out of the history by minute. */
+  const punctual = new Map(SHARED_IDS.map((id) => [id, 0]))
   for (const thread of readdirSync(fleet.ledger)) {
     const { done, kept, recorded, stopped } = Page.read(join(fleet.ledger, thread))
-    const certain = fleet.mapped.get(thread.split('.')[0]) ? done : kept
+    const [owner] = thread.split('.')
+    const certain = fleet.mapped.get(owner) ? done : kept
     const underWay = stopped ? 0 : 1
     const own = new Map([[`${thread}:events`, { least: recorded, most: recorded + underWay }]])
     for (let n = 0; n < done + underWay; n++) {
@@ -26,6 +31,7 @@ export async function audit(store, fleet, startedAt) {
       if (!ranges.has(id)) ranges.set(id, { least: 0, most: 0 })
       ranges.get(id).most += by
       if (n < certain) ranges.get(id).least += by
+      if (n < certain && counter === 'shared' && !fleet.skewed.has(owner)) punctual.set(id, punctual.get(id) + by)
     }
     const totals = await store.primary.client.mget([...own.keys()].map((id) => `own:${id}`))
     ;[...own].forEach(([id, range], i) => assertWithin(id, Number(totals[i]), range))
@@ -37,11 +43,18 @@ export async function audit(store, fleet, startedAt) {
 
   const counter = engine.counter('shared', SHARED)
   const minutes = { from: startedAt - (startedAt % 60_000), to: (Math.floor(Date.now() / 60_000) + 1) * 60_000 }
+  const today = startedAt - (startedAt % DAY_MS)
+  const days = { from: today - 10 * DAY_MS, to: today + 10 * DAY_MS }
   const board = await counter.top(SHARED_IDS.length)
   for (const [id, range] of shared) {
     const total = await counter.get(id)
     assertWithin(`shared:${id}`, total, range)
-    assert.equal(await counter.sum(id, minutes), total, 'history and total disagree')
+    assert.equal(await counter.sum(id, days), total, 'history and total disagree')
+    const byMinute = (await counter.series(id, { ...minutes, step: 'minute' })).reduce(
+      (sum, { count }) => sum + count,
+      0,
+    )
+    assertWithin(`the minutes of shared:${id}`, byMinute, { least: punctual.get(id), most: total })
     assert.equal(board.find((entry) => entry.id === String(id))?.count, total, 'leaderboard and total disagree')
   }
   await engine.close()

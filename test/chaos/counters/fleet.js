@@ -13,7 +13,11 @@ export class Fleet {
   journalDir = tempDir()
   /** Per process, by name: whether its stripes are in a file. */
   mapped = new Map()
+  /** The names of the processes whose clocks are wrong. */
+  skewed = new Set()
   alive = new Set()
+  /** How many processes were started with each. */
+  handicaps = { clocksAhead: 0, clocksBehind: 0, smallHeaps: 0 }
   figures = { kills: 0, killsDuringRecovery: 0, workerTerminations: 0 }
   /** Rejects if a writer ends by itself. */
   crashed
@@ -28,17 +32,25 @@ export class Fleet {
   }
 
   /** Resolves once the new process counts. */
-  async start({ soak = false, workerLifeMs, maxPendingBytes }) {
+  async start({ soak = false, workerLifeMs, maxPendingBytes, skewMs = 0, heapMib }) {
     const thread = `p${this.mapped.size}`
     const core = CORES[this.mapped.size % CORES.length]
     this.mapped.set(thread, maps(core))
+    if (skewMs !== 0) {
+      this.skewed.add(thread)
+      this.handicaps[skewMs > 0 ? 'clocksAhead' : 'clocksBehind']++
+    }
+    if (heapMib) this.handicaps.smallHeaps++
     Page.create(join(this.ledger, thread))
     const flushInterval = this.#chance.pick([20, 100, 400])
-    const options = { redis: this.#redis, journalDir: this.journalDir, timeout: 1000 }
+    // Another clock is another host.
+    const journalDir = skewMs === 0 ? this.journalDir : tempDir()
+    const options = { redis: this.#redis, journalDir, timeout: 1000 }
     const setup = { thread, ledger: this.ledger, seed: this.#chance.int(2 ** 31), soak, workerLifeMs }
     const child = startScript(new URL('writer.js', import.meta.url), {
       args: [JSON.stringify({ ...setup, options: { ...options, core, flushInterval, maxPendingBytes } })],
-      execArgv: ['--expose-gc'],
+      execArgv: ['--expose-gc', ...(heapMib ? [`--max-old-space-size=${heapMib}`] : [])],
+      env: { CHAOS_SKEW_MS: String(skewMs) },
     })
     this.alive.add(child)
     void child.exited.then(({ status, signal, stderr }) => {

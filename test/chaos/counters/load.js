@@ -5,11 +5,17 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { isMainThread, parentPort, workerData } from 'node:worker_threads'
 import { attachEngine } from 'hotlane'
 import { random } from '../../support/random.js'
+import './clock.js'
 import { addOf, Page, SHARED } from './script.js'
 
 const ADDS_PER_TICK = 40
 const TICK_MS = 10
-export const OUTAGE = ['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN']
+export const OUTAGE = ['STORE_UNAVAILABLE', 'OUTCOME_UNKNOWN', 'STORE_REJECTED']
+
+/** A bug has the code of a write that was not answered, and is no excuse. */
+export function isExcused(codes, { code, message }) {
+  return codes.includes(code) && !message.includes('a bug in hotlane')
+}
 
 /** Resolves to whether `work` succeeded. Only these codes are an excuse. */
 export async function tolerating(codes, work) {
@@ -17,7 +23,7 @@ export async function tolerating(codes, work) {
     await work()
     return true
   } catch (error) {
-    if (codes.includes(error.code)) return false
+    if (isExcused(codes, error)) return false
     throw error
   }
 }

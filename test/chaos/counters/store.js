@@ -8,15 +8,32 @@ import { startProxy } from '../../support/proxy.js'
 import { startSentinel } from '../../support/sentinel.js'
 
 const PATIENCE = { timeoutMs: 60_000 }
+const LOGIN = { username: 'writer', password: 'chaos' }
+const ALL_RIGHTS = ['~*', '&*', '+@all']
+
+/** Rules that take from the writers some command, or some of the keys, that their batches need. */
+export const WITHDRAWALS = {
+  commands: ['time', 'incrby', 'hincrby', 'zincrby', 'hget', 'hset', 'pttl', 'pexpire', 'sadd', 'evalsha'].map(
+    (name) => [`-${name}`],
+  ),
+  keys: [
+    ['~hl:*', '~own:*'],
+    ['~hl:*', '~shared:*'],
+    ['~hl:*', '~shared:*', '~own:*:[hfe]*'],
+    ['~own:*', '~shared:*'],
+  ].map((patterns) => ['resetkeys', ...patterns]),
+}
 
 export async function startStore() {
   // Redis writes before it replies, so the file outlives kill -9 without any fsync.
-  const group = await startSentinel({ downAfterMs: 600_000, args: ['--appendonly', 'yes', '--appendfsync', 'no'] })
+  const persistence = ['--appendonly', 'yes', '--appendfsync', 'no']
+  const user = ['--user', LOGIN.username, 'on', `>${LOGIN.password}`, ...ALL_RIGHTS]
+  const group = await startSentinel({ downAfterMs: 600_000, args: [...persistence, ...user] })
   return new Store(group, await Promise.all(group.nodes.map(startProxy)))
 }
 
 class Store {
-  figures = { cutReplies: 0, freezes: 0, restarts: 0, failovers: 0 }
+  figures = { cutReplies: 0, freezes: 0, restarts: 0, failovers: 0, refusedCommands: 0, refusedKeys: 0, throttles: 0 }
   #group
   #proxies
 
@@ -26,9 +43,12 @@ class Store {
     this.primary = group.primary
     const place = ({ host, port }) => ({ host, port })
     const natMap = Object.fromEntries(group.nodes.map(({ address }, i) => [address, place(proxies[i])]))
-    const options = { sentinels: group.sentinels.map(place), name: group.name, natMap }
+    const options = { sentinels: group.sentinels.map(place), name: group.name, natMap, ...LOGIN }
     /** For the engine's `redis` option. */
-    this.target = { module: writeModule(`export default () => (${JSON.stringify({ options })})`) }
+    this.target = {
+      module: writeModule(`import '${new URL('clock.js', import.meta.url).href}'
+      export default () => (${JSON.stringify({ options })})`),
+    }
   }
 
   get #replica() {
@@ -48,6 +68,25 @@ class Store {
     this.primary.freeze()
     await sleep(ms)
     this.primary.thaw()
+  }
+
+  /** Applies ACL `rules` to the writers for a while, and counts what Redis refused them. */
+  async withdraw(rules, ms) {
+    const { client } = this.primary
+    await client.acl('LOG', 'RESET')
+    await client.acl('SETUSER', LOGIN.username, ...rules)
+    await sleep(ms)
+    await client.acl('SETUSER', LOGIN.username, ...ALL_RIGHTS)
+    for (const [, count, , reason] of await client.acl('LOG', 128)) {
+      this.figures[reason === 'key' ? 'refusedKeys' : 'refusedCommands'] += count
+    }
+  }
+
+  async throttle(bytesPerSecond, ms) {
+    this.figures.throttles++
+    for (const proxy of this.#proxies) proxy.throttle(bytesPerSecond)
+    await sleep(ms)
+    for (const proxy of this.#proxies) proxy.throttle(0)
   }
 
   async restart(ms) {

@@ -1,5 +1,4 @@
 // A process of the chaos run. It counts on its main thread and in workers, which it terminates as they work.
-import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
@@ -7,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
 import { createEngine } from 'hotlane'
 import { random } from '../../support/random.js'
-import { OUTAGE, startLoad, tolerating } from './load.js'
+import { isExcused, OUTAGE, startLoad, tolerating } from './load.js'
 import { Page } from './script.js'
 
 const { options, workerLifeMs, ...setup } = JSON.parse(process.argv[2])
@@ -15,7 +14,10 @@ const chance = random(setup.seed)
 const engine = createEngine(options)
 // Locks give their advice, such as not to keep them on a store with a replica, as INVALID_ARGUMENT.
 const expected = [...OUTAGE, ...(setup.soak ? ['INVALID_ARGUMENT'] : [])]
-engine.on('error', ({ code, message }) => assert.ok(expected.includes(code), message))
+const skewed = Number(process.env.CHAOS_SKEW_MS) !== 0
+engine.on('error', (error) => {
+  if (!isExcused(expected, error) && !(skewed && /\bclock\b/.test(error.message))) throw error
+})
 const load = startLoad(engine, setup)
 process.send({ writer: engine.handle.id })
 const serving = insist(() => engine.stats()).then(() => process.send('serving'))
