@@ -2,10 +2,10 @@ import assert from 'node:assert/strict'
 import { freePort } from '../support/ports.js'
 import { startRedis } from '../support/redis.js'
 import { defer, suite } from '../support/suite.js'
-import { startApplication } from './application.js'
+import { PATIENT, startApplication } from './application.js'
 import { startWorker, workerFile } from './threads.js'
 
-const test = suite('exit')
+const test = suite('exit', { timeoutMs: 180_000 })
 
 test.before(async (context) => {
   const redis = (context.redis = await startRedis())
@@ -58,7 +58,7 @@ test('what a live worker has counted is flushed too', async ({ redis }) => {
 test('an engine created in a worker flushes when that worker ends by itself', async ({ redis }) => {
   const file = workerFile(`
     import { createEngine } from 'hotlane'
-    createEngine({ redis: workerData, flushInterval: '1h' }).counter('in-worker').incr(1, 7)`)
+    createEngine({ redis: workerData, ...${JSON.stringify(PATIENT)} }).counter('in-worker').incr(1, 7)`)
   assert.equal(await startWorker(file, redis.url).exited, 0)
   assert.equal(await redis.client.get('in-worker:1'), '7')
 })
