@@ -9,6 +9,9 @@ import { random } from '../../support/random.js'
 import { isExcused, OUTAGE, startLoad, tolerating } from './load.js'
 import { Page } from './script.js'
 
+/** No fault lasts this long, so an error that does is no outage. */
+const PATIENCE_MS = 60_000
+
 const { options, workerLifeMs, ...setup } = JSON.parse(process.argv[2])
 const chance = random(setup.seed)
 const engine = createEngine(options)
@@ -44,7 +47,8 @@ async function churnWorkers() {
 const workers = workerLifeMs && churnWorkers()
 
 async function insist(work) {
-  while (!(await tolerating(OUTAGE, work)));
+  const deadline = performance.now() + PATIENCE_MS
+  while (!(await tolerating(performance.now() < deadline ? OUTAGE : [], work)));
 }
 
 const settle = () => insist(() => engine.ready().then(() => engine.flush()))
