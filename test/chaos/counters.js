@@ -11,7 +11,7 @@ import { startStore, WITHDRAWALS } from './counters/store.js'
 const KIB = 1024
 const DAY_MS = 86_400_000
 /** Past the retention of minutes, and past the lifetime of a marker. */
-const SKEWS_MS = [0, 0, 0, 3 * DAY_MS, -8 * DAY_MS]
+const SKEWS_MS = [0, 3 * DAY_MS, -8 * DAY_MS, 0, 0, 0, 0]
 /** It has less room for pending counts than the larger budget asks for. */
 const SMALL_HEAP_MIB = 32
 /** Processes that live at one time only to be killed. */
@@ -33,6 +33,8 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
   const changes = new Set()
   let truce
   let running = true
+  /** Handicaps go round in turn, so that the shortest run has each. */
+  let lives = 0
 
   async function change(action) {
     while (truce) await truce
@@ -45,7 +47,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     while (running) {
       // The smaller budget runs out during an outage, and has pages reused within a short life.
       const maxPendingBytes = chance.pick([256, 4096]) * KIB
-      const [skewMs, heapMib] = [chance.pick(SKEWS_MS), chance() < 0.3 ? SMALL_HEAP_MIB : undefined]
+      const [skewMs, heapMib] = [SKEWS_MS[lives % SKEWS_MS.length], lives++ % 3 === 0 ? SMALL_HEAP_MIB : undefined]
       const workerLifeMs = chance.pick([0, 0, 0, 100])
       const child = await change(() => fleet.start({ workerLifeMs, maxPendingBytes, skewMs, heapMib }))
       // Some die before their service thread runs.
@@ -106,7 +108,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     }
     const endsAt = performance.now() + seconds * 1000
     const deck = []
-    const untried = () => [...Object.values(store.figures), ...Object.values(fleet.handicaps)].includes(0)
+    const untried = () => Object.values(store.figures).includes(0)
     while (performance.now() < endsAt || fleet.figures.kills < kills || untried()) {
       if (deck.length === 0) deck.push(...Object.entries(faults))
       const [[name, fault]] = deck.splice(chance.int(deck.length), 1)

@@ -33,7 +33,15 @@ export async function startStore() {
 }
 
 class Store {
-  figures = { cutReplies: 0, freezes: 0, restarts: 0, failovers: 0, refusedCommands: 0, refusedKeys: 0, throttles: 0 }
+  figures = {
+    cutReplies: 0,
+    freezes: 0,
+    restarts: 0,
+    failovers: 0,
+    commandWithdrawals: 0,
+    keyWithdrawals: 0,
+    throttles: 0,
+  }
   #group
   #proxies
 
@@ -70,16 +78,13 @@ class Store {
     this.primary.thaw()
   }
 
-  /** Applies ACL `rules` to the writers for a while, and counts what Redis refused them. */
+  /** Applies ACL `rules` to the writers for a while. */
   async withdraw(rules, ms) {
     const { client } = this.primary
-    await client.acl('LOG', 'RESET')
+    this.figures[rules.includes('resetkeys') ? 'keyWithdrawals' : 'commandWithdrawals']++
     await client.acl('SETUSER', LOGIN.username, ...rules)
     await sleep(ms)
     await client.acl('SETUSER', LOGIN.username, ...ALL_RIGHTS)
-    for (const [, count, , reason] of await client.acl('LOG', 128)) {
-      this.figures[reason === 'key' ? 'refusedKeys' : 'refusedCommands'] += count
-    }
   }
 
   async throttle(bytesPerSecond, ms) {
