@@ -1,11 +1,11 @@
 // The entry point of the service thread, where all of an engine's I/O happens.
 import { workerData } from 'node:worker_threads'
-import { CacheService } from './cache/service.js'
-import { CounterService } from './counter/service.js'
-import type { ServiceData } from './engine/create.js'
-import { Host } from './engine/host.js'
-import { HotService } from './hot/service.js'
-import { LockService } from './lock/service.js'
+import { CacheService } from './cache/service/service.js'
+import { CounterService } from './counter/service/service.js'
+import type { ServiceData } from './engine/app/create.js'
+import { Host } from './runtime/service/host.js'
+import { HotService } from './hot/service/service.js'
+import { LockService } from './lock/service/service.js'
 
 // Node calls postMessageToThread experimental, which is nothing that an application can act on.
 process.removeAllListeners('warning')

@@ -1,7 +1,7 @@
 // The cost of a hit, over 10,000 Zipf ids. Each case adds up the values it got, and checks the sum afterwards.
 import assert from 'node:assert/strict'
 import { LRUCache } from 'lru-cache'
-import { HotService } from '../../dist/hot/service.js'
+import { HotService } from '../../dist/hot/service/service.js'
 import { createEngine } from '../../dist/index.js'
 import { zipf } from '../../test/support/random.js'
 

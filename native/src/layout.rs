@@ -1,4 +1,4 @@
-//! What the native core needs of `src/counter/stripes/layout.ts`, in 32-bit words.
+//! What the native core needs of `src/counter/shared/layout.ts`, in 32-bit words.
 
 pub const HEADER_WORDS: usize = 384 * 1024 / 4;
 pub const PAGE_WORDS: usize = 2048;

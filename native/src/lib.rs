@@ -1,4 +1,4 @@
-//! The native core of hotlane. `src/counter/stripes/core.ts` says what each function does, and holds
+//! The native core of hotlane. `src/counter/shared/core.ts` says what each function does, and holds
 //! the TypeScript twin that a property test compares it with.
 //!
 //! Every export is synchronous and keeps no JavaScript value, so a worker may be terminated at any time.

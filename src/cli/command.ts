@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util'
 import { closest } from 'fastest-levenshtein'
-import { invalid, show } from '../input/check.js'
+import { invalid, show } from '../base/check.js'
 
 export const EXIT = { ok: 0, findings: 1, usage: 2, unreachable: 3 } as const
 

@@ -1,6 +1,6 @@
 // What the doctor asks of a server. Nothing here writes.
-import { messageOf } from '../errors.js'
-import { placeOf, type Target } from '../input/target.js'
+import { messageOf } from '../base/errors.js'
+import { placeOf, type Target } from '../redis/shared/target.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { areDenied } from '../redis/denial.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'

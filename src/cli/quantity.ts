@@ -1,6 +1,6 @@
 // Numbers as people type them.
-import { invalid, show } from '../input/check.js'
-import { checkDuration } from '../input/duration.js'
+import { invalid, show } from '../base/check.js'
+import { checkDuration } from '../base/duration.js'
 
 const LARGEST = 1e12
 const EXPONENTS: Record<string, number> = { '': 0, k: 3, m: 6, b: 9, g: 9 }

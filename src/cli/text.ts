@@ -1,4 +1,4 @@
-import { HOUR_MS, MINUTE_MS } from '../input/duration.js'
+import { HOUR_MS, MINUTE_MS } from '../base/duration.js'
 
 export function figure(value: number): string {
   return value.toLocaleString('en-US', value < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 })

@@ -1,5 +1,5 @@
 // Asks Redis what this user may not do. Redis 7.0 denies a script without naming the command or the key.
-import { show } from '../input/check.js'
+import { show } from '../base/check.js'
 import { commandsOf, type Part, RIGHTS, sampleCall } from './rights.js'
 import { type Request, Script } from './script.js'
 

@@ -1,7 +1,7 @@
 // Settings of a target that have no effect, where the user would expect one. None of these texts quotes a value.
 import { isDeepStrictEqual } from 'node:util'
 import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
-import { type Address, parseAddress } from '../input/target.js'
+import { type Address, parseAddress } from './shared/target.js'
 
 export interface Ignored {
   setting: string

@@ -1,6 +1,6 @@
 import { Connection, Refusal } from './connection.js'
 import type { ConnectionOptions } from './connection.js'
-import type { HotlaneError } from '../errors.js'
+import type { HotlaneError } from '../base/errors.js'
 
 export interface Listener {
   message: (text: string) => void

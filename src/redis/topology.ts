@@ -1,5 +1,5 @@
-import { within } from '../deadline.js'
-import { HotlaneError, messageOf } from '../errors.js'
+import { within } from '../base/deadline.js'
+import { HotlaneError, messageOf } from '../base/errors.js'
 import { Connection } from './connection.js'
 import type { Endpoint, Place } from './endpoint.js'
 import { SLOT_COUNT } from './slots.js'

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Breaker } from '../../dist/cache/breaker.js'
+import { Breaker } from '../../dist/cache/stores/redis/breaker.js'
 import { rejects } from '../support/expect.js'
 import { suite } from '../support/suite.js'
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict'
 import { runInNewContext } from 'node:vm'
 import fc from 'fast-check'
-import { decode, seal, take } from '../../dist/cache/codec.js'
-import { packEntry, unpackEntry } from '../../dist/cache/entry.js'
+import { decode, seal, take } from '../../dist/cache/app/codec.js'
+import { packEntry, unpackEntry } from '../../dist/cache/shared/entry.js'
 import { throws } from '../support/expect.js'
 import { suite } from '../support/suite.js'
 

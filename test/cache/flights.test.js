@@ -1,11 +1,11 @@
 // The service thread's side of the cache, over an embedded store that the tests watch or break.
 import assert from 'node:assert/strict'
-import { Coordinator } from '../../dist/cache/coordinator.js'
-import { MemoryStore } from '../../dist/cache/memory.js'
-import { checkDefinition, drawLifetime } from '../../dist/cache/options.js'
-import { Stamps } from '../../dist/cache/stamps.js'
-import { HotlaneError } from '../../dist/errors.js'
-import { Sketch } from '../../dist/hot/sketch.js'
+import { Coordinator } from '../../dist/cache/service/coordinator.js'
+import { MemoryStore } from '../../dist/cache/stores/memory.js'
+import { checkDefinition, drawLifetime } from '../../dist/cache/app/options.js'
+import { Stamps } from '../../dist/cache/shared/stamps.js'
+import { HotlaneError } from '../../dist/base/errors.js'
+import { Sketch } from '../../dist/hot/service/sketch.js'
 import { eventually } from '../support/expect.js'
 import { defer, suite } from '../support/suite.js'
 

@@ -1,6 +1,12 @@
 import assert from 'node:assert/strict'
-import { backoffMs, jittered, servesOnError, servesWhileLoading, shouldRefresh } from '../../dist/cache/freshness.js'
-import { checkDefinition, checkLoadedFreshness, drawLifetime } from '../../dist/cache/options.js'
+import {
+  backoffMs,
+  jittered,
+  servesOnError,
+  servesWhileLoading,
+  shouldRefresh,
+} from '../../dist/cache/shared/freshness.js'
+import { checkDefinition, checkLoadedFreshness, drawLifetime } from '../../dist/cache/app/options.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 

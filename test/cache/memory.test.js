@@ -100,8 +100,8 @@ test('the embedded store keeps many small entries within a small heap', async ()
 test('the embedded store frees expired and voided entries that nobody reads', async () => {
   const left = await runWith(
     '--expose-gc',
-    `import { packEntry } from '${new URL('../../dist/cache/entry.js', import.meta.url)}'
-    import { MemoryStore } from '${new URL('../../dist/cache/memory.js', import.meta.url)}'
+    `import { packEntry } from '${new URL('../../dist/cache/shared/entry.js', import.meta.url)}'
+    import { MemoryStore } from '${new URL('../../dist/cache/stores/memory.js', import.meta.url)}'
     const store = new MemoryStore({})
     const lifetime = { freshMs: 1, staleWhileRevalidateMs: 0, staleIfErrorMs: 0, loadMs: 0 }
     const write = async (name, id, keepMs) => {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
-import { Calendar } from '../../dist/counter/calendar.js'
-import { coverOf } from '../../dist/counter/ranges.js'
+import { Calendar } from '../../dist/counter/stores/calendar.js'
+import { coverOf } from '../../dist/counter/stores/ranges.js'
 import { suite } from '../support/suite.js'
 
 const RUNS = { seed: 1, numRuns: 300 }

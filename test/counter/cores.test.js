@@ -1,10 +1,10 @@
 // The native core's run of this file compares it with the TypeScript core; both runs compare with plain code.
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
-import { Arena } from '../../dist/counter/stripes/arena.js'
-import { typeScriptCore } from '../../dist/counter/stripes/core.js'
-import { IntTable } from '../../dist/counter/int-table.js'
-import { CELLS_PER_PAGE, COUNT, pageStart } from '../../dist/counter/stripes/layout.js'
+import { Arena } from '../../dist/counter/shared/arena.js'
+import { typeScriptCore } from '../../dist/counter/shared/core.js'
+import { IntTable } from '../../dist/base/int-table.js'
+import { CELLS_PER_PAGE, COUNT, pageStart } from '../../dist/counter/shared/layout.js'
 import { openEngine } from '../support/stores.js'
 import { suite } from '../support/suite.js'
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
-import { bytesOf } from '../../dist/counter/outbox/batch.js'
-import { Counts } from '../../dist/counter/outbox/counts.js'
-import { Tallies } from '../../dist/counter/outbox/tallies.js'
+import { bytesOf } from '../../dist/delivery/batch.js'
+import { Counts } from '../../dist/delivery/counts.js'
+import { Tallies } from '../../dist/delivery/count-table.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 

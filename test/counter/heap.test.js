@@ -96,7 +96,7 @@ test('known ids get FULL too, once their minutes of history have taken the room'
   const { hostname, port } = new URL(redis.url)
   // The module runs on the service thread, where it makes every drain fall in a new minute.
   const module = writeModule(`
-    import { Arena } from '${new URL('../../dist/counter/stripes/arena.js', import.meta.url).href}'
+    import { Arena } from '${new URL('../../dist/counter/shared/arena.js', import.meta.url).href}'
     const [{ now }, { listPages }] = [Date, Arena.prototype]
     let minutes = 0
     Arena.prototype.listPages = function () { return minutes++, listPages.call(this) }

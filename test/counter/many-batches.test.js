@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
-import { Chain } from '../../dist/counter/outbox/chain.js'
-import { Keep } from '../../dist/counter/outbox/keep.js'
-import { Deque } from '../../dist/deque.js'
+import { Chain } from '../../dist/delivery/chain.js'
+import { Keep } from '../../dist/delivery/replay-buffer.js'
+import { Deque } from '../../dist/base/deque.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 

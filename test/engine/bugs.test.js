@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { invariant } from '../../dist/errors.js'
+import { invariant } from '../../dist/base/errors.js'
 import { HotlaneError } from '../../dist/index.js'
 import { runSource, writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'

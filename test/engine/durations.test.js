@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
-import { checkDuration } from '../../dist/input/duration.js'
+import { checkDuration } from '../../dist/base/duration.js'
 import { throws } from '../support/expect.js'
 import { suite } from '../support/suite.js'
 

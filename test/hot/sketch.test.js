@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
-import { HotService } from '../../dist/hot/service.js'
-import { Tally } from '../../dist/hot/tally.js'
+import { HotService } from '../../dist/hot/service/service.js'
+import { Tally } from '../../dist/hot/service/heavy-keys.js'
 import { random, zipf } from '../support/random.js'
 import { suite } from '../support/suite.js'
 

@@ -1,7 +1,7 @@
 // Redis prunes a marker after seven days by its own clock, and a batch without its marker would be applied again.
 import { basename } from 'node:path'
 import * as assert from 'uvu/assert'
-import { CounterKeys, Keyspace } from '../../dist/counter/keys.js'
+import { CounterKeys, Keyspace } from '../../dist/counter/stores/keys.js'
 import { eventually } from '../support/expect.js'
 import { skipAhead } from './clock.js'
 import { age, editLog, isAdopted, logOf, sceneSuite } from './scene.js'

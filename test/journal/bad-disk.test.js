@@ -1,7 +1,7 @@
 import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import * as assert from 'uvu/assert'
-import { frame } from '../../dist/counter/journal/frames.js'
+import { frame } from '../../dist/delivery/journal/frames.js'
 import { CORES, maps } from '../support/cores.js'
 import { eventually, rejects } from '../support/expect.js'
 import { breakDisk, mendDisk } from './disk.js'

@@ -1,6 +1,6 @@
 // The batch chain against a model of the store, over a network that loses, repeats and reorders.
 import * as assert from 'uvu/assert'
-import { Chain } from '../../dist/counter/outbox/chain.js'
+import { Chain } from '../../dist/delivery/chain.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 

@@ -2,7 +2,7 @@
 import { appendFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import * as assert from 'uvu/assert'
-import { frame } from '../../dist/counter/journal/frames.js'
+import { frame } from '../../dist/delivery/journal/frames.js'
 import { writeModule } from '../support/child.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'

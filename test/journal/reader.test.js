@@ -1,9 +1,9 @@
 import fc from 'fast-check'
 import * as assert from 'uvu/assert'
-import { Draft } from '../../dist/counter/journal/draft.js'
-import { Corruption, frame } from '../../dist/counter/journal/frames.js'
-import { Recovery } from '../../dist/counter/journal/recovery.js'
-import { CounterKeys, Keyspace } from '../../dist/counter/keys.js'
+import { Draft } from '../../dist/delivery/journal/draft.js'
+import { Corruption, frame } from '../../dist/delivery/journal/frames.js'
+import { Recovery } from '../../dist/delivery/journal/recovery.js'
+import { CounterKeys, Keyspace } from '../../dist/counter/stores/keys.js'
 import { tempDir } from '../support/leftovers.js'
 import { suite } from '../support/suite.js'
 

@@ -1,7 +1,7 @@
 // What the journal's tests share: a server, a folder, and processes that count and die.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { frame, unframe } from '../../dist/counter/journal/frames.js'
+import { frame, unframe } from '../../dist/delivery/journal/frames.js'
 import { startProgram, writeModule } from '../support/child.js'
 import { tempDir } from '../support/leftovers.js'
 import { startRedis } from '../support/redis.js'

@@ -1,6 +1,6 @@
 // Thousands of waiters. Work is counted, not timed.
 import assert from 'node:assert/strict'
-import { WaitList } from '../../dist/lock/wait-list.js'
+import { WaitList } from '../../dist/lock/service/wait-list.js'
 import { eventually } from '../support/expect.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'

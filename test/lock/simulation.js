@@ -1,8 +1,8 @@
 // Clients and nodes on a simulated clock and network. The claims, the quorum and the nodes' tables are the product's.
-import { Claim } from '../../dist/lock/claim.js'
-import { Quorum } from '../../dist/lock/quorum.js'
-import { FENCE_TICK_US } from '../../dist/lock/store.js'
-import { LockTable } from '../../dist/lock/table.js'
+import { Claim } from '../../dist/lock/service/claim.js'
+import { Quorum } from '../../dist/lock/service/quorum.js'
+import { FENCE_TICK_US } from '../../dist/lock/stores/store.js'
+import { LockTable } from '../../dist/lock/stores/table.js'
 import { random } from '../support/random.js'
 
 const EPOCH_MS = 1.8e12

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { checkTarget } from '../../dist/input/target.js'
+import { checkTarget } from '../../dist/redis/shared/target.js'
 import { endpointOf } from '../../dist/redis/endpoint.js'
 import { writeModule } from '../support/child.js'
 import { startRedis } from '../support/redis.js'

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
-import { checkTarget } from '../../dist/input/target.js'
+import { checkTarget } from '../../dist/redis/shared/target.js'
 import { RedisClient } from '../../dist/redis/client.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'

@@ -1,4 +1,4 @@
-import { loadNative } from '../../dist/counter/stripes/native.js'
+import { loadNative } from '../../dist/counter/shared/native.js'
 
 const hasNative = !(loadNative() instanceof Error)
 if (!hasNative && process.env.CI === 'true') throw loadNative()

@@ -1,5 +1,5 @@
 // What a real process does to V8's assumptions: many counters, every kind of id and amount, and a cache in use.
-import { outOfLine } from '../../../dist/counter/stripes/out-of-line.js'
+import { outOfLine } from '../../../dist/base/out-of-line.js'
 
 const IDS = [7, 'post-7', 2 ** 40, 7n, -3, '7']
 const AMOUNTS = [1, -1, 1000, 2 ** 30, -(2 ** 30)]

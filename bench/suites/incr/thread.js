@@ -1,5 +1,5 @@
 import { parentPort, workerData } from 'node:worker_threads'
-import { outOfLine } from '../../../dist/counter/stripes/out-of-line.js'
+import { outOfLine } from '../../../dist/base/out-of-line.js'
 import { attachEngine } from '../../../dist/index.js'
 
 const CHUNK = 50_000

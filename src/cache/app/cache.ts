@@ -1,0 +1,200 @@
+import { types } from 'node:util'
+import type { ClientContext } from '../../runtime/shared/contract.js'
+import { invalid, show } from '../../base/check.js'
+import { checkId, type Id } from '../../base/id.js'
+import { Budget } from './budget.js'
+import { type Decoded, seal, take } from './codec.js'
+import { Fetcher, type Plumbing, type Want } from './fetcher.js'
+import type { Loader, Source } from './loader.js'
+import { LocalLayer } from './local.js'
+import {
+  checkPlan,
+  checkTag,
+  type Definition,
+  drawLifetime,
+  type LoadContext,
+  type Plan,
+  READ_KEYS,
+  WRITE_KEYS,
+  type WriteOptions,
+} from './options.js'
+
+type Load<T> = (context: LoadContext) => T | Promise<T>
+type LoadMany<K, T> = (missing: K[], context: LoadContext) => Map<K, T> | Promise<Map<K, T>>
+type ReadOptions = WriteOptions & { signal?: AbortSignal }
+
+/** Values come back frozen and alike from every layer. null, 0, '' and false are cached; undefined is returned but not cached. */
+export interface Cache<T> {
+  /** One loader call per key across all threads and processes. `signal` cancels only this caller's wait. */
+  getOrSet(id: Id, load: Load<T>, options?: ReadOptions): Promise<T>
+  /** One loader call for the ids that nobody has or is loading. */
+  getOrSetMany<K extends Id>(
+    ids: readonly K[],
+    load: LoadMany<K, T>,
+    options?: WriteOptions,
+  ): Promise<(T | undefined)[]>
+  /** The fresh value, if any layer has one. */
+  get(id: Id): Promise<T | undefined>
+  /** Synchronous: this thread's fresh copy, if it has one. */
+  peek(id: Id): T | undefined
+  set(id: Id, value: T, options?: WriteOptions): Promise<void>
+  /** These three hold in this process once resolved; elsewhere within a round trip, at worst `local.ttl`. */
+  delete(id: Id): Promise<void>
+  deleteByTag(tag: string): Promise<void>
+  clear(): Promise<void>
+}
+
+const MAX_IDS = 10_000
+
+/** The public face of a cache: it checks input, and tries the local layer before the fetcher. */
+export class ThreadCache<T> implements Cache<T> {
+  readonly local: LocalLayer<T>
+  readonly definition: Definition<T>
+  readonly #fetcher: Fetcher<T>
+  readonly #service: Plumbing['service']
+  readonly #loader: Loader
+  readonly #assertOpen: () => void
+
+  constructor(definition: Definition<T>, plumbing: Plumbing, { link, assertOpen }: ClientContext) {
+    const { name, beta } = definition.terms
+    const budget = definition.maxBytes === undefined ? plumbing.budget : new Budget(definition.maxBytes)
+    this.local = new LocalLayer(plumbing.stamps, definition.maxEntries, budget, beta, (ids, counts, ageMs) => {
+      plumbing.service.tell('served', 'localHits', name, ids, counts, ageMs)
+      // A thread that computes, or that piscina parks, does not reach the end of its tick.
+      link.send()
+    })
+    this.definition = definition
+    this.#fetcher = new Fetcher(plumbing, this.local, definition)
+    this.#service = plumbing.service
+    this.#loader = plumbing.loader
+    this.#assertOpen = assertOpen
+  }
+
+  /** Not async, so that a hit can return the promise that its copy has ready. */
+  getOrSet(id: Id, load: Load<T>, options?: ReadOptions): Promise<T> {
+    try {
+      checkLoad(load)
+      const plan = options === undefined ? this.definition : checkPlan(this.definition, options, READ_KEYS)
+      options?.signal?.throwIfAborted()
+      return (this.local.quick(id)?.promise ?? this.#getOrSet(id, load, plan, options?.signal)) as Promise<T>
+    } catch (error) {
+      return Promise.reject(error as Error)
+    }
+  }
+
+  async getOrSetMany<K extends Id>(
+    ids: readonly K[],
+    load: LoadMany<K, T>,
+    options?: WriteOptions,
+  ): Promise<(T | undefined)[]> {
+    this.#assertOpen()
+    if (!Array.isArray(ids)) throw invalid('ids', `expected an array, got ${show(ids)}`)
+    if (ids.length > MAX_IDS) throw invalid('ids', `there are ${ids.length}; the limit is ${MAX_IDS} per call`)
+    checkLoad(load)
+    const plan = checkPlan(this.definition, options, WRITE_KEYS)
+    const texts = Array.from(ids, (id, index) => checkId(`ids[${index}]`, id))
+    const spellings = new Map<string, K>(texts.map((text, index) => [text, ids[index]]))
+
+    const values = new Map<string, Decoded<T | undefined>>()
+    const wants: Want<T>[] = []
+    for (const [id, given] of spellings) {
+      const found = this.local.find(given, id, true)
+      if (found && !found.due) values.set(id, found.copy.decoded)
+      else wants.push({ id, due: found?.copy })
+    }
+    const fetched = await Promise.all(this.#fetcher.many(wants, sourceOf(load, spellings), plan))
+    for (const [index, { id }] of wants.entries()) values.set(id, fetched[index])
+    return texts.map((id) => take(values.get(id)!))
+  }
+
+  get(id: Id): Promise<T | undefined> {
+    return this.local.quick(id)?.promise ?? this.#get(id)
+  }
+
+  peek(id: Id): T | undefined {
+    const copy = this.local.quick(id)
+    return copy === undefined ? this.#peek(id) : copy.value
+  }
+
+  async set(given: Id, value: T, options?: WriteOptions): Promise<void> {
+    const id = this.#checkId(given)
+    const { terms, policy } = checkPlan(this.definition, options, WRITE_KEYS)
+    if (value === undefined) throw invalid('value', 'undefined cannot be cached; use delete, or cache null')
+    const sealed = seal(value, this.definition.codec)
+    this.#fetcher.keep(id, sealed, await this.#service.call('set', terms, id, sealed.payload, drawLifetime(policy, 0)))
+  }
+
+  async delete(id: Id): Promise<void> {
+    await this.#service.call('delete', this.definition.terms.name, this.#checkId(id))
+  }
+
+  async deleteByTag(tag: string): Promise<void> {
+    this.#assertOpen()
+    await this.#service.call('retire', this.definition.terms.name, checkTag('tag', tag))
+  }
+
+  async clear(): Promise<void> {
+    this.#assertOpen()
+    await this.#service.call('retire', this.definition.terms.name, '')
+  }
+
+  #getOrSet(given: Id, load: Load<T>, plan: Plan, signal: AbortSignal | undefined): Promise<T | undefined> {
+    const id = this.#checkId(given)
+    const found = this.local.find(given, id, true)
+    if (found && !found.due) return Promise.resolve(take(found.copy.decoded))
+    const result = this.#fetcher.one({ id, due: found?.copy }, async (_, context) => [await load(context)], plan)
+    return (signal ? unlessAborted(result, signal, () => this.#loader.desert(result)) : result).then(take)
+  }
+
+  async #get(given: Id): Promise<T | undefined> {
+    const id = this.#checkId(given)
+    const decoded =
+      this.local.find(given, id, false)?.copy.decoded ??
+      this.#fetcher.accept(id, await this.#service.call('get', this.definition.terms, id))
+    return decoded && take(decoded)
+  }
+
+  #peek(given: Id): T | undefined {
+    const found = this.local.find(given, this.#checkId(given), false)
+    return found && take(found.copy.decoded)
+  }
+
+  #checkId(id: Id): string {
+    this.#assertOpen()
+    return checkId('id', id)
+  }
+}
+
+function checkLoad(load: unknown): void {
+  if (typeof load !== 'function') throw invalid('load', `expected a function, got ${show(load)}`)
+}
+
+/** The loader gets ids as its caller spelled them, and may answer in any spelling. */
+function sourceOf<K extends Id, T>(load: LoadMany<K, T>, spellings: Map<string, K>): Source<T> {
+  return async (ids, context) => {
+    const missing = ids.map((id) => spellings.get(id)!)
+    const loaded = await load(missing, context)
+    if (!types.isMap(loaded)) throw invalid('load', `expected it to return a Map by id, got ${show(loaded)}`)
+    const byText = new Map(Array.from(loaded, ([id, value]) => [String(id), value]))
+    return ids.map((id) => byText.get(id))
+  }
+}
+
+/** Who waits on each signal. It gets one listener, since Node warns of a leak from the eleventh. */
+const waiters = new WeakMap<AbortSignal, Set<() => void>>()
+
+function unlessAborted<V>(work: Promise<V>, signal: AbortSignal, onAbort: () => void): Promise<V> {
+  const waiting = waiters.get(signal) ?? new Set()
+  if (!waiters.has(signal)) {
+    waiters.set(signal, waiting)
+    signal.addEventListener('abort', () => waiting.forEach((abort) => abort()), { once: true })
+  }
+  return new Promise((resolve, reject) => {
+    const abort = (): void => {
+      onAbort()
+      reject(signal.reason as Error)
+    }
+    waiting.add(abort)
+    void work.then(resolve, reject).then(() => waiting.delete(abort))
+  })
+}

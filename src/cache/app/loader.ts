@@ -1,0 +1,133 @@
+import { deferred, now } from '../../base/deadline.js'
+import type { Link, Remote } from '../../runtime/app/service-port.js'
+import { closedError } from '../../base/errors.js'
+import { show } from '../../base/check.js'
+import { type Codec, seal, type Sealed } from './codec.js'
+import type { Lifetime } from '../shared/freshness.js'
+import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
+import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from '../shared/protocol.js'
+import type { Warnings } from '../shared/warnings.js'
+
+/** The service's leave to load one id. */
+export interface Grant {
+  id: string
+  load: number
+  background: boolean
+  /** Comes off `loadTimeout`, so that a caller who takes a load over does not wait twice. */
+  waitedMs: number
+}
+
+/** The application's loader, for one id or many: their values, in order. */
+export type Source<T> = (ids: string[], context: LoadContext) => Promise<(T | undefined)[]>
+
+export interface Loaded<T> {
+  sealed: Sealed<T>
+  receipt: Receipt | undefined
+}
+
+const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfErrorMs: 0, loadMs: 0 }
+
+/** Runs one thread's loaders under their time limit, and tells the service how each load ended. */
+export class Loader {
+  readonly #service: Remote<CacheCalls>
+  readonly #link: Link
+  readonly #warnings: Warnings
+  readonly #running = new Set<AbortController>()
+  /** Requests whose callers have stopped waiting. */
+  readonly #deserted = new Set<Promise<unknown>>()
+  #beatDue = false
+  #closed = false
+
+  constructor(service: Remote<CacheCalls>, link: Link, warnings: Warnings) {
+    this.#service = service
+    this.#link = link
+    this.#warnings = warnings
+  }
+
+  /** One call of `source`, and an outcome for each grant. */
+  run<T>(grants: Grant[], source: Source<T>, plan: Plan, codec: Codec<T> | undefined): Promise<Loaded<T>>[] {
+    const loading = this.#load(grants, source, plan)
+    return grants.map(async ({ load, background }, index) => {
+      let sealed: Sealed<T>
+      let lifetime: Lifetime
+      try {
+        const { values, draw } = await loading
+        sealed = seal(values[index], codec)
+        lifetime = values[index] === undefined ? NO_LIFETIME : draw()
+      } catch (error) {
+        if (!this.#closed) this.#service.tell('fail', load)
+        throw error
+      }
+      const stored = this.#service.call('finish', load, sealed.payload, lifetime)
+      // Nobody awaits a background load, so piscina may park this thread before the tick ends.
+      if (background && index === grants.length - 1) this.#link.send()
+      // The value is good even if the engine closed before it could be stored.
+      return { sealed, receipt: await stored.catch(this.#warnings.failed) }
+    })
+  }
+
+  /** With its caller gone, piscina may park this thread, and so a load that the request has or gets. */
+  desert(request: Promise<unknown>): void {
+    if (this.#deserted.has(request)) return
+    const end = (): void => void (this.#deserted.delete(request) && this.#deserted.size === 0 && this.#beat())
+    request.then(end, end)
+    if (this.#deserted.add(request).size > 1) return
+    this.#beat()
+    this.#link.send()
+  }
+
+  close(): void {
+    this.#closed = true
+    for (const controller of this.#running) controller.abort(closedError())
+  }
+
+  async #load<T>(
+    grants: Grant[],
+    source: Source<T>,
+    { terms, policy }: Plan,
+  ): Promise<{ values: (T | undefined)[]; draw: () => Lifetime }> {
+    if (this.#closed) throw closedError()
+    const controller = new AbortController()
+    const { signal } = controller
+    const aborted = deferred<never>()
+    signal.addEventListener('abort', () => aborted.reject(signal.reason as Error))
+    const leftMs = terms.loadTimeoutMs - Math.max(...grants.map((grant) => grant.waitedMs))
+    const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), Math.max(leftMs, 1))
+    if (grants.every((grant) => grant.background)) timer.unref()
+    this.#running.add(controller)
+    this.#keepBeating()
+    const context: LoadContext = {
+      signal,
+      setFreshness: (freshness) => {
+        policy = checkLoadedFreshness(policy, freshness)
+        if (this.#running.has(controller) || signal.aborted) return
+        const why = `a loader of cache ${show(terms.name)} called it after it had ended, which has no effect`
+        this.#warnings.ignored('setFreshness', `${why}; call it before returning the value`)
+      },
+    }
+    const ids = grants.map((grant) => grant.id)
+    const startedAt = now()
+    try {
+      const values = await Promise.race([aborted.promise, source(ids, context)])
+      const loadMs = Math.round(now() - startedAt)
+      return { values, draw: () => drawLifetime(policy, loadMs) }
+    } finally {
+      clearTimeout(timer)
+      this.#running.delete(controller)
+    }
+  }
+
+  #beat(): void {
+    this.#service.tell('heartbeat', this.#deserted.size > 0)
+    this.#keepBeating()
+  }
+
+  #keepBeating(): void {
+    if (this.#beatDue || this.#running.size + this.#deserted.size === 0) return
+    this.#beatDue = true
+    setTimeout(() => {
+      this.#beatDue = false
+      this.#beat()
+    }, HEARTBEAT_MS).unref()
+  }
+}

@@ -1,0 +1,180 @@
+import { checkInteger, checkNumber, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import { checkDuration, DAY_MS, type Duration, MINUTE_MS } from '../../base/duration.js'
+import { MAX_ID_BYTES } from '../../base/id.js'
+import type { Codec } from './codec.js'
+import { jittered, type Lifetime } from '../shared/freshness.js'
+import type { Terms } from '../shared/protocol.js'
+
+export interface Freshness {
+  /** Default '5m'. */
+  ttl?: Duration
+  /** Share of ttl, either way. Default 0.1. */
+  jitter?: number
+  /** As in RFC 5861. Default 0 for both. */
+  staleWhileRevalidate?: Duration
+  staleIfError?: Duration
+}
+
+export interface CacheOptions<T> extends Freshness {
+  /** XFetch eagerness; 0 turns early refresh off. Default 1. */
+  beta?: number
+  /**
+   * Each thread's own layer. Default { ttl: '5s', maxEntries: 10_000 }. `maxBytes` bounds the encoded size of what
+   * one thread keeps; the caches without it share a 32nd of that thread's heap limit.
+   */
+  local?: false | { ttl?: Duration; maxEntries?: number; maxBytes?: number }
+  /** Short-lived copies of a key, on different Cluster nodes, for as long as it is hot. Default 0. */
+  hotCopies?: number
+  /** Bounds the loader, and so everyone waiting for it. Default '30s'. */
+  loadTimeout?: Duration
+  /** The default keeps Date, BigInt, Map, Set and binary data, across Node versions. */
+  codec?: { encode(value: T): Uint8Array | string; decode(bytes: Uint8Array): T }
+}
+
+export interface WriteOptions extends Freshness {
+  tags?: string[]
+}
+
+export interface LoadContext {
+  /** Aborts when `loadTimeout` is up or the engine closes. */
+  signal: AbortSignal
+  /** For a lifetime that depends on the value, such as a token's. Unless `jitter` is given too, `ttl` is an upper bound. */
+  setFreshness(this: void, freshness: Freshness): void
+}
+
+/** `Freshness`, checked and complete. */
+export interface Policy {
+  ttlMs: number
+  jitter: number
+  /** The most that jitter may make of the ttl. */
+  capMs: number
+  staleWhileRevalidateMs: number
+  staleIfErrorMs: number
+}
+
+/** How one call reads and writes. */
+export interface Plan {
+  terms: Terms
+  policy: Policy
+}
+
+export interface Definition<T> extends Plan {
+  maxEntries: number
+  maxBytes: number | undefined
+  codec: Codec<T> | undefined
+}
+
+const FRESHNESS_KEYS = ['ttl', 'jitter', 'staleWhileRevalidate', 'staleIfError'] as const
+const CACHE_KEYS = [...FRESHNESS_KEYS, 'beta', 'local', 'hotCopies', 'loadTimeout', 'codec'] as const
+export const WRITE_KEYS = [...FRESHNESS_KEYS, 'tags'] as const
+export const READ_KEYS = [...WRITE_KEYS, 'signal'] as const
+
+const DEFAULT_POLICY: Policy = {
+  ttlMs: 5 * MINUTE_MS,
+  jitter: 0.1,
+  capMs: Infinity,
+  staleWhileRevalidateMs: 0,
+  staleIfErrorMs: 0,
+}
+const MAX_NAME_BYTES = 200
+const MAX_TAGS = 64
+const MAX_HOT_COPIES = 15
+const MAX_LOCAL_ENTRIES = 10_000_000
+const MAX_PERIODS = 256
+const periods = new Map<Duration, number>()
+
+export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): Definition<T> {
+  checkText('name', name, MAX_NAME_BYTES)
+  const given = checkOptions('options', options, CACHE_KEYS)
+  const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', codec } = given
+  const layer = local === false ? undefined : checkOptions('local', local, ['ttl', 'maxEntries', 'maxBytes'])
+  const { ttl = '5s', maxEntries = 10_000, maxBytes } = layer ?? {}
+  if (codec !== undefined && (typeof codec?.encode !== 'function' || typeof codec.decode !== 'function')) {
+    throw invalid('codec', `expected an object with encode and decode functions, got ${show(codec)}`)
+  }
+  const policy = amend(DEFAULT_POLICY, given, 1)
+  const terms: Terms = {
+    name,
+    beta: checkNumber('beta', beta, 0, 100),
+    localTtlMs: layer ? checkDuration('local.ttl', ttl) : 0,
+    hotCopies: checkInteger('hotCopies', hotCopies, 0, MAX_HOT_COPIES),
+    loadTimeoutMs: checkDuration('loadTimeout', loadTimeout, 1, DAY_MS),
+    tags: [],
+    retentionMs: longestMs(policy),
+  }
+  checkInteger('local.maxEntries', maxEntries, 1, MAX_LOCAL_ENTRIES)
+  if (maxBytes !== undefined) checkInteger('local.maxBytes', maxBytes, 1, Number.MAX_SAFE_INTEGER)
+  return { terms, policy, codec, maxEntries, maxBytes }
+}
+
+/** Codecs compare by their source, since an inline one is a new object on every call. */
+export function sameDefinition<T>(a: Definition<T>, b: Definition<T>): boolean {
+  const describe = ({ codec, ...rest }: Definition<T>): string =>
+    JSON.stringify([rest, codec?.encode.toString(), codec?.decode.toString()])
+  return describe(a) === describe(b)
+}
+
+/** A local hit with options pays for this, so it does without spreads and `Array.from` (bench/suites/cache.js). */
+export function checkPlan(
+  base: Plan,
+  options: (WriteOptions & { signal?: AbortSignal }) | undefined,
+  known: typeof WRITE_KEYS | typeof READ_KEYS,
+): Plan {
+  if (options === undefined) return base
+  const given = checkOptions('options', options, known)
+  const { tags = [], signal } = given
+  if (signal !== undefined && !(signal instanceof AbortSignal)) {
+    throw invalid('signal', `expected an AbortSignal, got ${show(signal)}`)
+  }
+  if (!Array.isArray(tags)) throw invalid('tags', `expected an array of text, got ${show(tags)}`)
+  if (tags.length > MAX_TAGS) throw invalid('tags', `there are ${tags.length}; the limit is ${MAX_TAGS}`)
+  const policy = amend(base.policy, given, 1)
+  const checked: string[] = []
+  for (const tag of tags) checked.push(checkTag('tags', tag))
+  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs } = base.terms
+  const retentionMs = longestMs(policy)
+  return { policy, terms: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, tags: checked, retentionMs } }
+}
+
+export function checkTag(argument: string, tag: unknown): string {
+  return checkText(argument, tag, MAX_ID_BYTES)
+}
+
+/** A loader may say 0, for a value that is not to be cached. A ttl of its own is most often a hard expiry. */
+export function checkLoadedFreshness(policy: Policy, freshness: Freshness): Policy {
+  const given = checkOptions('setFreshness', freshness, FRESHNESS_KEYS)
+  const amended = amend(policy, given, 0)
+  if (given.ttl !== undefined) amended.capMs = given.jitter === undefined ? amended.ttlMs : Infinity
+  return amended
+}
+
+export function drawLifetime(policy: Policy, loadMs: number): Lifetime {
+  const { ttlMs, jitter, capMs, staleWhileRevalidateMs, staleIfErrorMs } = policy
+  const drawnMs = jittered(ttlMs, jitter, Math.random())
+  // Reflected rather than cut off, so that capped lifetimes are still spread.
+  return { freshMs: drawnMs > capMs ? 2 * capMs - drawnMs : drawnMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }
+}
+
+function amend(base: Policy, { ttl, jitter, staleWhileRevalidate, staleIfError }: Freshness, minTtlMs: number): Policy {
+  return {
+    ttlMs: checkPeriod('ttl', ttl, minTtlMs) ?? base.ttlMs,
+    jitter: jitter === undefined ? base.jitter : checkNumber('jitter', jitter, 0, 1),
+    capMs: base.capMs,
+    staleWhileRevalidateMs: checkPeriod('staleWhileRevalidate', staleWhileRevalidate, 0) ?? base.staleWhileRevalidateMs,
+    staleIfErrorMs: checkPeriod('staleIfError', staleIfError, 0) ?? base.staleIfErrorMs,
+  }
+}
+
+/** Text is read once, since that costs several local hits. */
+function checkPeriod(argument: string, value: Duration | undefined, minMs: number): number | undefined {
+  if (value === undefined) return undefined
+  const known = periods.get(value)
+  if (known) return known
+  const ms = checkDuration(argument, value, minMs)
+  if (typeof value === 'string' && periods.size < MAX_PERIODS) periods.set(value, ms)
+  return ms
+}
+
+function longestMs({ ttlMs, jitter, staleWhileRevalidateMs, staleIfErrorMs }: Policy): number {
+  return Math.ceil(ttlMs * (1 + jitter)) + Math.max(staleWhileRevalidateMs, staleIfErrorMs)
+}

@@ -1,0 +1,84 @@
+// The stored form of an entry, format 1:
+//
+//   byte 0      the format version
+//   byte 1      the kind of payload, an ASCII letter
+//   bytes 2-5   the length of the head, big-endian
+//   head        JSON: [freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, [[tag, generation], ...]]
+//   payload     to the end
+import { HotlaneError, messageOf } from '../../base/errors.js'
+import { show } from '../../base/check.js'
+import type { Lifetime } from './freshness.js'
+
+const FORMAT = 1
+const HEAD_START = 6
+
+/** A value as it crosses threads. Text stays text, since a string is far cheaper to clone than a buffer. */
+export type Payload =
+  /** JSON, and devalue's format for what JSON cannot hold. */
+  | { kind: 'j' | 'd'; data: string }
+  /** A Buffer, and the output of a custom codec. */
+  | { kind: 'b' | 'c'; data: Uint8Array }
+  /** The loader returned undefined. Only those who waited for that very load accept this. */
+  | { kind: 'u'; data: '' }
+
+/** The generations under which an entry was made. The first is that of the whole cache, with the tag ''. */
+export type Lineage = [tag: string, generation: string][]
+
+export interface Entry {
+  lifetime: Lifetime
+  lineage: Lineage
+  payload: Payload
+}
+
+export function packEntry({ lifetime, lineage, payload }: Entry): Buffer {
+  const { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs } = lifetime
+  const head = JSON.stringify([freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, lineage])
+  const payloadStart = HEAD_START + Buffer.byteLength(head)
+  const bytes = Buffer.allocUnsafeSlow(payloadStart + Buffer.byteLength(payload.data))
+  bytes[0] = FORMAT
+  bytes[1] = payload.kind.charCodeAt(0)
+  bytes.writeUInt32BE(payloadStart - HEAD_START, 2)
+  bytes.write(head, HEAD_START)
+  if (typeof payload.data === 'string') bytes.write(payload.data, payloadStart)
+  else bytes.set(payload.data, payloadStart)
+  return bytes
+}
+
+/** Throws an Error that says what is wrong with the bytes. */
+export function unpackEntry(bytes: Buffer): Entry {
+  const { lifetime, lineage, payloadStart } = unpackHead(bytes)
+  return { lifetime, lineage, payload: unpackPayload(String.fromCharCode(bytes[1]), bytes, payloadStart) }
+}
+
+export function unpackHead(bytes: Buffer): Omit<Entry, 'payload'> & { payloadStart: number } {
+  if (bytes.length < HEAD_START) throw new Error('it is not a cache entry')
+  if (bytes[0] !== FORMAT) throw new Error(`its format is ${bytes[0]}, and this version reads format ${FORMAT}`)
+  const payloadStart = HEAD_START + bytes.readUInt32BE(2)
+  const head: unknown = payloadStart <= bytes.length && JSON.parse(bytes.toString('utf8', HEAD_START, payloadStart))
+  if (!isHead(head)) throw new Error('its head is damaged')
+  const [freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, lineage] = head
+  return {
+    lifetime: { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs },
+    lineage,
+    payloadStart,
+  }
+}
+
+export function unreadable(key: string, cause: unknown): HotlaneError {
+  const message = `the cache entry ${show(key)} cannot be read, and counts as a miss: ${messageOf(cause)}`
+  return new HotlaneError('ENTRY_UNREADABLE', message, { cause })
+}
+
+function unpackPayload(kind: string, bytes: Buffer, start: number): Payload {
+  if (kind === 'j' || kind === 'd') return { kind, data: bytes.toString('utf8', start) }
+  // A copy, because cloning a view clones the whole socket buffer behind it.
+  if (kind === 'b' || kind === 'c') return { kind, data: new Uint8Array(bytes.subarray(start)) }
+  if (kind === 'u') return { kind, data: '' }
+  throw new Error('its kind of payload is unknown')
+}
+
+function isHead(head: unknown): head is [number, number, number, number, Lineage] {
+  if (!Array.isArray(head) || !Array.isArray(head[4]) || head[4][0]?.[0] !== '') return false
+  for (let index = 0; index < 4; index++) if (typeof head[index] !== 'number' || head[index] < 0) return false
+  return head[4].every((pair) => Array.isArray(pair) && typeof pair[0] === 'string' && typeof pair[1] === 'string')
+}

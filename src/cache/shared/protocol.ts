@@ -1,0 +1,137 @@
+// What a cache's client and its service say to each other. Times are on the clock of `now` in deadline.ts.
+import type { Thread } from '../../runtime/shared/contract.js'
+import { HotlaneError } from '../../base/errors.js'
+import { show } from '../../base/check.js'
+import type { Payload } from './entry.js'
+import type { Lifetime } from './freshness.js'
+
+/** How often a thread with a load shows that its event loop turns. */
+export const HEARTBEAT_MS = 250
+/** How long a thread serves a stale or ageing copy before it asks again. */
+export const RECHECK_MS = 250
+
+/** A cache's options and a call's, as far as the service needs them. Calls of one tick share one clone. */
+export interface Terms {
+  name: string
+  beta: number
+  /** 0 without a local layer. */
+  localTtlMs: number
+  hotCopies: number
+  loadTimeoutMs: number
+  tags: readonly string[]
+  /** The longest that the call's entry can be of use, unless its loader says otherwise. */
+  retentionMs: number
+}
+
+export interface Wish {
+  /** The version of the thread's fresh copy, which XFetch has picked for a refresh. */
+  refresh?: string
+  /** A version that the thread could not decode. */
+  unreadable?: string
+  /** Answer `busy` rather than wait for another's load. */
+  impatient?: boolean
+  /** How many ids the caller asks for at once. */
+  crowd?: number
+  /** The request has been counted already. */
+  again?: boolean
+}
+
+/** What a thread must know to keep a value. */
+export interface Label {
+  lifetime: Lifetime
+  storedAt: number
+  usableUntil: number
+  asOf: number
+  slots: number[]
+}
+
+/** What became of a write. */
+export interface Receipt {
+  version: string
+  /** Undefined if the value is not to be kept. */
+  label: Label | undefined
+}
+
+export interface Hit extends Receipt {
+  payload: Payload
+}
+
+export interface Answer {
+  /** What to return. */
+  hit?: Hit
+  /** The caller is to run its loader, in the background if it has something to return, and report under this number. */
+  load?: number
+  /** How much of its time the caller has spent waiting for others. */
+  waitedMs?: number
+  /** The load tries a failing origin again. Later callers are to get the stale value rather than wait for it. */
+  retry?: boolean
+  /** The store is away, so the copy that was to be refreshed stands. */
+  offline?: true
+  busy?: true
+}
+
+/** An answer on the port. A JSON hit that no thread keeps goes as a pair, which clones in half the time. */
+export type Reply = Answer | [version: string, json: string]
+
+export function abridge(answer: Answer): Reply {
+  const { hit, load } = answer
+  return hit?.payload.kind === 'j' && !hit.label && load === undefined ? [hit.version, hit.payload.data] : answer
+}
+
+export function expand(reply: Reply): Answer {
+  if (!Array.isArray(reply)) return reply
+  return { hit: { version: reply[0], payload: { kind: 'j', data: reply[1] }, label: undefined } }
+}
+
+/** Figures of all caches and threads since the engine started. Other threads' hits arrive within half a second. */
+export interface CacheStats {
+  /** Reads answered from a thread's own layer. */
+  localHits: number
+  /** Reads answered from the store, without waiting for a load. */
+  storeHits: number
+  /** Reads that found nothing to return at once. */
+  misses: number
+  /** Reads that shared a request or a load which was already under way. */
+  coalesced: number
+  /** Times the store's stale value was handed to a thread. */
+  staleHits: number
+  /** Loads of one key that have begun; those among them that nobody waited for; and those that threw or timed out. */
+  loads: number
+  backgroundLoads: number
+  loadFailures: number
+  /** Loads under way now. */
+  loading: number
+  /** Reads that went on without the store. */
+  offlineReads: number
+}
+
+export interface CacheCalls {
+  fetch(thread: Thread, terms: Terms, id: string, wish: Wish | undefined): Promise<Reply>
+  get(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
+  /** The entry, if it may stand in for a failed load. */
+  fallback(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
+  finish(thread: Thread, load: number, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
+  fail(thread: Thread, load: number): void
+  /** `deserted`: a caller in the thread has stopped waiting for a request that is still open. */
+  heartbeat(thread: Thread, deserted: boolean): void
+  set(thread: Thread, terms: Terms, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
+  delete(thread: Thread, name: string, id: string): Promise<unknown>
+  /** The empty tag clears the cache. */
+  retire(thread: Thread, name: string, tag: string): Promise<void>
+  /** A cache was defined with `hotCopies`. */
+  wantCopies(thread: Thread, name: string): void
+  /** Reads that never reached the service. `ageMs` is that of the latest. */
+  served(
+    thread: Thread,
+    how: 'localHits' | 'coalesced',
+    name: string,
+    ids: string[],
+    counts: number[],
+    ageMs: number,
+  ): void
+}
+
+export function loadTimeout({ name, loadTimeoutMs }: Terms, id: string): HotlaneError {
+  const message = `cache ${show(name)}: ${show(id)} was not loaded within loadTimeout, ${loadTimeoutMs} ms`
+  return new HotlaneError('LOAD_TIMEOUT', message)
+}

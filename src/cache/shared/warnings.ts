@@ -1,0 +1,29 @@
+import { hasCode, type HotlaneError } from '../../base/errors.js'
+import { invalid } from '../../base/check.js'
+
+const MAX_REMEMBERED = 10_000
+
+/** Raises `error` events for what fails no call, and so would go unseen. */
+export class Warnings {
+  readonly #told = new Set<string>()
+  readonly #report: (error: HotlaneError) => void
+
+  constructor(report: (error: HotlaneError) => void) {
+    this.#report = report
+  }
+
+  /** Says once that an option has no effect. */
+  ignored(option: string, why: string): void {
+    const text = `${option}: ${why}`
+    if (this.#told.has(text)) return
+    if (this.#told.size === MAX_REMEMBERED) this.#told.clear()
+    this.#told.add(text)
+    this.#report(invalid(option, why))
+  }
+
+  /** For a call to the service that its caller can do without. The service absorbs outages, so this is a bug or the end. */
+  readonly failed = (error: HotlaneError): undefined => {
+    if (!hasCode(error, 'CLOSED')) this.#report(error)
+    return undefined
+  }
+}

@@ -1,0 +1,151 @@
+import { LRUCache } from 'lru-cache'
+import { now } from '../../base/deadline.js'
+import { unpackHead } from '../shared/entry.js'
+import { HEAP_BYTES } from '../shared/heap.js'
+import {
+  type CacheStore,
+  type Claim,
+  type ClaimRequest,
+  keyOf,
+  nameOf,
+  type Stored,
+  type StoreListener,
+  type Written,
+} from './store.js'
+
+const MAX_ENTRY_BYTES = 256 * 2 ** 20
+const MAX_GENERATION_BYTES = Math.min(32 * 2 ** 20, Math.floor(HEAP_BYTES / 32))
+/** About what the objects around a key cost. */
+const OVERHEAD_BYTES = 400
+/** Values lie outside the heap, and keys in it. In a small heap a key weighs more, so that all fit in a 16th of it. */
+const KEY_WEIGHT = Math.ceil(MAX_ENTRY_BYTES / (HEAP_BYTES / 16))
+/** Dead entries are looked for a slice at a time, so that the thread is never held up. */
+const SWEEP_MS = 100
+const SWEEP_SLICE = 1000
+
+interface Held extends Written {
+  storedAt: number
+  failures: number
+  restUntil: number
+  /** How many scopes had been retired when its generations were last found current. */
+  checkedAfter: number
+}
+
+interface Lease {
+  ticket: string
+  holder: string
+  until: number
+}
+
+/** The embedded store: what the scripts in lua/ do, in bounded memory. The least recently used entries go first. */
+export class MemoryStore implements CacheStore {
+  readonly #entries = new LRUCache<string, Held>({
+    maxSize: MAX_ENTRY_BYTES,
+    sizeCalculation: (held, key) => held.bytes.length + (key.length + OVERHEAD_BYTES) * KEY_WEIGHT,
+  })
+  readonly #generations = new LRUCache<string, string>({
+    maxSize: MAX_GENERATION_BYTES,
+    sizeCalculation: (_, scope) => scope.length + OVERHEAD_BYTES,
+  })
+  /** Every load ends in `fill` or `release`, so these need no expiry. */
+  readonly #leases = new Map<string, Lease>()
+  readonly #listener: StoreListener
+  readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_MS)
+  /** Oldest first. A walk whose next entry has been used meanwhile ends early, and the next walk makes up for it. */
+  #unswept: Iterator<string> = this.#entries.rkeys()
+  #retirements = 0
+
+  constructor(listener: StoreListener) {
+    this.#listener = listener
+  }
+
+  async read(key: string): Promise<Stored | undefined> {
+    const held = this.#held(key)
+    return held && { version: held.version, ageMs: now() - held.storedAt, bytes: held.bytes }
+  }
+
+  async claim(key: string, { holder, seen, urgent, leaseMs }: ClaimRequest): Promise<Claim> {
+    const at = now()
+    const { version = seen, failures = 0, restUntil = 0 } = this.#held(key) ?? {}
+    const { ticket = holder, until = 0 } = this.#leases.get(key) ?? {}
+    if (version !== seen) return { state: 'changed', ticket: '', waitMs: 0, failures: 0 }
+    if (until > at) return { state: 'busy', ticket, waitMs: until - at, failures }
+    if (restUntil > at && !urgent) return { state: 'resting', ticket: '', waitMs: restUntil - at, failures }
+    this.#leases.set(key, { ticket, holder, until: at + leaseMs })
+    return { state: 'granted', ticket, waitMs: 0, failures }
+  }
+
+  async renew(key: string, holder: string, leaseMs: number): Promise<void> {
+    const lease = this.#leases.get(key)
+    if (lease?.holder === holder) lease.until = now() + leaseMs
+  }
+
+  async release(key: string, holder: string, restMs: number): Promise<void> {
+    if (this.#leases.get(key)?.holder !== holder) return
+    this.#leases.delete(key)
+    const held = this.#held(key)
+    if (held && restMs > 0) {
+      held.failures++
+      held.restUntil = now() + restMs
+    }
+    this.#listener.settled(key)
+  }
+
+  async fill(key: string, entry: Written): Promise<boolean> {
+    if (this.#leases.get(key)?.ticket !== entry.version) return false
+    await this.write(key, entry)
+    this.#listener.settled(key)
+    return true
+  }
+
+  async write(key: string, entry?: Written): Promise<void> {
+    this.#leases.delete(key)
+    if (entry) this.#entries.set(key, { ...entry, storedAt: now(), failures: 0, restUntil: 0, checkedAfter: -1 })
+    else this.#entries.delete(key)
+  }
+
+  async generation(scope: string): Promise<string> {
+    return this.#generations.get(scope) ?? ''
+  }
+
+  async keepGeneration(scope: string, candidate: string): Promise<string> {
+    const generation = this.#generations.get(scope) ?? candidate
+    this.#generations.set(scope, generation)
+    return generation
+  }
+
+  async retire(scope: string): Promise<void> {
+    this.#generations.delete(scope)
+    this.#retirements++
+  }
+
+  close(): void {
+    clearInterval(this.#sweeper)
+  }
+
+  #sweep(): void {
+    const at = now()
+    for (let step = 0; step < SWEEP_SLICE; step++) {
+      const next = this.#unswept.next()
+      if (next.done) return void (this.#unswept = this.#entries.rkeys())
+      const held = this.#entries.peek(next.value)!
+      if (at - held.storedAt >= held.keepMs || this.#isVoid(next.value, held)) this.#entries.delete(next.value)
+    }
+  }
+
+  #isVoid(key: string, held: Held): boolean {
+    if (this.#retirements === 0 || held.checkedAfter === this.#retirements) return false
+    held.checkedAfter = this.#retirements
+    const name = nameOf(key)
+    return unpackHead(held.bytes).lineage.some(
+      ([tag, generation]) => this.#generations.peek(keyOf(name, tag)) !== generation,
+    )
+  }
+
+  #held(key: string): Held | undefined {
+    const held = this.#entries.get(key)
+    if (!held || now() - held.storedAt < held.keepMs) return held
+    this.#entries.delete(key)
+    return undefined
+  }
+}

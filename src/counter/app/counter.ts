@@ -1,0 +1,219 @@
+import { types } from 'node:util'
+import type { Remote } from '../../runtime/app/service-port.js'
+import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import { checkDuration, type Duration } from '../../base/duration.js'
+import { checkId, type Id, MAX_ID_BYTES } from '../../base/id.js'
+import { type Definition, keyAround, STEPS, WINDOWS } from '../shared/definition.js'
+import { RecentTotals } from './recent-totals.js'
+import type { CounterCalls, When } from '../service/calls.js'
+import { addMany } from './bulk.js'
+import { Cells, isInt32 } from './cells.js'
+import type { Stripe } from './stripe.js'
+import type { Board, Counter, Instant } from '../shared/types.js'
+
+type Parameter<M extends keyof Counter, N extends number> = Parameters<Counter[M]>[N]
+
+const MAX_TOP = 10_000
+
+/** A counter on one thread. Adds go to the thread's stripe; all else is checked here and done by the service thread. */
+export class ThreadCounter implements Counter {
+  /** A closure, since V8 compiles a call to one with all that it captured as constants. See the incr benchmark. */
+  declare readonly incr: Counter['incr']
+  readonly definition: Definition
+  readonly #cells: Cells
+  readonly #index: number
+  readonly #remote: Remote<CounterCalls>
+  readonly #recent = new RecentTotals()
+  /** With a pattern such as '*', ids that begin so would name hotlane's own keys. */
+  readonly #reserved: string | undefined
+
+  constructor(definition: Definition, index: number, prefix: string, stripe: Stripe, remote: Remote<CounterCalls>) {
+    this.definition = definition
+    const cells = new Cells(stripe, index, (argument, id) => this.#checkId(id, argument))
+    this.incr = (id, by = 1) => cells.add(id, by)
+    this.#cells = cells
+    this.#index = index
+    this.#remote = remote
+    const [head] = keyAround(definition, prefix)
+    this.#reserved = `${prefix}hl:`.startsWith(head) ? `${prefix}hl:`.slice(head.length) : undefined
+  }
+
+  bind(id: Id): { incr(by?: number): void } {
+    this.#cells.labelOf('id', id)
+    return { incr: this.#cells.bind(id) }
+  }
+
+  incrMany(ids: Parameter<'incrMany', 0>, by: Parameter<'incrMany', 1> = 1): void {
+    addMany(this.#cells, ids, by)
+  }
+
+  async incrNow(id: Id, by: number = 1): Promise<number> {
+    return await this.#changing(id, this.#service.call('incr', this.#index, this.#labelOf(id), checkInteger('by', by)))
+  }
+
+  async tryIncr(id: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
+    this.#refuseShards('tryIncr')
+    const { min, max } = checkOptions('bounds', bounds, ['min', 'max'])
+    if (min === undefined && max === undefined) throw invalid('bounds', 'expected min, max or both')
+    const least = min === undefined || min === -Infinity ? Number.MIN_SAFE_INTEGER : checkInteger('bounds.min', min)
+    const most =
+      max === undefined || max === Infinity ? Number.MAX_SAFE_INTEGER : checkInteger('bounds.max', max, least)
+    const call = this.#service.call('tryIncr', this.#index, this.#labelOf(id), checkInteger('by', by), [least, most])
+    return await this.#changing(id, call)
+  }
+
+  async record(event: Parameter<'record', 0>, options?: Parameter<'record', 1>): ReturnType<Counter['record']> {
+    const { eventId, id, by = 1, at } = checkOptions('event', event, ['eventId', 'id', 'by', 'at'])
+    const { backfill = false, allowJournal = false } = checkOptions('record', options, ['backfill', 'allowJournal'])
+    const call = this.#service.call(
+      'record',
+      this.#index,
+      this.#labelOf(id),
+      checkText('eventId', eventId, MAX_ID_BYTES),
+      checkInteger('by', by),
+      at === undefined ? undefined : checkInstant('at', at),
+      checkBoolean('backfill', backfill),
+      checkBoolean('allowJournal', allowJournal),
+    )
+    return await this.#changing(id!, call)
+  }
+
+  async get(id: Id, options?: { maxAge?: Duration }): Promise<number> {
+    const service = this.#service
+    const text = this.#checkId(id)
+    const maxAgeMs = checkMaxAge('get', options)
+    return await (this.#recent.find(text, maxAgeMs) ??
+      this.#recent.keep(text, service.call('get', this.#index, text), maxAgeMs))
+  }
+
+  async getMany(ids: readonly Id[], options?: { maxAge?: Duration }): Promise<number[]> {
+    const service = this.#service
+    if (!Array.isArray(ids) && !types.isTypedArray(ids))
+      throw invalid('ids', `expected an array of ids, got ${show(ids)}`)
+    const texts = Array.from(ids as Id[], (id, i) => this.#checkId(id, `ids[${i}]`))
+    const maxAgeMs = checkMaxAge('getMany', options)
+    const remembered = texts.map((text) => this.#recent.find(text, maxAgeMs))
+    const missing = texts.filter((_, i) => !remembered[i])
+    const read = missing.length > 0 ? service.call('getMany', this.#index, missing) : Promise.resolve([])
+    missing.forEach((text, i) => {
+      if (this.#recent.wants(text, maxAgeMs))
+        void this.#recent.keep(
+          text,
+          read.then((totals) => totals[i]),
+          maxAgeMs,
+        )
+    })
+    const totals = await read
+    let next = 0
+    return missing.length === texts.length
+      ? totals
+      : Promise.all(remembered.map(async (total) => total ?? totals[next++]))
+  }
+
+  async set(id: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean> {
+    this.#refuseShards('set')
+    const { ifAbsent = false } = checkOptions('set', options, ['ifAbsent'])
+    const call = this.#service.call(
+      'set',
+      this.#index,
+      this.#labelOf(id),
+      checkInteger('value', value),
+      checkBoolean('ifAbsent', ifAbsent),
+    )
+    return this.#changing(id, call)
+  }
+
+  async delete(id: Id): Promise<void> {
+    return this.#changing(id, this.#service.call('delete', this.#index, this.#labelOf(id)))
+  }
+
+  async series(id: Id, range: Parameter<'series', 1>): ReturnType<Counter['series']> {
+    const { from, to, step } = checkOptions('range', range, ['from', 'to', 'step'])
+    const unit = checkChoice('step', step, [...STEPS, 'month'])
+    const points = await this.#service.call(
+      'series',
+      this.#index,
+      this.#checkId(id),
+      ...this.#checkRange(from, to),
+      unit,
+    )
+    return points.map(({ startMs, label, count }) => ({ start: new Date(startMs), label, count }))
+  }
+
+  async sum(id: Id, range: Parameter<'sum', 1>): Promise<number> {
+    const { from, to } = checkOptions('range', range, ['from', 'to'])
+    return this.#service.call('sum', this.#index, this.#checkId(id), ...this.#checkRange(from, to))
+  }
+
+  async top(limit: number, options?: Board): ReturnType<Counter['top']> {
+    return this.#service.call(
+      'top',
+      this.#index,
+      checkInteger('limit', limit, 0, MAX_TOP),
+      ...this.#checkBoard('top', options),
+    )
+  }
+
+  async rank(id: Id, options?: Board): Promise<number | null> {
+    return this.#service.call('rank', this.#index, this.#checkId(id), ...this.#checkBoard('rank', options))
+  }
+
+  get #service(): Remote<CounterCalls> {
+    this.#cells.stripe.assertOpen()
+    return this.#remote
+  }
+
+  #checkId(id: unknown, argument: string = 'id'): string {
+    const text = checkId(argument, id)
+    if (this.#reserved !== undefined && text.startsWith(this.#reserved)) {
+      throw invalid(argument, `with this keyPattern, ${show(text)} would name one of hotlane's own keys`)
+    }
+    return text
+  }
+
+  #labelOf(id: unknown): number | string {
+    const text = this.#checkId(id)
+    return isInt32(id) ? id : text
+  }
+
+  /** No total that was asked for before a write ended may stand after it. */
+  #changing<T>(id: Id, write: Promise<T>): Promise<T> {
+    const forget = (): void => this.#recent.forget(id)
+    forget()
+    write.then(forget, forget)
+    return write
+  }
+
+  #refuseShards(method: string): void {
+    if (this.definition.shards) throw invalid(method, 'needs the total in one key, and this counter has shards')
+  }
+
+  #checkRange(from: Instant | undefined, to: Instant | undefined): [When, When] {
+    if (!this.definition.retentionMs) throw invalid('range', 'this counter keeps no history; define it with rollup')
+    return [checkInstant('from', from), checkInstant('to', to)]
+  }
+
+  #checkBoard(method: string, board: Board | undefined): [Board['window'], When | undefined] {
+    const { window, at } = checkOptions(method, board, ['window', 'at'])
+    const { windows } = this.definition
+    if (!windows) throw invalid(method, 'this counter has no ranks; define it with leaderboard')
+    if (window === undefined && at !== undefined) throw invalid('at', 'needs a window')
+    if (window !== undefined && !windows.includes(checkChoice('window', window, WINDOWS))) {
+      throw invalid('window', `${show(window)} is not among this counter's leaderboard.windows`)
+    }
+    return [window, at === undefined ? undefined : checkInstant('at', at)]
+  }
+}
+
+function checkMaxAge(method: string, options: { maxAge?: Duration } | undefined): number | undefined {
+  const { maxAge } = checkOptions(method, options, ['maxAge'])
+  return maxAge === undefined ? undefined : checkDuration('maxAge', maxAge, 0, Infinity)
+}
+
+/** Text is left to the service thread, which has the calendar. */
+function checkInstant(argument: string, instant: unknown): When {
+  if (typeof instant === 'string') return checkText(argument, instant, 64)
+  const ms = types.isDate(instant) ? instant.getTime() : instant
+  if (typeof ms === 'number' && Number.isFinite(ms)) return ms
+  throw invalid(argument, `expected a valid Date, epoch milliseconds or ISO 8601 text, got ${show(instant)}`)
+}

@@ -1,0 +1,195 @@
+import { heapBytes, MIB } from '../../base/heap.js'
+import { closedError, HotlaneError } from '../../base/errors.js'
+import type { Arena } from '../shared/arena.js'
+import { Forecast } from './forecast.js'
+import {
+  CELLS_PER_PAGE,
+  COUNT,
+  GATE,
+  Gate,
+  LABEL,
+  LABEL_LENGTH_BITS,
+  ordinalOf,
+  PAGE_BYTES,
+  pageStart,
+  TAG,
+  TAG_FLAG_BITS,
+  TEXT,
+  TEXT_START_BYTES,
+  WEIGHTED,
+} from '../shared/layout.js'
+
+/** The share of the arena that one thread may keep for its hot ids, and the share once half of it is taken. */
+const BUDGET = 1 / 4
+const BUDGET_UNDER_PRESSURE = 1 / 256
+/** The share of its own heap that a thread may keep for finding its text ids, and that one bulk add may take. */
+const HEAP_BUDGET = 1 / 8
+const HEAP_LIMIT = 1 / 2
+/** A string's header and its entry in a Map, at the moment when that grows. */
+const TEXT_ID_BYTES = 96
+/** New pages between two calls for a drain, so that a burst of new ids is taken over while it lasts. */
+const PAGES_PER_RING = 64
+/**
+ * A thread's first ids tend to be its hottest, so they stay out of the cache line at the start of a page, where they
+ * compete with all else that is page-aligned. On an AMD EPYC that made one id four times as slow, in many processes.
+ */
+const UNUSED_FIRST_CELLS = 16
+const LAST_DRAIN_WAIT_MS = 10_000
+
+/** The pages that one thread writes. */
+export class Stripe {
+  readonly arena: Arena
+  /** Changes whenever the cells handed out so far stop being this thread's. */
+  epoch = 0
+  readonly #seat: number
+  readonly #ring: () => void
+  readonly #forgetters: (() => void)[] = []
+  readonly #forecast: Forecast
+  readonly #heapBytes = heapBytes()
+  #pages = 0
+  /** What its cells may take of the service thread's heap, and what they take of this thread's. */
+  #forecastBytes = 0
+  #textBytes = 0
+  #overBudget = false
+  #closed = false
+  /** The page being filled. */
+  #page = 0
+  #start = 0
+  #count = CELLS_PER_PAGE
+  #textEnd = 0
+  #unchargedBytes = 0
+
+  constructor(arena: Arena, seat: number, ring: () => void) {
+    this.arena = arena
+    this.#seat = seat
+    this.#ring = ring
+    this.#forecast = new Forecast(arena)
+  }
+
+  /** `forget` must drop every cell it knows. */
+  onSeal(forget: () => void): void {
+    this.#forgetters.push(forget)
+  }
+
+  assertOpen(): void {
+    if (this.#closed || !this.arena.open) throw closedError()
+  }
+
+  /** Publishes a cell with a total of 0. A number for `id` has 32 bits. Throws FULL. */
+  open(counter: number, id: number | string, weight?: number): number {
+    const { words, bytes } = this.arena
+    const text = typeof id === 'string' || weight !== undefined ? String(id) : undefined
+    const weightBytes = weight === undefined ? 0 : 8
+    if (this.#count === CELLS_PER_PAGE || (text !== undefined && !this.#fits(text, weightBytes))) this.#claim()
+    const cell = this.#start + this.#count
+    this.#unchargedBytes += this.#forecast.add(counter, id)
+    if (text === undefined) {
+      words[cell + TAG] = counter << TAG_FLAG_BITS
+      words[cell + LABEL] = id as number
+    } else {
+      if (weight !== undefined) bytes.writeDoubleLE(weight, this.#start * 4 + this.#textEnd)
+      const offset = this.#textEnd + weightBytes
+      const length = bytes.write(text, this.#start * 4 + offset, PAGE_BYTES - offset)
+      this.#textEnd = offset + length
+      this.#textBytes += TEXT_ID_BYTES + 2 * text.length
+      words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | (weight === undefined ? 0 : WEIGHTED)
+      words[cell + LABEL] = (offset << LABEL_LENGTH_BITS) | length
+    }
+    // Publishes the tag, the label and the text.
+    Atomics.store(words, this.#start + COUNT, ++this.#count)
+    return cell
+  }
+
+  /**
+   * Gives all pages up if there are too many. Cold ids are gone for good; hot ones come back on their next add.
+   * With no room left it also gives up cells that would go on filling the outbox, since only a new cell can be refused.
+   */
+  trim(): void {
+    if (this.#overBudget || (this.#forecast.recurs && this.arena.usage >= 1)) this.#seal()
+  }
+
+  /** Runs several adds such that closing the engine takes all of them or none. */
+  bulk(adds: () => void): void {
+    this.assertOpen()
+    this.arena.setInBulk(this.#seat, true)
+    try {
+      this.assertOpen()
+      adds()
+    } finally {
+      this.arena.setInBulk(this.#seat, false)
+      this.trim()
+    }
+  }
+
+  /**
+   * Decides an add that found the gate shut just after its store. Looking before the store would not do:
+   * a thread can be descheduled between the two for as long as closing takes, and its count would vanish.
+   * So it waits for the last drain, returns if that took the add, and otherwise undoes it and throws.
+   * A gate that only says FULL lets the add stand.
+   */
+  settleLate(cell: number, by: number): void {
+    if (this.arena.open) return this.trim()
+    const { words, seen } = this.arena
+    const pause = new Int32Array(new SharedArrayBuffer(4))
+    // Pairs with the store that ends the last drain: `seen` is final.
+    for (let ms = 0; Atomics.load(words, GATE) !== Gate.CLOSED && ms < LAST_DRAIN_WAIT_MS; ms++)
+      Atomics.wait(pause, 0, 0, 1)
+    const taken = seen[ordinalOf(cell)] === words[cell]
+    if (!taken) words[cell] -= by
+    this.close()
+    if (!taken) throw closedError()
+  }
+
+  close(): void {
+    if (this.#closed) return
+    this.#closed = true
+    this.#seal()
+  }
+
+  #fits(text: string, extraBytes: number): boolean {
+    const room = PAGE_BYTES - this.#textEnd - extraBytes
+    return text.length * 3 <= room || Buffer.byteLength(text) <= room
+  }
+
+  #claim(): void {
+    const { arena } = this
+    this.#charge()
+    if (this.#textBytes > this.#heapBytes * HEAP_LIMIT) {
+      const heap = `this thread's heap of ${Math.round(this.#heapBytes / MIB)} MiB`
+      throw new HotlaneError('FULL', `ids: too many new ones for ${heap}; pass fewer at a time`)
+    }
+    const page = arena.claim(this.#seat)
+    const pressed = arena.usage > 1 / 2
+    if (page !== undefined) this.#pages++
+    const budget = pressed ? BUDGET_UNDER_PRESSURE : BUDGET
+    this.#overBudget =
+      this.#pages > Math.max(1, arena.pages * budget) ||
+      this.#forecastBytes > arena.heapShare * budget ||
+      this.#textBytes > this.#heapBytes * HEAP_BUDGET
+    if (pressed || this.#pages % PAGES_PER_RING === 0) this.#ring()
+    if (page === undefined) throw arena.fullError()
+    this.#page = page
+    this.#start = pageStart(page)
+    this.#count = this.#pages === 1 ? UNUSED_FIRST_CELLS : 0
+    this.#textEnd = TEXT_START_BYTES
+  }
+
+  /** Ends the page being filled. */
+  #charge(): void {
+    this.arena.charge(this.#page, this.#unchargedBytes)
+    this.#forecastBytes += this.#unchargedBytes
+    this.#unchargedBytes = 0
+    this.#count = CELLS_PER_PAGE
+  }
+
+  #seal(): void {
+    this.#charge()
+    this.#forecast.clear()
+    this.epoch++
+    for (const forget of this.#forgetters) forget()
+    this.#pages = this.#forecastBytes = this.#textBytes = 0
+    this.#overBudget = false
+    this.arena.sealPagesOf(this.#seat)
+    this.#ring()
+  }
+}

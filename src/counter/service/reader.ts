@@ -1,0 +1,171 @@
+import { HotlaneError } from '../../base/errors.js'
+import { show } from '../../base/check.js'
+import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
+import { type Step, STEPS } from '../shared/definition.js'
+import type { CounterKeys } from '../stores/keys.js'
+import type { Group } from '../../delivery/batch.js'
+import type { Lane } from '../../delivery/lane.js'
+import type { Depot, Outbox } from '../../delivery/outbox.js'
+import type { Bucket } from '../stores/ranges.js'
+import { Answer, type Reading } from '../stores/store.js'
+
+/** One key to read: a total, or some buckets of one step. */
+interface Question {
+  id: PlainId
+  shard: number
+  history: { step: Step; starts: Map<number, number> } | undefined
+  /** Shared by the questions whose answers add up: one place for a total, or one for each bucket. */
+  sums: Delta[]
+  resolve: (shards: number) => void
+  reject: (error: Error) => void
+}
+
+const KEYS_PER_SCRIPT = 500
+const MAX_TRIES = 5
+
+/**
+ * Reads what the store has and adds what this process has not got there yet, each count once: the store's
+ * marker comes with the values, and says which batches they include. The reads of one tick share scripts.
+ */
+export class Reader {
+  readonly #depot: Depot
+  readonly #outbox: Outbox
+  /** The highest shard count that the store has shown for each counter. */
+  readonly #shards = new WeakMap<CounterKeys, number>()
+  #asked = new Map<CounterKeys, Map<Lane, Question[]>>()
+
+  constructor(depot: Depot, outbox: Outbox) {
+    this.#depot = depot
+    this.#outbox = outbox
+  }
+
+  async total(counter: CounterKeys, id: PlainId): Promise<number> {
+    const sums: Delta[] = [0]
+    await this.#askShards(counter, id, undefined, sums)
+    return exact(sums[0], counter, id)
+  }
+
+  /** The count in each bucket. */
+  async buckets(counter: CounterKeys, id: PlainId, buckets: Bucket[]): Promise<Delta[]> {
+    const sums: Delta[] = buckets.map(() => 0)
+    const asks = STEPS.map(async (step) => {
+      const starts = new Map(
+        buckets.flatMap((bucket, place) => (bucket.step === step ? [[bucket.start, place] as const] : [])),
+      )
+      if (starts.size > 0) await this.#askShards(counter, id, { step, starts }, sums)
+    })
+    await Promise.all(asks)
+    return sums
+  }
+
+  /** The first shard's slot knows how many there have ever been. Only news of more costs a second round trip. */
+  async #askShards(counter: CounterKeys, id: PlainId, history: Question['history'], sums: Delta[]): Promise<void> {
+    const ask = (shard: number): Promise<number> =>
+      new Promise((resolve, reject) => this.#queue(counter, { id, shard, history, sums, resolve, reject }))
+    const askAll = (from: number, to: number): Promise<number[]> =>
+      Promise.all(Array.from({ length: to - from }, (_, i) => ask(from + i)))
+    const known = this.#shards.get(counter) ?? counter.shards
+    const stored = known === 1 ? await ask(0) : (await askAll(0, known))[0]
+    if (stored <= known) return
+    this.#shards.set(counter, Math.max(stored, this.#shards.get(counter) ?? 0))
+    await askAll(known, stored)
+  }
+
+  #queue(counter: CounterKeys, question: Question): void {
+    if (this.#asked.size === 0) process.nextTick(() => this.#sendAll())
+    const lane = this.#outbox.lane(counter.slotOf(question.id, question.shard))
+    const lanes = this.#asked.get(counter) ?? new Map<Lane, Question[]>()
+    const questions = lanes.get(lane) ?? []
+    if (questions.push(question) === 1) this.#asked.set(counter, lanes.set(lane, questions))
+  }
+
+  #sendAll(): void {
+    const asked = this.#asked
+    this.#asked = new Map()
+    for (const [counter, lanes] of asked) {
+      for (const [lane, all] of lanes) {
+        for (let first = 0; first < all.length; first += KEYS_PER_SCRIPT) {
+          const questions = all.slice(first, first + KEYS_PER_SCRIPT)
+          this.#send(counter, lane, questions).catch((error: Error) => questions.forEach(({ reject }) => reject(error)))
+        }
+      }
+    }
+  }
+
+  async #send(counter: CounterKeys, lane: Lane, questions: Question[]): Promise<void> {
+    const { store, space } = this.#depot
+    const { slot, chain } = lane
+    const keys = questions.map(({ id, shard, history }) =>
+      history ? counter.history(id, shard, history.step) : counter.total(id, shard),
+    )
+    const fields = questions.some(({ history }) => history)
+      ? questions.map(({ history }) => Array.from(history?.starts.keys() ?? [], String))
+      : undefined
+    const place = { markers: space.markers(slot), shardCounts: space.shardCounts(slot), name: counter.definition.name }
+
+    for (let tries = 0; tries < MAX_TRIES; tries++) {
+      const { acknowledged, revision } = chain
+      const reading = await store.read(slot, { writer: this.#outbox.writer, ...place, keys, fields })
+      // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
+      if (reading.handedBack) await this.#outbox.hear(lane, reading.seq)
+      if (chain.revision !== revision) continue
+      if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
+      else if (addUnsent(counter, lane, reading.seq, questions)) return answer(questions, keys, reading)
+    }
+    throw new HotlaneError('STORE_UNAVAILABLE', 'the store keeps losing what it has acknowledged')
+  }
+}
+
+/** Adds the counts that the store lacked at `marker`. False if some may have been dropped from the chain since. */
+function addUnsent(counter: CounterKeys, lane: Lane, marker: number, questions: Question[]): boolean {
+  const batches = lane.chain.beyond(marker)
+  if (!batches) return false
+  const fold = (group: Group, counts: { get(id: PlainId): Delta | undefined }): void => {
+    for (const { id, shard, history, sums } of questions) {
+      const delta = shard === group.shard ? counts.get(id) : undefined
+      if (delta === undefined) continue
+      const place = history ? history.starts.get(counter.calendar.start(history.step, group.minute)) : 0
+      if (place !== undefined) sums[place] = plus(sums[place], delta)
+    }
+  }
+  for (const group of lane.pending()) if (group.counter === counter) fold(group, group.counts)
+
+  const wanted = batches.length > 0 ? new Set(questions.map(({ id }) => id)) : undefined
+  for (const part of batches.flatMap((batch) => batch.parts)) {
+    if (part.counter !== counter) continue
+    const counts = new Map<PlainId, Delta>()
+    part.ids.forEach((id, i) => wanted?.has(id) && counts.set(id, plus(counts.get(id) ?? 0, part.deltas[i])))
+    if (counts.size > 0) fold(part, counts)
+  }
+  return true
+}
+
+function answer(questions: Question[], keys: string[], { values, shards }: Reading): void {
+  questions.forEach(({ history, sums, resolve, reject }, i) => {
+    const value = values[i]
+    const places = history ? [...history.starts.values()] : [0]
+    for (const [n, text] of (Array.isArray(value) ? value : [value]).entries()) {
+      const stored = parseDelta(text ?? '0')
+      if (stored === undefined) {
+        return reject(new HotlaneError('STORE_REJECTED', `key ${show(keys[i])} ${problemWith(text ?? '')}`))
+      }
+      sums[places[n]] = plus(sums[places[n]], stored)
+    }
+    resolve(shards)
+  })
+}
+
+function problemWith(value: string): string {
+  if (value.startsWith(`${Answer.REFUSED}WRONGTYPE`)) return 'holds a value of another type'
+  if (value.startsWith(`${Answer.REFUSED}cannot run `)) return `is refused: ${value.slice(1)}`
+  return 'holds something that is not an integer'
+}
+
+/** Throws instead of rounding. */
+export function exact(count: Delta, { definition }: CounterKeys, id: PlainId): number {
+  if (typeof count === 'number') return count
+  throw new HotlaneError(
+    'STORE_REJECTED',
+    `the count of ${show(id)} in ${show(definition.name)} is ${count}, which is past 2^53`,
+  )
+}

@@ -1,0 +1,35 @@
+import { type PlainId, plainId } from '../../base/count.js'
+import { LABEL, LABEL_LENGTH_BITS, PAGE_BYTES, TAG, TAG_FLAG_BITS, TEXT, WEIGHTED } from './layout.js'
+
+/** Reads what a published cell says of itself, in a live arena or in a dead process's file. */
+export class Labels {
+  readonly words: Int32Array
+  readonly bytes: Buffer
+
+  constructor(buffer: ArrayBufferLike) {
+    this.words = new Int32Array(buffer)
+    this.bytes = Buffer.from(buffer)
+  }
+
+  counterOf(cell: number): number {
+    return this.words[cell + TAG] >>> TAG_FLAG_BITS
+  }
+
+  idOf(cell: number): PlainId {
+    const label = this.words[cell + LABEL]
+    if ((this.words[cell + TAG] & TEXT) === 0) return label
+    const start = this.#textStart(cell)
+    return plainId(this.bytes.toString('utf8', start, start + (label & ((1 << LABEL_LENGTH_BITS) - 1))))
+  }
+
+  /** What `units` of this cell's total come to. A weighted cell never holds more than one. */
+  deltaOf(cell: number, units: number): number {
+    if ((this.words[cell + TAG] & WEIGHTED) === 0) return units
+    return units * this.bytes.readDoubleLE(this.#textStart(cell) - 8)
+  }
+
+  /** Pages lie at multiples of their size. */
+  #textStart(cell: number): number {
+    return cell * 4 - ((cell * 4) % PAGE_BYTES) + (this.words[cell + LABEL] >>> LABEL_LENGTH_BITS)
+  }
+}

@@ -1,0 +1,127 @@
+import type { HotlaneError } from '../../base/errors.js'
+import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import { checkDuration, DAY_MS } from '../../base/duration.js'
+import type { CounterOptions } from './types.js'
+
+export const STEPS = ['minute', 'hour', 'day'] as const
+export type Step = (typeof STEPS)[number]
+export const WINDOWS = ['hour', 'day'] as const
+export type Window = (typeof WINDOWS)[number]
+
+/** Checked options, with what is at its default left out. As JSON it is part of journal format 1. */
+export interface Definition {
+  name: string
+  keyPattern?: string
+  shards?: number
+  expireAfterMs?: number
+  /** Null keeps for ever. */
+  retentionMs?: Record<Step, number | null>
+  /** Present, if only empty, with a leaderboard. */
+  windows?: Window[]
+  timeZone?: string
+  dedupeMs?: number
+}
+
+const MAX_SHARDS = 1024
+export const DEFAULT_DEDUPE_MS = DAY_MS
+const KNOWN = ['keyPattern', 'shards', 'expireAfter', 'rollup', 'leaderboard', 'timeZone', 'dedupeWindow'] as const
+
+export function checkDefinition(name: string, given: CounterOptions | undefined, prefix: string): Definition {
+  const { keyPattern, shards, expireAfter, rollup, leaderboard, timeZone, dedupeWindow } = checkOptions(
+    'counter',
+    given,
+    KNOWN,
+  )
+  const optional = <T, R>(value: T | undefined, check: (value: T) => R, byDefault?: R): R | undefined => {
+    const checked = value === undefined ? undefined : check(value)
+    return checked === byDefault ? undefined : checked
+  }
+  const definition: Definition = {
+    name: checkText('name', name, 128),
+    keyPattern: optional(keyPattern, checkKeyPattern),
+    shards: optional(shards, (value) => checkInteger('shards', value, 1, MAX_SHARDS), 1),
+    expireAfterMs: optional(expireAfter, (value) => checkDuration('expireAfter', value)),
+    retentionMs: optional(rollup, checkRollup),
+    windows: optional(leaderboard, checkLeaderboard),
+    timeZone: optional(timeZone, checkTimeZone, 'UTC'),
+    dedupeMs: optional(dedupeWindow, (value) => checkDuration('dedupeWindow', value), DEFAULT_DEDUPE_MS),
+  }
+  if (keyAround(definition, prefix)[0].startsWith(`${prefix}hl:`)) {
+    throw invalid(
+      keyPattern === undefined ? 'name' : 'keyPattern',
+      `keys under ${show(`${prefix}hl:`)} are hotlane's own`,
+    )
+  }
+  if (definition.expireAfterMs && definition.shards) {
+    throw invalid('expireAfter', 'cannot combine with shards, which would each expire at a different time')
+  }
+  if (definition.expireAfterMs && definition.windows) {
+    throw invalid(
+      'expireAfter',
+      'cannot combine with leaderboard, which would go on ranking expired ids; use its windows',
+    )
+  }
+  return definition
+}
+
+/** Names an option that the others leave without effect. */
+export function idleOptionOf({ name, timeZone, retentionMs, windows }: Definition): HotlaneError | undefined {
+  if (timeZone === undefined || retentionMs || windows?.length) return undefined
+  return invalid(
+    'timeZone',
+    `has no effect on the counts of ${show(name)}, which has neither rollup nor leaderboard.windows`,
+  )
+}
+
+/** What comes before and after the id in the key of a total. */
+export function keyAround({ name, keyPattern }: Definition, prefix: string): string[] {
+  return keyPattern === undefined ? [`${prefix}${name}:`, ''] : keyPattern.split('*')
+}
+
+/** 'likes' with the id 'daily:7' and 'likes:daily' with the id 7 would share a key. */
+export function checkNoOverlap(definition: Definition, others: readonly Definition[]): void {
+  const nests = (outer: Definition, inner: Definition): boolean => inner.name.startsWith(`${outer.name}:`)
+  const other = others.find((each) => !each.keyPattern && (nests(each, definition) || nests(definition, each)))
+  if (other && !definition.keyPattern) {
+    throw invalid(
+      'name',
+      `${show(definition.name)} could share keys with the counter ${show(other.name)}; rename one, or give it a keyPattern`,
+    )
+  }
+}
+
+/** One name for a zone that has several, such as Asia/Kathmandu and Asia/Katmandu. */
+export function canonicalZone(timeZone: string): string {
+  return timeZone === 'UTC' ? timeZone : new Intl.DateTimeFormat('en', { timeZone }).resolvedOptions().timeZone
+}
+
+function checkKeyPattern(pattern: string): string {
+  if (checkText('keyPattern', pattern, 256).split('*').length === 2) return pattern
+  throw invalid('keyPattern', `${show(pattern)} needs exactly one * for the id, as in 'post:*:likes'`)
+}
+
+function checkRollup(rollup: NonNullable<CounterOptions['rollup']>): Record<Step, number | null> {
+  const { minute = '2d', hour = '90d', day = Infinity } = rollup === true ? {} : checkOptions('rollup', rollup, STEPS)
+  const retention = (step: Step, value: unknown): number | null => {
+    const ms = checkDuration(`rollup.${step}`, value, 1, Infinity)
+    return ms === Infinity ? null : ms
+  }
+  return { minute: retention('minute', minute), hour: retention('hour', hour), day: retention('day', day) }
+}
+
+function checkLeaderboard(leaderboard: NonNullable<CounterOptions['leaderboard']>): Window[] {
+  const { windows } = leaderboard === true ? { windows: [] } : checkOptions('leaderboard', leaderboard, ['windows'])
+  if (!Array.isArray(windows)) throw invalid('leaderboard.windows', `expected an array, got ${show(windows)}`)
+  const chosen = Array.from(windows, (window) => checkChoice('leaderboard.windows', window, WINDOWS))
+  return WINDOWS.filter((window) => chosen.includes(window))
+}
+
+function checkTimeZone(timeZone: string): string {
+  try {
+    // Newer versions of Node take an offset such as +02:00 for a zone, and older ones could not read it back.
+    if (typeof timeZone === 'string' && /^[a-z]/i.test(timeZone)) return canonicalZone(timeZone)
+  } catch {
+    // Refused below.
+  }
+  throw invalid('timeZone', `${show(timeZone)} is no IANA zone; use a name such as 'Europe/Berlin'`)
+}

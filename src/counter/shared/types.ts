@@ -1,0 +1,118 @@
+import type { Duration } from '../../base/duration.js'
+import type { Id } from '../../base/id.js'
+
+/** A Date, epoch milliseconds or ISO 8601 text. Text without an offset is read in the counter's time zone. */
+export type Instant = Date | number | string
+
+export interface CounterOptions {
+  /** The key, with * for the id: 'post:*:likes'. Default `${prefix}${name}:*`. A plain integer, so INCR and GET share it. */
+  keyPattern?: string
+  /**
+   * Spread each id over this many keys; a plain GET then sees only the first. Changing the number never
+   * changes what `get` returns. Excludes `expireAfter`, `tryIncr` and `set`. Default 1.
+   */
+  shards?: number
+  /** Forget an id this long after its first count reached the store. */
+  expireAfter?: Duration
+  /** Keep history. Default retention: minutes '2d', hours '90d', days Infinity. */
+  rollup?: true | { minute?: Duration; hour?: Duration; day?: Duration }
+  /** Rank ids over all time, and per calendar hour or day. */
+  leaderboard?: true | { windows: ('hour' | 'day')[] }
+  /** IANA zone of bucket edges. Default 'UTC'. It cannot change once history exists. */
+  timeZone?: string
+  /** How long `record` remembers an event. Default '24h'. */
+  dedupeWindow?: Duration
+}
+
+export interface Counter {
+  /** Batched: synchronous, memory only. `by` is any safe integer. Throws FULL or CLOSED rather than drop a count. */
+  incr(id: Id, by?: number): void
+  /** The fastest path, for an id known in advance. */
+  bind(id: Id): { incr(by?: number): void }
+  /** All or nothing. */
+  incrMany(
+    ids: readonly Id[] | Int32Array | Uint32Array | Float64Array,
+    by?: number | readonly number[] | Int32Array,
+  ): void
+  /** Atomic, in the store; resolves to the new total. Never applied twice. */
+  incrNow(id: Id, by?: number): Promise<number>
+  /** Like `incrNow`, unless that would cross a bound. Bounds cannot see other processes' batched counts. */
+  tryIncr(id: Id, by: number, bounds: { min?: number; max?: number }): Promise<{ applied: boolean; value: number }>
+  /**
+   * Counts an event once per (counter, id, eventId), from however many processes. Calls in one tick
+   * share a round trip. An `at` older than the dedupe window is refused unless `backfill` is set.
+   * While the store is away it rejects, or with `allowJournal` resolves once the event is on disk.
+   */
+  record(
+    event: { eventId: string; id: Id; by?: number; at?: Instant },
+    options?: { backfill?: boolean; allowJournal?: boolean },
+  ): Promise<'counted' | 'duplicate' | 'journaled'>
+  /**
+   * The store's total plus what this process has not flushed, each count once. `maxAge` allows a
+   * remembered answer. A total past 2^53 throws instead of rounding.
+   */
+  get(id: Id, options?: { maxAge?: Duration }): Promise<number>
+  getMany(ids: readonly Id[], options?: { maxAge?: Duration }): Promise<number[]>
+  /** Resolves to whether it was written. History is left alone. */
+  set(id: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean>
+  /** Removes the total, history, ranks and this process's pending counts. Another process's may bring the id back. */
+  delete(id: Id): Promise<void>
+  /**
+   * [from, to), zero-filled; `label` is local, such as '2026-12-01'. A range that is off the step's
+   * edges, or older than its retention, is refused rather than answered short.
+   */
+  series(
+    id: Id,
+    range: { from: Instant; to: Instant; step: 'minute' | 'hour' | 'day' | 'month' },
+  ): Promise<{ start: Date; label: string; count: number }[]>
+  /** The count in [from, to), which lie on whole minutes. */
+  sum(id: Id, range: { from: Instant; to: Instant }): Promise<number>
+  /** Highest first; ties in the byte order of their ids. An id whose count is 0 is not ranked. */
+  top(limit: number, options?: Board): Promise<{ id: string; count: number }[]>
+  /** 1 is first. */
+  rank(id: Id, options?: Board): Promise<number | null>
+}
+
+/** The calendar window that contains `at` (default now). No window: all time. */
+export interface Board {
+  window?: 'hour' | 'day'
+  at?: Instant
+}
+
+export interface CounterStats {
+  /** Keys with counts that the store does not have yet. */
+  pendingKeys: number
+  /** How long the oldest of those counts has waited. */
+  oldestPendingMs: number
+  /** Counts that the store refused, or forgot for good. Decrements count by their size. */
+  lostCounts: number
+  flush: FlushStats
+  journal: JournalStats
+}
+
+export interface FlushStats {
+  /** Batches that the store has taken. */
+  batches: number
+  /** Updates in those batches: one per id and batch, however many adds it sums. */
+  writes: number
+  /** Sends that failed and were tried again. */
+  retries: number
+  /** Batches sent again because the store had forgotten them. */
+  replays: number
+  /** What is charged against `maxPendingBytes`. */
+  pendingBytes: number
+  /** Pages of the stripes that threads hold. */
+  pages: number
+}
+
+export interface JournalStats {
+  /**
+   * What kill -9 would lose. 'mapped': nothing. 'log': about 100 ms of counts.
+   * 'off', or 'failed' while the disk refuses writes: what is pending.
+   */
+  mode: 'off' | 'log' | 'mapped' | 'failed'
+  /** The size of this engine's log. */
+  bytes: number
+  /** Dead processes' journals that this engine has brought into the store. */
+  adopted: number
+}

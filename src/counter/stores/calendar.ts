@@ -1,0 +1,116 @@
+import { createRequire } from 'node:module'
+import type * as Luxon from 'luxon'
+import { invalid, show } from '../../base/check.js'
+import { MINUTE_MS } from '../../base/duration.js'
+import type { Step } from '../shared/definition.js'
+
+export type Unit = Step | 'month'
+
+const DAY = 1440
+const LENGTH = { minute: 1, hour: 60, day: DAY }
+const LABEL_LENGTH = { minute: 16, hour: 16, day: 10, month: 7 }
+const MAX_CACHED_DAYS = 50_000
+const LAST_MS = Date.UTC(9999, 0, 1)
+
+let loaded: typeof Luxon | undefined
+
+/** Loaded on first use, which most engines never come to. */
+function luxon(): typeof Luxon {
+  return (loaded ??= createRequire(import.meta.url)('luxon') as typeof Luxon)
+}
+
+/** A zone's offset through one UTC day: `before` until the minute `change`, and `after` from then on. */
+interface Offsets {
+  before: number
+  change: number
+  after: number
+}
+
+/**
+ * Bucket edges in one time zone. Times are epoch minutes, and a bucket is named by its first.
+ *
+ * An hour begins whenever the local clock shows :00, so a repeated hour is two buckets. A day begins
+ * whenever the local date moves forward, so days have 23 or 25 hours, and need not begin at midnight.
+ */
+export class Calendar {
+  readonly timeZone: string
+  readonly #offsets = new Map<number, Offsets>()
+
+  constructor(timeZone: string) {
+    this.timeZone = timeZone
+  }
+
+  /** Reads an instant as epoch milliseconds. */
+  parse(argument: string, when: number | string): number {
+    const ms = typeof when === 'number' ? when : this.#parseText(when.trim())
+    if (ms >= 0 && ms <= LAST_MS) return ms
+    throw invalid(argument, `cannot read ${show(when)} as a time from 1970 on; use ISO 8601, as in '2026-12-01T09:30'`)
+  }
+
+  isEdge(unit: Unit, minute: number): boolean {
+    if (unit === 'minute') return true
+    const local = this.#local(minute)
+    const newDay = Math.floor(local / DAY) > Math.floor(this.#local(minute - 1) / DAY)
+    if (unit === 'hour') return newDay || local % 60 === 0
+    return newDay && (unit === 'day' || this.label('month', minute) !== this.label('month', minute - 1))
+  }
+
+  /** The start of the bucket that holds `minute`. */
+  start(step: Step, minute: number): number {
+    const guess = minute - modulo(this.#local(minute), LENGTH[step])
+    if (this.#offset(guess - 1) === this.#offset(minute)) return guess
+    while (!this.isEdge(step, minute)) minute--
+    return minute
+  }
+
+  /** The start of the bucket after the one that holds `minute`. */
+  next(unit: Unit, minute: number): number {
+    const step = unit === 'month' ? 'day' : unit
+    do {
+      const guess = minute + LENGTH[step] - modulo(this.#local(minute), LENGTH[step])
+      minute = this.#offset(guess) === this.#offset(minute) ? guess : minute + 1
+    } while (!this.isEdge(unit, minute))
+    return minute
+  }
+
+  label(unit: Unit, minute: number): string {
+    return new Date(this.#local(minute) * MINUTE_MS).toISOString().slice(0, LABEL_LENGTH[unit])
+  }
+
+  #parseText(text: string): number {
+    // luxon would also take a bare time for one of today, and digits alone for a compact date.
+    if (!/^\d{4}-\d\d/.test(text)) return NaN
+    return luxon().DateTime.fromISO(text.replace(' ', 'T'), { zone: this.timeZone }).toMillis()
+  }
+
+  #local(minute: number): number {
+    return minute + this.#offset(minute)
+  }
+
+  /** Asking the zone takes microseconds, and a series asks for thousands. */
+  #offset(minute: number): number {
+    const day = Math.floor(minute / DAY)
+    const offsets = this.#offsets.get(day) ?? this.#lookUp(day)
+    return minute < offsets.change ? offsets.before : offsets.after
+  }
+
+  #lookUp(day: number): Offsets {
+    const zone = this.timeZone === 'UTC' ? undefined : luxon().IANAZone.create(this.timeZone)
+    const at = (minute: number): number => Math.round(zone?.offset(minute * MINUTE_MS) ?? 0)
+    let [low, change] = [day * DAY, (day + 1) * DAY]
+    const [before, after] = [at(low), at(change)]
+    while (before !== after && change - low > 1) {
+      const middle = Math.floor((low + change) / 2)
+      if (at(middle) === before) low = middle
+      else change = middle
+    }
+    if (this.#offsets.size >= MAX_CACHED_DAYS) this.#offsets.clear()
+    const offsets = { before, change, after }
+    this.#offsets.set(day, offsets)
+    return offsets
+  }
+}
+
+function modulo(value: number, by: number): number {
+  return ((value % by) + by) % by
+}

@@ -1,0 +1,125 @@
+import { hashSlot, SLOT_COUNT, slotTag } from '../../redis/slots.js'
+import { Calendar } from './calendar.js'
+import type { PlainId } from '../../base/count.js'
+import { type Definition, keyAround, type Step, type Window } from '../shared/definition.js'
+
+/** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
+const EVENT_PARTS = 8
+
+/**
+ * Shard n lies this far round the ring of slots from its id's total: thirds first, then halves of what
+ * is left. So any number of shards spreads evenly over equal ranges, most exactly over three nodes or six,
+ * and a shard's key does not depend on a slot map that will change.
+ */
+function shardOffset(shard: number): number {
+  let turn = (shard % 3) / 3
+  for (let rest = Math.floor(shard / 3), share = 1 / 6; rest > 0; rest >>= 1, share /= 2) turn += (rest & 1) * share
+  return Math.round(turn * SLOT_COUNT)
+}
+
+/** The names of hotlane's own counter keys, in format 1. docs/redis-keys.md lists them. */
+export class Keyspace {
+  readonly prefix: string
+  readonly cluster: boolean
+  readonly #root: string
+
+  constructor(prefix: string, cluster: boolean) {
+    this.prefix = prefix
+    this.cluster = cluster
+    this.#root = `${prefix}hl:n1:`
+  }
+
+  key(slot: number, rest: string): string {
+    return `${this.#root}${slotTag(slot)}:${rest}`
+  }
+
+  markers(slot: number): string {
+    return this.key(slot, 'markers')
+  }
+
+  shardCounts(slot: number): string {
+    return this.key(slot, 'shards')
+  }
+
+  /** Lies in slot 0. */
+  voided(writer: string, epoch: number): string {
+    return this.key(0, `void:${writer}:${epoch}`)
+  }
+}
+
+/**
+ * One counter as the service thread knows it: where its data goes.
+ *
+ * A method named for a slot answers 0 outside a Cluster, where one script may touch any keys. Shards,
+ * history and boards are named after their true slots all the same, so that they can be imported into one.
+ */
+export class CounterKeys {
+  readonly definition: Definition
+  readonly index: number
+  readonly shards: number
+  /** Whether some of its data depends on when a count was made. */
+  readonly timed: boolean
+  /** The definition's zone, until the store turns out to have another. */
+  calendar: Calendar
+  readonly #space: Keyspace
+  readonly #head: string
+  readonly #tail: string
+  /** Free of colons, so that what follows it cannot be mistaken for part of it. */
+  readonly #name: string
+  readonly #ownSlot: number
+
+  constructor(definition: Definition, index: number, space: Keyspace) {
+    this.definition = definition
+    this.index = index
+    this.shards = definition.shards ?? 1
+    this.timed = definition.retentionMs !== undefined || Boolean(definition.windows?.length)
+    this.calendar = new Calendar(definition.timeZone ?? 'UTC')
+    this.#space = space
+    ;[this.#head, this.#tail] = keyAround(definition, space.prefix)
+    this.#name = encodeURIComponent(definition.name)
+    this.#ownSlot = hashSlot(this.#name)
+  }
+
+  /** The slot of its boards and its zone. */
+  get boardSlot(): number {
+    return this.#space.cluster ? this.#ownSlot : 0
+  }
+
+  slotOf(id: PlainId, shard: number): number {
+    return this.#space.cluster ? this.#trueSlot(id, shard) : 0
+  }
+
+  total(id: PlainId, shard: number): string {
+    return shard === 0 ? this.#head + id + this.#tail : this.#beside('shard', id, shard)
+  }
+
+  history(id: PlainId, shard: number, step: Step): string {
+    return this.#beside(`${step}s`, id, shard)
+  }
+
+  board(window?: Window, start?: number): string {
+    return this.#space.key(this.#ownSlot, `board:${this.#name}:${window ? `${window}:${start}` : 'all'}`)
+  }
+
+  zone(): string {
+    return this.#space.key(this.#ownSlot, `zone:${this.#name}`)
+  }
+
+  eventPart(fingerprint: string): number {
+    return this.#space.cluster ? 0 : fingerprint.charCodeAt(0) % EVENT_PARTS
+  }
+
+  /** Three sets that take turns. */
+  eventSets(slot: number, part: number): string[] {
+    return ['a', 'b', 'c'].map((turn) => this.#space.key(slot, `events:${this.#name}:${part}:${turn}`))
+  }
+
+  #trueSlot(id: PlainId, shard: number): number {
+    const home = hashSlot(this.#head + id + this.#tail)
+    return shard === 0 ? home : (home + shardOffset(shard)) % SLOT_COUNT
+  }
+
+  #beside(kind: string, id: PlainId, shard: number): string {
+    return this.#space.key(this.#trueSlot(id, shard), `${kind}:${this.#name}:${shard}:${id}`)
+  }
+}

@@ -1,0 +1,207 @@
+import { MINUTE_MS } from '../../base/duration.js'
+import type { Delta, PlainId } from '../../base/count.js'
+import { DEFAULT_DEDUPE_MS, type Step, STEPS } from '../shared/definition.js'
+import type { CounterKeys, Keyspace } from './keys.js'
+import { BOARD_RETENTION_MS, expiryOf, liveWindows } from './ranges.js'
+import type { Adds, BucketSpec, Incr, Once, Operation, Plan, ShardsRef } from './store.js'
+import { Answers } from './answers.js'
+import { type Batch, BOARD, type Command, type Group, type Part } from '../../delivery/batch.js'
+
+/** A hash that is written to keeps old buckets for up to this share of their retention longer. */
+const TRIM_SLACK = 1 / 8
+/** A larger amount goes by itself, so that its overflow is not that of its neighbours. */
+const MAX_MERGED = 2 ** 32
+
+/** Spells a batch out as keys and operations. Its commands are answered in order, but for the withdrawn. */
+export function planOf({ slot, parts, commands }: Content, space: Keyspace, nowMs: number): Planned {
+  const planner = new Planner(space, slot, nowMs)
+  parts.forEach((part, index) => planner.addPart(part, index))
+  planner.reserveEventSets(commands)
+  for (const command of commands) if (!command.withdrawn) planner.addCommand(command)
+  return planner
+}
+
+type Content = Pick<Batch, 'slot' | 'parts' | 'commands'>
+type Planned = Pick<Plan, 'keys' | 'operations'> & { answers: Answers }
+
+/** An operation that takes more ids, with the steps of history that it writes. */
+interface Run<T extends Adds> {
+  group: Group
+  operation: T
+  steps: Step[]
+  /** For increments without bounds: where each id is among the deltas and the answers, and its sum so far. */
+  sums?: Map<PlainId, { at: number; answer: number; sum: number }>
+}
+
+class Planner {
+  readonly keys: string[]
+  readonly operations: Operation[] = []
+  readonly answers = new Answers()
+  readonly #space: Keyspace
+  readonly #slot: number
+  readonly #nowMs: number
+  /** Keys that several operations name. */
+  #shared: Map<string | number, number> | undefined
+  /** The operation whose keys are last in `keys`, so that more can follow. */
+  #run: Run<Incr | Once> | undefined
+
+  constructor(space: Keyspace, slot: number, nowMs: number) {
+    this.keys = [space.markers(slot)]
+    this.#space = space
+    this.#slot = slot
+    this.#nowMs = nowMs
+  }
+
+  addPart(part: Part, index: number): void {
+    if (part.shard === BOARD) return this.#rank(part, index)
+    // Other shards are used only once a batch like this one has told every reader of the slot about them.
+    if (part.shard === 0 && part.counter.shards > 1) this.#declare(part.counter, false)
+    const run = this.#begin(part, { op: 'add' as const, part: index })
+    for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i])
+  }
+
+  addCommand(command: Command): void {
+    const { counter, id, shard, action } = command
+    if (action.kind === 'incr' && !action.bounds) return this.#merge(this.#runFor(command), id, action.by)
+    this.answers.expect()
+    if (action.kind === 'incr' || action.kind === 'once') {
+      const run = this.#runFor(command)
+      if (action.kind === 'once' && run.operation.op === 'once') {
+        run.operation.fingerprints.push(action.fingerprint)
+        run.operation.sets.push(this.#eventSets(counter, action.fingerprint))
+      }
+      return this.#extend(run, id, action.by)
+    }
+    this.#run = undefined
+    if (action.kind === 'declare') return this.#declare(counter, true)
+    if (action.kind === 'rerank') return this.#rerank(counter, id, action.score)
+    const shards = this.#shardsOf(counter)
+    const key = this.keys.push(counter.total(id, shard))
+    if (action.kind === 'put') {
+      const ttlMs = counter.definition.expireAfterMs
+      this.operations.push({ op: 'put', key, value: String(action.value), ifAbsent: action.ifAbsent, shards, ttlMs })
+    } else {
+      this.keys.push(...STEPS.map((step) => counter.history(id, shard, step)))
+      this.operations.push({ op: 'remove', key, count: 1 + STEPS.length, shards })
+    }
+  }
+
+  /** Lists the sets of these events ahead of all totals, so that the events can share operations. */
+  reserveEventSets(commands: Command[]): void {
+    for (const { counter, action } of commands) if (action.kind === 'once') this.#eventSets(counter, action.fingerprint)
+  }
+
+  #merge(run: Run<Adds>, id: PlainId, by: number): void {
+    const { deltas } = run.operation
+    run.sums ??= new Map()
+    const known = run.sums.get(id)
+    if (known && Math.abs(known.sum) + Math.abs(by) <= MAX_MERGED) {
+      deltas[known.at] = String((known.sum += by))
+      return this.answers.join(known.answer, by)
+    }
+    run.sums.set(id, { at: deltas.length, answer: this.answers.expect(), sum: by })
+    this.#extend(run, id, by)
+  }
+
+  /** Neighbours that differ only in id and amount share an operation. */
+  #runFor(command: Command): Run<Incr | Once> {
+    const { counter, minute, shard, action } = command
+    const bounds = action.kind === 'incr' ? action.bounds : undefined
+    const last = this.#run
+    if (last?.group.counter === counter && last.group.minute === minute && last.group.shard === shard) {
+      const { operation } = last
+      const lastBounds = operation.op === 'incr' ? operation.bounds : undefined
+      if (operation.op === action.kind && lastBounds?.[0] === bounds?.[0] && lastBounds?.[1] === bounds?.[1])
+        return last
+    }
+    const windowMs = counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS
+    return (this.#run =
+      action.kind === 'incr'
+        ? this.#begin(command, { op: 'incr' as const, shards: this.#shardsOf(counter), bounds })
+        : this.#begin(command, { op: 'once' as const, fingerprints: [], sets: [], windowMs }))
+  }
+
+  #begin<T extends Omit<Operation & Adds, keyof Adds>>(group: Group, fields: T): Run<T & Adds> {
+    const { calendar, definition } = group.counter
+    const steps: Step[] = []
+    const history: BucketSpec[] = []
+    for (const step of definition.retentionMs ? STEPS : []) {
+      const retentionMs = definition.retentionMs![step]
+      const start = calendar.start(step, group.minute)
+      const expireAtMs = expiryOf(calendar, { step, start }, retentionMs)
+      if (expireAtMs !== null && expireAtMs <= this.#nowMs) continue
+      const before =
+        retentionMs === null
+          ? 0
+          : calendar.start(step, Math.max(0, Math.floor((this.#nowMs - retentionMs) / MINUTE_MS)))
+      steps.push(step)
+      history.push([String(start), expireAtMs ?? 0, before, Math.ceil(((retentionMs ?? 0) * TRIM_SLACK) / MINUTE_MS)])
+    }
+    const operation: T & Adds = Object.assign(fields, { key: this.keys.length + 1, deltas: [] })
+    if (definition.expireAfterMs) operation.ttlMs = definition.expireAfterMs
+    if (history.length > 0) operation.history = history
+    this.operations.push(operation as unknown as Operation)
+    return { group, operation, steps }
+  }
+
+  #extend({ group: { counter, shard }, operation, steps }: Run<Adds>, id: PlainId, delta: Delta): void {
+    this.keys.push(counter.total(id, shard))
+    for (const step of steps) this.keys.push(counter.history(id, shard, step))
+    operation.deltas.push(String(delta))
+  }
+
+  /** Scores are counts negated. Ascending order then puts the highest first, and ties in the order of their ids. */
+  #rank({ counter, minute, ids, deltas }: Part, part: number): void {
+    const key = this.keys.push(counter.board())
+    const expiries = [0]
+    for (const window of counter.definition.windows ?? []) {
+      const start = counter.calendar.start(window, minute)
+      const expireAtMs = expiryOf(counter.calendar, { step: window, start }, BOARD_RETENTION_MS[window])!
+      if (expireAtMs <= this.#nowMs) continue
+      this.keys.push(counter.board(window, start))
+      expiries.push(expireAtMs)
+    }
+    const scores = deltas.map((delta) => String(-delta))
+    this.operations.push({ op: 'rank', part, key, expiries, members: ids.map(String), deltas: scores })
+  }
+
+  #rerank(counter: CounterKeys, id: PlainId, score: number | undefined): void {
+    const key = this.keys.push(counter.board())
+    for (const window of score === undefined ? (counter.definition.windows ?? []) : []) {
+      for (const start of liveWindows(counter.calendar, window, this.#nowMs))
+        this.keys.push(counter.board(window, start))
+    }
+    this.operations.push({
+      op: 'rerank',
+      key,
+      count: this.keys.length - key + 1,
+      member: String(id),
+      score: String(-(score ?? 0)),
+      removal: score === undefined,
+    })
+  }
+
+  #declare(counter: CounterKeys, answer: boolean): void {
+    this.operations.push({ op: 'declare', shards: this.#shardsOf(counter), count: counter.shards, answer })
+  }
+
+  #shardsOf(counter: CounterKeys): ShardsRef {
+    return [this.#share('shards', () => [this.#space.shardCounts(this.#slot)]), counter.definition.name]
+  }
+
+  #eventSets(counter: CounterKeys, fingerprint: string): number {
+    const part = counter.eventPart(fingerprint)
+    return this.#share(counter.index * 256 + part, () => counter.eventSets(this.#slot, part))
+  }
+
+  /** The position of the first of some keys, which are listed when first asked for. */
+  #share(name: string | number, keys: () => string[]): number {
+    let position = (this.#shared ??= new Map()).get(name) as number | undefined
+    if (position === undefined) {
+      position = this.keys.length + 1
+      this.keys.push(...keys())
+      this.#shared.set(name, position)
+    }
+    return position
+  }
+}

@@ -1,0 +1,101 @@
+import { invalid } from '../../base/check.js'
+import { DAY_MS, MINUTE_MS } from '../../base/duration.js'
+import type { Calendar, Unit } from './calendar.js'
+import type { Step, Window } from '../shared/definition.js'
+
+/** How long a window's leaderboard is kept after the window ends. */
+export const BOARD_RETENTION_MS: Record<Window, number> = { hour: 2 * DAY_MS, day: 35 * DAY_MS }
+/** How far ahead of this machine's clock an event may be. */
+export const MAX_AHEAD_MS = DAY_MS
+const MAX_BUCKETS = 50_000
+
+export interface Bucket {
+  step: Step
+  start: number
+}
+
+/** What deciding a range needs to know. */
+export interface History {
+  calendar: Calendar
+  retentionMs: Record<Step, number | null>
+  nowMs: number
+}
+
+/** When a bucket may be dropped, or null for never. */
+export function expiryOf(calendar: Calendar, { step, start }: Bucket, retentionMs: number | null): number | null {
+  return retentionMs === null ? null : calendar.next(step, start) * MINUTE_MS + retentionMs
+}
+
+/** The points of a series, each with the buckets that make it up. */
+export function pointsOf(
+  history: History,
+  fromMs: number,
+  toMs: number,
+  unit: Unit,
+): { start: number; buckets: Bucket[] }[] {
+  const { calendar } = history
+  const [from, to] = edgesOf(calendar, fromMs, toMs, unit)
+  const step = unit === 'month' ? 'day' : unit
+  if (from < to && !isKept(history, { step, start: from })) throw tooOld(history, step)
+  const points: { start: number; buckets: Bucket[] }[] = []
+  for (let start = from, buckets = 1; start < to; start = calendar.next(step, start), buckets++) {
+    if (buckets > MAX_BUCKETS) throw tooLong()
+    if (unit !== 'month' || calendar.isEdge(unit, start)) points.push({ start, buckets: [] })
+    points[points.length - 1].buckets.push({ step, start })
+  }
+  return points
+}
+
+/** The fewest buckets that cover a range exactly. */
+export function coverOf(history: History, fromMs: number, toMs: number): Bucket[] {
+  const { calendar } = history
+  const [from, to] = edgesOf(calendar, fromMs, toMs, 'minute')
+  const buckets: Bucket[] = []
+  for (let start = from; start < to;) {
+    const fitting = (['day', 'hour', 'minute'] as const).filter(
+      (step) => calendar.isEdge(step, start) && calendar.next(step, start) <= to,
+    )
+    const step = fitting.find((step) => isKept(history, { step, start }))
+    if (!step) throw tooOld(history, fitting[0])
+    if (buckets.push({ step, start }) > MAX_BUCKETS) throw tooLong()
+    start = calendar.next(step, start)
+  }
+  return buckets
+}
+
+/** The starts of all windows that may have a leaderboard now. */
+export function liveWindows(calendar: Calendar, window: Window, nowMs: number): number[] {
+  const starts: number[] = []
+  let start = calendar.start(window, Math.floor((nowMs - BOARD_RETENTION_MS[window]) / MINUTE_MS))
+  for (; start * MINUTE_MS <= nowMs + MAX_AHEAD_MS; start = calendar.next(window, start)) starts.push(start)
+  return starts
+}
+
+function edgesOf(calendar: Calendar, fromMs: number, toMs: number, unit: Unit): number[] {
+  if (toMs < fromMs) throw invalid('to', 'is before from')
+  return Object.entries({ from: fromMs, to: toMs }).map(([argument, ms]) => {
+    if (ms % MINUTE_MS === 0 && calendar.isEdge(unit, ms / MINUTE_MS)) return ms / MINUTE_MS
+    const next = calendar.label('minute', calendar.next(unit, Math.floor(ms / MINUTE_MS)))
+    const where = `the start of any ${unit} in ${calendar.timeZone}`
+    throw invalid(argument, `${new Date(ms).toISOString()} is not ${where}; the next is '${next}'`)
+  })
+}
+
+function isKept({ calendar, retentionMs, nowMs }: History, bucket: Bucket): boolean {
+  return (expiryOf(calendar, bucket, retentionMs[bucket.step]) ?? Infinity) > nowMs
+}
+
+function tooOld({ calendar, retentionMs, nowMs }: History, step: Step): Error {
+  const oldest = calendar.label(
+    'minute',
+    calendar.start(step, Math.floor((nowMs - (retentionMs[step] ?? 0)) / MINUTE_MS)),
+  )
+  return invalid(
+    'range',
+    `needs ${step}s from before '${oldest}', past their retention; use coarser edges, or raise rollup.${step}`,
+  )
+}
+
+function tooLong(): Error {
+  return invalid('range', `has more than ${MAX_BUCKETS} buckets; use a coarser step, or ask in parts`)
+}

@@ -1,0 +1,94 @@
+import type { Event } from '../commands.js'
+import type { Delta, PlainId } from '../../base/count.js'
+import type { CounterKeys } from '../../counter/stores/keys.js'
+import { groupKey, type Part } from '../batch.js'
+import type { Numbers } from '../chain.js'
+import type { Arena } from '../../counter/shared/arena.js'
+import { CELLS_PER_PAGE, GENERATION, pageStart } from '../../counter/shared/layout.js'
+import { type Entry, type Frame, storePart } from './entries.js'
+import { frame } from './frames.js'
+
+type NumberedParts = Numbers & { incarnation?: string; parts: Part[] }
+
+/** The size at which a snapshot starts a new frame, so that each is made and read in about a millisecond. */
+const FULL_SIZE = 2000
+
+/** The entries of a log's next frame. */
+export class Draft {
+  /** Counts, cells and events in it. */
+  size = 0
+  /** The counters that this log has defined. */
+  readonly #defined = new Set<CounterKeys>()
+  readonly #parts = new Map<number, Part>()
+  #entries: Entry[] = []
+
+  get empty(): boolean {
+    return this.#entries.length + this.#parts.size === 0
+  }
+
+  get full(): boolean {
+    return this.size >= FULL_SIZE
+  }
+
+  add(entry: Entry): void {
+    this.#entries.push(entry)
+  }
+
+  count(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+    const key = groupKey(counter, minute, shard)
+    let part = this.#parts.get(key)
+    if (!part) this.#parts.set(key, (part = { counter: this.#define(counter), minute, shard, ids: [], deltas: [] }))
+    part.ids.push(id)
+    part.deltas.push(delta)
+    this.size++
+  }
+
+  /** `ordinals` are in order. */
+  cells({ words, seen }: Arena, ordinals: Iterable<number>): void {
+    let page = -1
+    let totals: number[] = []
+    for (const ordinal of ordinals) {
+      if (Math.floor(ordinal / CELLS_PER_PAGE) !== page) {
+        page = Math.floor(ordinal / CELLS_PER_PAGE)
+        this.add(['cells', page, words[pageStart(page) + GENERATION], (totals = [])])
+      }
+      totals.push(ordinal % CELLS_PER_PAGE, seen[ordinal])
+      this.size++
+    }
+  }
+
+  batch({ writer, slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
+    for (const { counter } of parts) this.#define(counter)
+    const numbers = { writer, slot, seq, incarnation, after, countedBefore, counted }
+    this.add(['batch', numbers, parts.map(storePart)])
+  }
+
+  /** For a snapshot. A batch's entry takes its counts out of those pending, so they are put in too. */
+  openBatch(batch: NumberedParts): void {
+    for (const { counter, minute, shard, ids, deltas } of batch.parts) {
+      ids.forEach((id, i) => this.count(counter, minute, shard, id, deltas[i]))
+    }
+    this.batch(batch)
+  }
+
+  event({ counter, fingerprint, id, minute, by }: Event): void {
+    this.add(['event', this.#define(counter).index, fingerprint, id, minute, by])
+    this.size++
+  }
+
+  /** Returns the frame, and starts the next. */
+  finish(): Buffer {
+    const counts = Array.from(this.#parts.values(), (part): Entry => ['counts', storePart(part)])
+    const payload: Frame = [Date.now(), ...this.#entries, ...counts]
+    this.#entries = []
+    this.#parts.clear()
+    this.size = 0
+    return frame(JSON.stringify(payload))
+  }
+
+  #define(counter: CounterKeys): CounterKeys {
+    if (!this.#defined.has(counter)) this.add(['counter', counter.index, counter.definition])
+    this.#defined.add(counter)
+    return counter
+  }
+}

@@ -1,0 +1,53 @@
+import { type Delta, parseDelta, type PlainId } from '../../base/count.js'
+import type { Definition } from '../../counter/shared/definition.js'
+import type { Part } from '../batch.js'
+import type { Numbers } from '../chain.js'
+
+/** docs/journal-format.md describes the folder, the manifest, the arena and these entries. */
+export const FORMAT = 2
+
+export interface Header {
+  /** Rises each time the log starts afresh after a failed disk. */
+  epoch: number
+  cluster: boolean
+  /** Whether the folder's arena file goes with this log. */
+  arena: boolean
+}
+
+/** Deltas past 2^53 are text. */
+export type StoredPart = [counter: number, minute: number, shard: number, ids: PlainId[], deltas: (number | string)[]]
+
+/** A frame holds a time and some entries, which take effect together. */
+export type Entry =
+  | ['header', Header]
+  | [kind: 'counter', index: number, definition: Definition]
+  /** Counts that became pending. */
+  | ['counts', StoredPart]
+  /** How much of some cells has been drained: pairs of a cell's place in its page and its total. */
+  | [kind: 'cells', page: number, generation: number, totals: number[]]
+  /** Pending counts that were numbered. */
+  | ['batch', Numbers, StoredPart[]]
+  | [kind: 'acknowledged', writer: string, slot: number, seq: number]
+  | [kind: 'event', counter: number, fingerprint: string, id: PlainId, minute: number, by: number]
+  | [kind: 'released', counter: number, fingerprint: string]
+  /** The store's clock had reached this before any open batch was last tried. */
+  | [kind: 'clock', storeMs: number]
+  /** Ends the snapshot that a log begins with. */
+  | ['ready']
+
+export type EntryOf<Kind extends Entry[0]> = Extract<Entry, [Kind, ...unknown[]]>
+
+export type Frame = [writtenAtMs: number, ...entries: Entry[]]
+
+export function storePart({ counter, minute, shard, ids, deltas }: Part): StoredPart {
+  const stored = deltas.some((delta) => typeof delta === 'bigint') ? deltas.map(storeDelta) : (deltas as number[])
+  return [counter.index, minute, shard, ids, stored]
+}
+
+export function storeDelta(delta: Delta): number | string {
+  return typeof delta === 'bigint' ? String(delta) : delta
+}
+
+export function loadDelta(stored: number | string): Delta {
+  return typeof stored === 'number' ? stored : parseDelta(stored)!
+}

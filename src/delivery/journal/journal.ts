@@ -1,0 +1,277 @@
+import { within } from '../../base/deadline.js'
+import { closedError, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
+import { HOUR_MS } from '../../base/duration.js'
+import { coalesce } from '../../base/coalesce.js'
+import { inSlices } from '../../base/slices.js'
+import { MARKER_LIFETIME_MS } from '../../counter/stores/store.js'
+import type { Arena } from '../../counter/shared/arena.js'
+import { INCOMPLETE } from '../../counter/shared/layout.js'
+import type { JournalStats } from '../../counter/shared/types.js'
+import { Draft } from './draft.js'
+import { isDiskError } from './files.js'
+import { discard, type Folder, makeFolder, pathOf } from '../shared/folder.js'
+import { LogFile } from './log-file.js'
+import { Recording } from './recording.js'
+import { copyPending, pendingInLog, snapshot, type Subject } from './snapshot.js'
+import { storeTime } from './store-clock.js'
+
+const SYNC_MS = 100
+const RETRY_MS = 2000
+/** How long a first batch waits for the store's time. In a Cluster that may be asked of a node which is down. */
+const CLOCK_WAIT_MS = 500
+/** A log is compacted once it is this much larger than a generous guess at its snapshot. */
+const SLACK_BYTES = 128 * 1024
+const SNAPSHOT_BYTES_PER_PAGE = 4096
+/** So many pending counts are copied in a few milliseconds. More are worked out from the log, which is slower. */
+const MAX_COPIED_KEYS = 100_000
+const SLOW_SLACK_BYTES = 32 * 2 ** 20
+
+/** A snapshot on its way to replacing the log. */
+interface Rewrite {
+  epoch: number
+  written: boolean
+  /** Never rejects: the journal fails instead. */
+  ended: Promise<void>
+}
+
+/**
+ * Keeps on disk what an outbox holds, so that another process can finish its work.
+ *
+ * Two orderings make that exact. A batch is synced before it is sent, so a recovery sends the same counts
+ * under the same number and the store knows them again. And a drain's counts are written in one frame with
+ * the cell totals they came from, before any of those pages is reused, so a recovery can tell what in the
+ * arena file the log lacks.
+ *
+ * When the disk fails, counting goes on without it. What is on disk then goes stale with the first batch
+ * sent, and may be impossible to delete. So the store is first told that this epoch of the log is void.
+ */
+export class Journal extends Recording {
+  readonly #folder: Folder
+  readonly #subject: Subject
+  readonly #arena: Arena
+  readonly #file: LogFile
+  readonly #timer: NodeJS.Timeout
+  #rewrite: Rewrite | undefined
+  #failure: HotlaneError | undefined
+  /** That of the latest log. */
+  #epoch = 0
+  /** The epochs that have failed, that a recovery might find, and that the store does not know to be void. */
+  readonly #stale = new Set<number>()
+  #unmappedReported = false
+  /** What the store's clock last said. An adopter tells by it whether this log's markers can have been pruned. */
+  #storeMs: number | undefined
+  #askClockAt = 0
+  #asking: Promise<void> = Promise.resolve()
+  #retryAt = 0
+  #closed = false
+
+  constructor(folder: Folder, subject: Subject, { arena }: { arena: Arena }) {
+    super()
+    this.#folder = folder
+    this.#subject = subject
+    this.#arena = arena
+    this.#file = new LogFile(folder)
+    this.#timer = setInterval(() => void this.sync().catch(() => {}), SYNC_MS)
+    subject.outbox.recorder = subject.commands.log = this
+    if (folder.failure) this.#fail(folder.failure)
+    else this.#guard(() => this.#begin())
+  }
+
+  get mode(): JournalStats['mode'] {
+    return this.#failure ? 'failed' : this.#arena.mapped ? 'mapped' : 'log'
+  }
+
+  get bytes(): number {
+    return this.#file.bytes
+  }
+
+  /** Ends a step of the drain. */
+  drained(ordinals: Int32Array): void {
+    if (this.#arena.mapped) this.next()?.cells(this.#arena, ordinals)
+    else if (this.#arena.words[INCOMPLETE] && !this.#unmappedReported) this.#reportUnmapped()
+    this.write()
+  }
+
+  async secured(): Promise<void> {
+    if (this.#storeMs === undefined) await this.#askClock()
+    try {
+      await this.sync()
+    } catch (error) {
+      if (this.#closed) throw error
+      await this.#void()
+    }
+  }
+
+  /** Resolves once all that it has been told is on disk. Callers share their fsyncs. */
+  readonly sync = coalesce(async () => {
+    if (this.#closed) throw closedError()
+    this.write()
+    if (this.#failure && performance.now() < this.#retryAt) throw this.#failure
+    void this.#askClock()
+    try {
+      if (this.#failure) await this.#startAfresh()
+      else if (!this.#rewrite && this.#wantsSnapshot()) this.#startRewrite(this.#epoch)
+      if (this.#rewrite?.written) await this.#commit(this.#rewrite)
+      this.#assertWriting()
+      await this.#file.sync()
+      this.#assertWriting()
+      this.#failure = undefined
+      this.#stale.clear()
+    } catch (error) {
+      this.#file.close()
+      throw error === this.#failure ? error : this.#fail(error)
+    }
+  })
+
+  /** A journal that is `finished` is deleted. Any other is left for the next engine to adopt. */
+  async close(finished: boolean): Promise<void> {
+    clearInterval(this.#timer)
+    if (finished) this.write()
+    else await this.sync().catch(() => {})
+    this.#closed = true
+    // Waits for a sync that is under way.
+    await this.sync().catch(() => {})
+    this.draft = undefined
+    await this.#rewrite?.ended
+    this.#file.close()
+    if (finished) discard(this.#folder)
+  }
+
+  readonly #void = coalesce(async () => {
+    const { store, space } = this.#subject.depot
+    for (const epoch of this.#stale) {
+      await store.settle(0, space.voided(this.#folder.writer, epoch), { value: '1', ttlMs: MARKER_LIFETIME_MS })
+      this.#stale.delete(epoch)
+    }
+  })
+
+  /** Its socket then belongs to the service thread, and closes with it. */
+  #makeFolder(): void {
+    makeFolder(this.#folder)
+    this.#folder.failure = undefined
+  }
+
+  #reportUnmapped(): void {
+    this.#unmappedReported = true
+    const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
+    const path = pathOf(this.#folder, 'arena')
+    this.#subject.depot.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))
+  }
+
+  protected write(): void {
+    const draft = this.draft
+    if (draft && !draft.empty) this.#guard(() => this.#file.append(draft.finish()))
+  }
+
+  /** Never rejects. Until the store has answered once, the log's age rests on the local clock. */
+  #askClock(): Promise<void> {
+    const { store, report } = this.#subject.depot
+    if (performance.now() < this.#askClockAt || !store.nodeOf(0)?.session) return this.#asking
+    this.#askClockAt = performance.now() + RETRY_MS
+    const noted = storeTime(this.#subject.depot).then(
+      (storeMs) => {
+        this.#askClockAt = performance.now() + HOUR_MS
+        this.#storeMs = storeMs
+        this.next()?.add(['clock', storeMs])
+      },
+      (error: unknown) => void (error instanceof HotlaneError || report(toHotlaneError(error))),
+    )
+    return (this.#asking = within(noted, CLOCK_WAIT_MS, closedError).catch(() => {}))
+  }
+
+  #wantsSnapshot(): boolean {
+    const { keys, bytes } = this.#subject.outbox.backlog
+    const guess = bytes + this.#arena.pagesInUse * SNAPSHOT_BYTES_PER_PAGE
+    return this.#file.bytes > guess + (keys > MAX_COPIED_KEYS ? SLOW_SLACK_BYTES : SLACK_BYTES)
+  }
+
+  #begin(): void {
+    Array.from(this.#snapshot(0))
+    this.#file.renameNext()
+  }
+
+  /** No batch may leave meanwhile: it would be in the new log, which is not void, without being synced there. */
+  async #startAfresh(): Promise<void> {
+    await this.#rewrite?.ended
+    if (this.#folder.failure) this.#makeFolder()
+    this.#file.close()
+    await this.#startRewrite(this.#epoch + 1).ended
+  }
+
+  /** The snapshot is written in slices, while the old log goes on being written and synced. */
+  #startRewrite(epoch: number): Rewrite {
+    const rewrite: Rewrite = {
+      epoch,
+      written: false,
+      ended: inSlices(this.#snapshot(epoch)).then(
+        () => {
+          rewrite.written = this.draft !== undefined
+          if (rewrite.written && !this.#failure) this.sync().catch(() => {})
+        },
+        (error: unknown) => void this.#fail(error),
+      ),
+    }
+    return (this.#rewrite = rewrite)
+  }
+
+  async #commit({ epoch }: Rewrite): Promise<void> {
+    this.#rewrite = undefined
+    await this.#file.commitNext(() => {
+      this.#assertWriting()
+      this.#epoch = epoch
+    })
+  }
+
+  /** Stops early if the journal fails or closes. */
+  *#snapshot(epoch: number): Generator<void> {
+    const { depot, outbox } = this.#subject
+    const arena = this.#arena.mapped ? this.#arena : undefined
+    const writeNext = this.#file.openNext()
+    // From here on frames go to both logs, so they define their counters again.
+    const live = (this.draft = new Draft())
+    const draft = new Draft()
+    draft.add(['header', { epoch, cluster: depot.space.cluster, arena: arena !== undefined }])
+    if (this.#storeMs !== undefined) draft.add(['clock', this.#storeMs])
+    writeNext(draft.finish())
+    const pending =
+      this.#failure || outbox.backlog.keys <= MAX_COPIED_KEYS
+        ? copyPending(outbox)
+        : pendingInLog(this.#folder, this.#file.bytes, depot.space)
+    for (const _ of snapshot(draft, this.#subject, arena, pending)) {
+      if (!draft.empty) writeNext(draft.finish())
+      yield
+      // What has happened meanwhile must come before what the next step says.
+      this.write()
+      if (this.draft !== live) return
+    }
+  }
+
+  /** An append may have failed while a sync was under way. */
+  #assertWriting(): void {
+    if (!this.draft) throw this.#failure!
+  }
+
+  #guard(write: () => void): void {
+    try {
+      write()
+    } catch (error) {
+      this.#fail(error)
+    }
+  }
+
+  #fail(error: unknown): HotlaneError {
+    // Only a bug has a cause, which carries its stack.
+    const options = error instanceof Error && !isDiskError(error) ? { cause: error } : undefined
+    const risk = 'counts still go to the store, but a crash would lose those pending'
+    const failure = new HotlaneError(
+      'JOURNAL_FAILED',
+      `cannot write to ${this.#folder.root}: ${messageOf(error)}; ${risk}`,
+      options,
+    )
+    if (!this.#failure) this.#subject.depot.report(failure)
+    if (!this.#folder.failure) this.#stale.add(this.#epoch)
+    this.draft = undefined
+    this.#retryAt = performance.now() + RETRY_MS
+    return (this.#failure = failure)
+  }
+}

@@ -1,0 +1,131 @@
+import { Deque } from '../base/deque.js'
+import type { Delta, PlainId } from '../base/count.js'
+import type { CounterKeys } from '../counter/stores/keys.js'
+import type { Command, Content, Group, Part } from './batch.js'
+import type { PendingCounts } from './counts.js'
+import { type Backlog, Tallies } from './count-table.js'
+
+const LEAST_SWEEP = 1000
+
+/**
+ * What a lane has not numbered yet. Counts wait in `fresh`, and turn `due` when a flush asks for them, which lets a
+ * flush end while counts go on arriving. Those that the store hands back are `held` for a pause, and then `retried`.
+ */
+export class Pending {
+  #fresh: Tallies
+  #due: Tallies
+  #held: Tallies
+  #retried: Tallies
+  #commands = new Deque<Command>()
+  #sweepAt = LEAST_SWEEP
+
+  constructor(backlog: Backlog) {
+    this.#fresh = new Tallies(backlog)
+    this.#due = new Tallies(backlog)
+    this.#held = new Tallies(backlog)
+    this.#retried = new Tallies(backlog)
+  }
+
+  /** When the oldest thing arrived that has not been handed back; Infinity if there is none. */
+  get since(): number {
+    return Math.min(this.#due.since, this.#fresh.since, this.#firstCommand()?.since ?? Infinity)
+  }
+
+  /** The same for the counts that have. */
+  get heldSince(): number {
+    return Math.min(this.#held.since, this.#retried.since)
+  }
+
+  get hasCommands(): boolean {
+    return this.#firstCommand() !== undefined
+  }
+
+  add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+    if (this.#due.empty || !this.#due.add(counter, minute, shard, id, delta, true)) {
+      this.#fresh.add(counter, minute, shard, id, delta, false)
+    }
+  }
+
+  /** Takes back a count that first arrived at `since`. Unless it is to be held, it is due at once. */
+  takeBack({ counter, minute, shard }: Group, id: PlainId, delta: Delta, since: number, hold: boolean): void {
+    const tallies = hold ? this.#held : this.#due
+    tallies.add(counter, minute, shard, id, delta, false)
+    tallies.since = Math.min(tallies.since, since)
+  }
+
+  /** Makes the held counts due. False while those of the last retry have not all left. */
+  retry(): boolean {
+    if (!this.#retried.empty) return this.#held.empty
+    ;[this.#retried, this.#held] = [this.#held, this.#retried]
+    return true
+  }
+
+  enqueue(command: Command): void {
+    this.#commands.push(command)
+    if (this.#commands.length < this.#sweepAt) return
+    // In an outage a journaled event stays at the head, and those whose callers have given up gather behind it.
+    const wanted = new Deque<Command>()
+    for (const each of this.#commands) if (!each.withdrawn) wanted.push(each)
+    this.#commands = wanted
+    this.#sweepAt = LEAST_SWEEP + 2 * wanted.length
+  }
+
+  /** Puts commands that left a batch unapplied in front of all others. */
+  requeue(commands: Command[]): void {
+    for (const command of commands.toReversed()) {
+      command.batch = undefined
+      this.#commands.unshift(command)
+    }
+  }
+
+  takeCommands(): Iterable<Command> {
+    const commands = this.#commands
+    this.#commands = new Deque()
+    return commands
+  }
+
+  *groups(): Generator<Group & { counts: PendingCounts }> {
+    for (const tallies of this.#stages()) yield* tallies.groups()
+  }
+
+  /** Whether `cut` has work, given that counts up to `dueBy` are wanted. */
+  canCut(dueBy: number): boolean {
+    return !this.#due.empty || !this.#retried.empty || this.#fresh.since <= dueBy || this.hasCommands
+  }
+
+  /** Takes up to `limit` counts, and as many commands. Undefined if all that it took had come to 0. */
+  cut(dueBy: number, limit: number): Content | undefined {
+    if (this.#due.empty && this.#fresh.since <= dueBy) [this.#due, this.#fresh] = [this.#fresh, this.#due]
+    const since = Math.min(this.since, performance.now())
+    const held = this.heldSince
+    let retries = !this.#retried.empty
+    const parts: Part[] = (retries ? this.#retried : this.#due).take(limit)
+    const commands: Command[] = []
+    for (let command; commands.length < limit && (command = this.#firstCommand()); this.#commands.shift()) {
+      // A command comes after this process's counts for its id.
+      for (const tallies of this.#stages()) {
+        if (tallies.empty) continue
+        const before = lengthOf(parts)
+        tallies.takeId(command.counter, command.shard, command.id, parts)
+        retries ||= (tallies === this.#held || tallies === this.#retried) && lengthOf(parts) > before
+      }
+      commands.push(command)
+    }
+    if (parts.length + commands.length === 0) return undefined
+    return { parts, commands, since, heldSince: retries ? held : Infinity }
+  }
+
+  #stages(): Tallies[] {
+    return [this.#retried, this.#held, this.#due, this.#fresh]
+  }
+
+  #firstCommand(): Command | undefined {
+    while (this.#commands.at(0)?.withdrawn) this.#commands.shift()
+    return this.#commands.at(0)
+  }
+}
+
+/** Grows with every count that is added to the last part or a new one. */
+function lengthOf(parts: Part[]): number {
+  return parts.length * 2 ** 32 + (parts.at(-1)?.ids.length ?? 0)
+}

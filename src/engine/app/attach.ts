@@ -1,0 +1,55 @@
+import { threadId } from 'node:worker_threads'
+import { closedError } from '../../base/errors.js'
+import { Control } from '../../runtime/shared/control.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { announce, checkHandle, type EngineHandle, type Shared } from './handle.js'
+import { Link } from '../../runtime/app/service-port.js'
+import { type Invitation, invitationKey } from '../../runtime/shared/protocol.js'
+
+const attached = new Map<string, AttachedEngine>()
+
+/**
+ * In a worker thread: joins the engine that `handle` names, or else the one engine that was open when
+ * this thread was started. Throws if there is none, or several. Cheap to call again.
+ */
+export function attachEngine(handle?: EngineHandle): Engine {
+  const shared = checkHandle(handle)
+  if (new Control(shared.control).closed) throw closedError()
+  return attached.get(shared.id) ?? new AttachedEngine(shared)
+}
+
+class AttachedEngine extends ThreadEngine {
+  readonly #invitation: string
+
+  constructor(shared: Shared) {
+    const control = new Control(shared.control)
+    super(shared, control.takeSeat(threadId), new Link(control, () => this.#detach()))
+    this.#invitation = invitationKey(shared.id, this.seat, this.control.turnOf(this.seat))
+    // First in line, since an application's listener that throws would keep the port from those behind it.
+    ;(process as NodeJS.EventEmitter).prependListener('workerMessage', this.#accept)
+    attached.set(shared.id, this)
+    announce(shared)
+  }
+
+  protected override async end(): Promise<void> {
+    attached.delete(this.handle.id)
+    this.closeClients()
+    // A thread that only counted has nothing open on the service thread, so it need not wait for a port.
+    if (this.link.used) await this.service.call('leave').catch(() => {})
+    this.control.leaveSeat(this.seat)
+    this.#detach()
+  }
+
+  readonly #accept = (message: Partial<Invitation> | null): void => {
+    if (message?.hotlane !== this.#invitation || !message.port) return
+    process.off('workerMessage', this.#accept)
+    this.link.connect(message.port)
+  }
+
+  #detach(): void {
+    if (attached.get(this.handle.id) === this) attached.delete(this.handle.id)
+    process.off('workerMessage', this.#accept)
+    this.closeClients()
+    this.link.close()
+  }
+}

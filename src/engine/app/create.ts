@@ -1,0 +1,133 @@
+import { randomBytes } from 'node:crypto'
+import { existsSync } from 'node:fs'
+import { isMainThread, MessageChannel, type MessagePort, Worker } from 'node:worker_threads'
+import { HotlaneError, messageOf } from '../../base/errors.js'
+import { invalid } from '../../base/check.js'
+import { Control, type Exit, OWNER_SEAT } from '../../runtime/shared/control.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { allocateMemory } from './clients.js'
+import { announce, HANDLE_VERSION, type Shared, withdraw } from './handle.js'
+import { MIB } from '../../base/heap.js'
+import { Link } from '../../runtime/app/service-port.js'
+import { checkSettings, type EngineOptions, type Settings } from './options.js'
+import { onShutdown } from '../../runtime/app/shutdown.js'
+
+/** What the service thread starts with. */
+export interface ServiceData {
+  settings: Settings
+  shared: Shared
+  port: MessagePort
+}
+
+/** How much longer than `shutdown.timeout` the service thread has to say what it could not do. */
+const EXIT_GRACE_MS = 500
+
+/** Starts an engine. Returns at once: counting works before the store is connected. */
+export function createEngine(options?: EngineOptions): Engine {
+  const settings = checkSettings(options)
+  const entry = serviceEntry()
+  const id = randomBytes(9).toString('hex')
+  const { memory, release } = allocateMemory(settings, id)
+  const shared: Shared = {
+    __brand: 'EngineHandle',
+    version: HANDLE_VERSION,
+    id,
+    core: memory.counter.arena.native ? 'native' : 'ts',
+    control: Control.allocate(),
+    memory,
+  }
+  return new OwnedEngine(entry, settings, shared, release)
+}
+
+function serviceEntry(): URL {
+  const entry = URL.canParse('../../service.js', import.meta.url)
+    ? new URL('../../service.js', import.meta.url)
+    : undefined
+  if (entry && import.meta.url.endsWith('/engine/app/create.js') && existsSync(entry)) return entry
+  throw invalid(
+    'createEngine',
+    "cannot find hotlane's service thread; a bundler must leave it external (--external:hotlane)",
+  )
+}
+
+/** An error that ends a thread arrives without its class. A `module` target is the only code there that is not ours. */
+function blameFor(error: unknown, { redis, locks }: Settings): string {
+  if (error instanceof Error && error.name === 'HotlaneError') return ''
+  if ((error as NodeJS.ErrnoException | null)?.code === 'ERR_WORKER_OUT_OF_MEMORY') return ' (see --max-old-space-size)'
+  const foreign = [redis, ...(locks.nodes ?? [])].some((target) => target?.kind === 'module')
+  return ` (a bug in hotlane${foreign ? ' or in a `module` target' : ''}; the stack is in this error's cause)`
+}
+
+/** The engine on the thread that created it, which also owns the service thread. */
+class OwnedEngine extends ThreadEngine {
+  readonly #worker: Worker
+  readonly #unhook: (() => void) | undefined
+  #stopped = false
+
+  constructor(entry: URL, settings: Settings, shared: Shared, release: () => void) {
+    // The worker's `exit` event follows a lost port, and knows the reason.
+    super(shared, OWNER_SEAT, new Link(new Control(shared.control), () => this.#worker.ref()))
+    const { port1, port2: port } = new MessageChannel()
+    // The application's preloads would run a second time in the service thread.
+    const { NODE_OPTIONS: _, ...env } = process.env
+    const workerData: ServiceData = { settings, shared, port }
+    // The main thread's limits are the default already.
+    const resourceLimits = isMainThread ? undefined : { maxOldGenerationSizeMb: settings.heapBytes / MIB }
+    this.#worker = new Worker(entry, {
+      name: 'hotlane',
+      workerData,
+      resourceLimits,
+      transferList: [port],
+      env,
+      execArgv: [],
+    })
+    this.#worker.on('error', (error) => this.#died(`${messageOf(error)}${blameFor(error, settings)}`, { cause: error }))
+    this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
+    this.#worker.on('exit', release)
+    this.#worker.unref()
+    this.link.connect(port1)
+    const { shutdownMs } = settings
+    if (shutdownMs !== undefined) this.#unhook = onShutdown((exit) => this.#exit(exit, shutdownMs))
+    announce(shared)
+  }
+
+  protected override async end(): Promise<void> {
+    this.control.markClosed()
+    withdraw(this.handle)
+    this.closeClients()
+    try {
+      await this.service.call('close')
+    } finally {
+      this.#stop()
+      await this.#worker.terminate()
+    }
+  }
+
+  #exit(exit: Exit, timeoutMs: number): void {
+    this.link.send()
+    const done = this.control.awaitExit(exit, timeoutMs + EXIT_GRACE_MS)
+    this.exiting = true
+    this.link.receiveNow()
+    if (!done)
+      this.emit(new HotlaneError('COUNTS_LOST', `the last flush did not end in ${timeoutMs} ms; counts may be lost`))
+    this.exiting = false
+  }
+
+  #died(reason: string, options?: ErrorOptions): void {
+    if (this.#stopped) return
+    const loss = 'pending counts are lost, unless a journal has them'
+    const message = `the engine closed because its service thread died: ${reason}; ${loss}`
+    const error = new HotlaneError('CLOSED', message, options)
+    this.control.markClosed()
+    withdraw(this.handle)
+    this.closeClients()
+    this.#stop(error)
+    this.emit(error)
+  }
+
+  #stop(reason?: HotlaneError): void {
+    this.#stopped = true
+    this.#unhook?.()
+    this.link.close(reason)
+  }
+}

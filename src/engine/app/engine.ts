@@ -1,0 +1,187 @@
+import { writeSync } from 'node:fs'
+import type { Cache } from '../../cache/app/cache.js'
+import type { CacheOptions } from '../../cache/app/options.js'
+import type { Counter, CounterOptions } from '../../counter/shared/types.js'
+import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/errors.js'
+import type { HotCalls, HotKey } from '../../hot/service/service.js'
+import { checkChoice, checkInteger, invalid, show } from '../../base/check.js'
+import type { Locks } from '../../lock/app/client.js'
+import type { ErrorNotice } from '../../runtime/service/error-reporter.js'
+import { Control, OWNER_SEAT } from '../../runtime/shared/control.js'
+import { type Clients, openClients } from './clients.js'
+import type { EngineHandle, Shared } from './handle.js'
+import type { EngineCalls } from '../../runtime/service/host.js'
+import type { Link, Remote } from '../../runtime/app/service-port.js'
+import { toPrometheus } from './metrics.js'
+import type { Stats } from '../shared/stats.js'
+
+export interface Engine extends AsyncDisposable {
+  readonly core: 'native' | 'ts'
+  /** Survives structured cloning, so it fits in workerData or a task. */
+  readonly handle: EngineHandle
+  readonly locks: Locks
+  /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
+  counter(name: string, options?: CounterOptions): Counter
+  /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
+  cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
+  /** Resolves once the store answers. */
+  ready(): Promise<void>
+  /** Resolves once everything that any thread counted before the call is in the store. On rejection the counts stay pending. */
+  flush(): Promise<void>
+  /** This process's busiest keys over the last five seconds, all threads together. `limit` is 10 unless given, 1,000 at most. */
+  hotKeys(limit?: number): Promise<HotKey[]>
+  /** Answers while the store is away. */
+  stats(): Promise<Stats>
+  /** The figures of `stats` in Prometheus text format. */
+  metrics(): Promise<string>
+  /** Background trouble. With no listener it becomes a process warning, never a crash. */
+  on(event: 'error', listener: (error: HotlaneError) => void): this
+  off(event: 'error', listener: (error: HotlaneError) => void): this
+  /** Flushes, releases locks and stops. In an attached thread it only detaches that thread. */
+  close(): Promise<void>
+}
+
+/** The engine as one thread sees it. How it starts and ends is up to `createEngine` and `attachEngine`. */
+export abstract class ThreadEngine implements Engine {
+  readonly core: 'native' | 'ts'
+  readonly handle: Shared
+  protected readonly control: Control
+  protected readonly link: Link
+  protected readonly service: Remote<EngineCalls>
+  protected readonly seat: number
+  /** Set while the event loop will not turn again, so that a warning would never be printed. */
+  protected exiting = false
+  readonly #clients: Clients
+  readonly #listeners = new Set<(error: HotlaneError) => void>()
+  #open = true
+  #closing: Promise<void> | undefined
+
+  constructor(shared: Shared, seat: number, link: Link) {
+    this.core = shared.core
+    this.handle = shared
+    this.seat = seat
+    this.control = new Control(shared.control)
+    this.link = link
+    this.service = link.open<EngineCalls, ErrorNotice>('engine', ({ error, heard }) =>
+      this.emit(fromPlain(error), heard),
+    )
+    const assertOpen = (): void => this.#assertOpen()
+    const report = (error: HotlaneError): void => this.#report(error)
+    this.#clients = openClients({ link, control: this.control, seat, assertOpen, report }, shared.memory)
+  }
+
+  get locks(): Locks {
+    return this.#clients.locks.locks
+  }
+
+  cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {
+    return this.#clients.cache.cache(name, options)
+  }
+
+  counter(name: string, options?: CounterOptions): Counter {
+    this.#assertOpen()
+    return this.#clients.counter.counter(name, options)
+  }
+
+  async flush(): Promise<void> {
+    this.#assertOpen()
+    return this.#clients.counter.flush()
+  }
+
+  async ready(): Promise<void> {
+    this.#assertOpen()
+    return this.service.call('ready')
+  }
+
+  async hotKeys(limit: number = 10): Promise<HotKey[]> {
+    this.#assertOpen()
+    this.#clients.cache.reportHits()
+    return this.link.open<HotCalls>('hot').call('top', checkInteger('limit', limit, 1, 1000))
+  }
+
+  async stats(): Promise<Stats> {
+    this.#assertOpen()
+    this.#clients.cache.reportHits()
+    return this.service.call('stats')
+  }
+
+  async metrics(): Promise<string> {
+    return toPrometheus(await this.stats())
+  }
+
+  on(event: 'error', listener: (error: HotlaneError) => void): this {
+    checkChoice('event', event, ['error'])
+    if (typeof listener !== 'function') throw invalid('listener', `expected a function, got ${show(listener)}`)
+    this.#listeners.add(listener)
+    return this.#listenersChanged()
+  }
+
+  off(event: 'error', listener: (error: HotlaneError) => void): this {
+    checkChoice('event', event, ['error'])
+    this.#listeners.delete(listener)
+    return this.#listenersChanged()
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#open ? this.end() : Promise.resolve()
+    return this.#closing
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  /** Does the work of `close`, and calls `closeClients` before its first await. */
+  protected abstract end(): Promise<void>
+
+  protected closeClients(): void {
+    if (!this.#open) return
+    this.#open = false
+    for (const client of Object.values(this.#clients)) client.close()
+  }
+
+  protected emit(error: HotlaneError, heardElsewhere: boolean = false): void {
+    if (this.exiting) printNow(error)
+    else if (this.#listeners.size === 0 && !heardElsewhere)
+      process.emitWarning(Object.assign(error, { detail: stackOfCause(error) }))
+    for (const listener of this.#listeners) {
+      try {
+        listener(error)
+      } catch (thrown) {
+        // The application's own failure, as from any emitter; but the replies behind this notice must still arrive.
+        process.nextTick(() => {
+          throw thrown
+        })
+      }
+    }
+  }
+
+  /** An attached thread with no listener of its own passes its errors on to one that may have. */
+  #report(error: HotlaneError): void {
+    if (this.seat === OWNER_SEAT || this.#listeners.size > 0) this.emit(error)
+    else this.service.tell('report', toPlain(error))
+  }
+
+  #listenersChanged(): this {
+    if (this.seat !== OWNER_SEAT) this.service.tell('listen', this.#listeners.size > 0)
+    return this
+  }
+
+  #assertOpen(): void {
+    if (!this.#open || this.control.closed) throw closedError()
+  }
+}
+
+/** What is only printed has no `cause` to look into. */
+function stackOfCause({ cause }: HotlaneError): string | undefined {
+  return cause instanceof Error ? cause.stack : undefined
+}
+
+function printNow(error: HotlaneError): void {
+  const stack = stackOfCause(error)
+  try {
+    writeSync(2, `hotlane: ${error.code}: ${error.message}\n${stack ? `${stack}\n` : ''}`)
+  } catch {
+    // stderr is closed or full, and throwing here would change the exit status.
+  }
+}

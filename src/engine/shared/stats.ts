@@ -1,0 +1,13 @@
+import type { CacheStats } from '../../cache/shared/protocol.js'
+import type { CounterStats } from '../../counter/shared/types.js'
+import type { LockStats } from '../../lock/shared/stats.js'
+
+/** A snapshot of the whole process, all threads together. */
+export interface Stats extends CounterStats {
+  /** Whether every primary of the store is connected. */
+  connected: boolean
+  /** Threads that use the engine, the creating one included. */
+  threads: number
+  cache: CacheStats
+  locks: LockStats
+}

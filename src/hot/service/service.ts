@@ -1,0 +1,53 @@
+import type { Service, Thread } from '../../runtime/shared/contract.js'
+import { Sketch } from './sketch.js'
+import type { HotId } from './heavy-keys.js'
+
+export interface HotKey {
+  kind: 'counter' | 'cache'
+  name: string
+  id: string
+  /** Reads of a cache key, or the amount by which a counter's id changed. */
+  perSecond: number
+}
+
+export interface HotCalls {
+  top(thread: Thread, limit: number): Promise<HotKey[]>
+}
+
+/** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
+export class HotService implements Service {
+  readonly caches = new Sketch()
+  readonly #counters = new Sketch()
+  readonly calls: HotCalls
+
+  /** `catchUp` resolves once all that has been counted so far has been observed. */
+  constructor(catchUp?: () => Promise<void>) {
+    this.calls = {
+      top: async (_, limit) => {
+        await catchUp?.()
+        return this.top(limit)
+      },
+    }
+  }
+
+  top(limit: number): HotKey[] {
+    const heaviest = (kind: HotKey['kind'], sketch: Sketch): HotKey[] =>
+      sketch
+        .rates()
+        .sort(byRate)
+        .slice(0, limit)
+        .map((rate) => ({ kind, ...rate }))
+    return [...heaviest('counter', this.#counters), ...heaviest('cache', this.caches)].sort(byRate).slice(0, limit)
+  }
+
+  /** For each changed cell of a counter: up to a million calls in a flush. */
+  readonly observeCounter = (name: string, id: HotId, amount: number): void => {
+    if (amount !== 0) this.#counters.add(name, id, Math.abs(amount))
+  }
+
+  async close(): Promise<void> {}
+}
+
+function byRate(a: { perSecond: number }, b: { perSecond: number }): number {
+  return b.perSecond - a.perSecond
+}

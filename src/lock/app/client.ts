@@ -1,0 +1,138 @@
+import { addAbortListener } from 'node:events'
+import type { Client, ClientContext } from '../../runtime/shared/contract.js'
+import type { Remote } from '../../runtime/app/service-port.js'
+import { closedError, HotlaneError } from '../../base/errors.js'
+import { invalid, show } from '../../base/check.js'
+import { Deadlines } from '../shared/deadlines.js'
+import { HeldLock, type Lock, nameKeys } from './lock.js'
+import { checkKeys, checkTerms, type LockOptions, type Terms } from './options.js'
+import type { LockCalls, LossNotice } from '../service/service.js'
+import type { Grant } from '../service/tenure.js'
+
+/** Not re-entrant. Too few reachable nodes is NO_QUORUM, never "busy". */
+export interface Locks {
+  /** Rejects with LOCK_BUSY once `wait` is up. Several keys are taken all or none. */
+  acquire(keys: string | string[], options?: LockOptions): Promise<Lock>
+  /** null when somebody else holds it, or is next in line for it. */
+  tryAcquire(keys: string | string[], options?: Omit<LockOptions, 'wait'>): Promise<Lock | null>
+  /** Always releases. Rejects with LOCK_LOST if the lock was lost during the work. */
+  run<T>(keys: string | string[], work: (lock: Lock) => T | Promise<T>, options?: LockOptions): Promise<T>
+}
+
+/** One thread's locks. */
+export class LockClient implements Client {
+  readonly locks: Locks = {
+    acquire: (keys, options) => this.#acquire(keys, options, false),
+    tryAcquire: async (keys, options) => this.#request(checkKeys(keys), this.#terms(options, false), false),
+    run: (keys, work, options) => this.#run(keys, work, options),
+  }
+  readonly #context: ClientContext
+  readonly #service: Remote<LockCalls>
+  readonly #deadlines: Deadlines
+  /** For each lock, what tells it that it is lost. */
+  readonly #held = new Map<number, (reason: string) => void>()
+  #lastId = 0
+  #closed = false
+  #toldOfMaxHold = false
+
+  constructor(context: ClientContext, memory: SharedArrayBuffer) {
+    this.#context = context
+    this.#deadlines = new Deadlines(memory)
+    this.#service = context.link.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
+  }
+
+  close(): void {
+    this.#closed = true
+    for (const lose of this.#held.values()) lose('the engine was closed')
+    // What is left belongs to `run`. A thread that detaches keeps its port while this call is open.
+    if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#failed)
+  }
+
+  #terms(options: LockOptions | undefined, mayWait: boolean): Terms {
+    const terms = checkTerms(options, mayWait)
+    if (terms.renewForMs === 0 && options?.maxHold !== undefined && !this.#toldOfMaxHold) {
+      this.#toldOfMaxHold = true
+      this.#context.report(invalid('maxHold', 'has no effect with renew: false, since the lock ends with its ttl'))
+    }
+    return terms
+  }
+
+  /** Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of. */
+  readonly #failed = (error: HotlaneError): false => {
+    if (error.code !== 'CLOSED') this.#context.report(error)
+    return false
+  }
+
+  async #acquire(given: string | string[], options: LockOptions | undefined, scoped: boolean): Promise<HeldLock> {
+    const keys = checkKeys(given)
+    const terms = this.#terms(options, true)
+    const lock = await this.#request(keys, terms, scoped)
+    if (lock) return lock
+    throw new HotlaneError('LOCK_BUSY', `the lock on ${nameKeys(keys)} was still taken after ${terms.waitMs} ms`)
+  }
+
+  async #run<T>(keys: string | string[], work: (lock: Lock) => T | Promise<T>, options?: LockOptions): Promise<T> {
+    if (typeof work !== 'function') throw invalid('work', `expected a function, got ${show(work)}`)
+    const lock = await this.#acquire(keys, options, true)
+    let result: T
+    try {
+      result = await work(lock)
+    } catch (cause) {
+      await lock.release()
+      const loss = HeldLock.lossOf(lock)
+      throw loss && loss !== cause ? new HotlaneError('LOCK_LOST', loss.message, { cause }) : cause
+    }
+    await lock.release()
+    const loss = HeldLock.lossOf(lock)
+    if (loss) throw loss
+    return result
+  }
+
+  async #request(
+    keys: string[],
+    { ttlMs, waitMs, renewForMs, signal }: Terms,
+    scoped: boolean,
+  ): Promise<HeldLock | null> {
+    this.#context.assertOpen()
+    signal?.throwIfAborted()
+    const id = ++this.#lastId
+    const call = this.#service.call('acquire', id, keys, ttlMs, waitMs, renewForMs, scoped)
+    const grant = await (signal ? this.#cancellable(call, id, signal) : call)
+    if (this.#closed) {
+      this.#service.tell('release', id)
+      throw closedError()
+    }
+    if (!grant) return null
+    const [cell, fence] = grant
+    const lock = new HeldLock(keys, fence, {
+      remainingMs: () => this.#deadlines.remainingMs(cell),
+      extend: (ms) => this.#service.call('extend', id, ms),
+      release: () => {
+        this.#held.delete(id)
+        return this.#service.call('release', id).catch(this.#failed)
+      },
+    })
+    this.#held.set(id, (reason) => (scoped ? HeldLock.interrupt(lock, reason) : HeldLock.lose(lock, reason)))
+    // This thread may have been too busy to hear of the grant in time.
+    lock.assertHeld()
+    return lock
+  }
+
+  /** The release ends the wait, or the hold if the grant is already on its way. */
+  #cancellable(call: Promise<Grant | null>, id: number, signal: AbortSignal): Promise<Grant | null> {
+    return new Promise((resolve, reject) => {
+      const listening = addAbortListener(signal, () => {
+        this.#service.tell('release', id)
+        reject(signal.reason)
+      })
+      const settled = (grant: Grant | null): void => {
+        listening[Symbol.dispose]()
+        resolve(grant)
+      }
+      call.then(settled, (error: Error) => {
+        listening[Symbol.dispose]()
+        reject(error)
+      })
+    })
+  }
+}

@@ -1,0 +1,114 @@
+import { HotlaneError } from '../../base/errors.js'
+import { show } from '../../base/check.js'
+import type { Duration } from '../../base/duration.js'
+import { checkTtl } from './options.js'
+
+export interface Lock extends AsyncDisposable {
+  /**
+   * Greater than that of every earlier hotlane holder with the same `prefix`. Only a resource that checks it is
+   * safe from a paused holder.
+   */
+  readonly fence: number
+  /** Aborts on loss, when this thread next runs its event loop. Its reason is a LOCK_LOST error. */
+  readonly signal: AbortSignal
+  /** Milliseconds of validity left. Reads shared memory, so it is right inside a long computation. */
+  remaining(): number
+  /** Throws LOCK_LOST when `remaining()` is 0. */
+  assertHeld(): void
+  /** Makes the lock last at least `ttl` from now. */
+  extend(ttl: Duration): Promise<void>
+  /** Prompt, and harmless when repeated or late. */
+  release(): Promise<void>
+}
+
+/** The service thread's side of one lock. */
+export interface Backing {
+  remainingMs(): number
+  /** Resolves to false if the lock is lost. */
+  extend(ttlMs: number): Promise<boolean>
+  /** Resolves to true if the lock turned out to be lost. After this call `remainingMs` may be another lock's. */
+  release(): Promise<boolean>
+}
+
+export function nameKeys(keys: readonly string[]): string {
+  return keys.length === 1 ? show(keys[0]) : `${show(keys[0])} and ${keys.length - 1} more`
+}
+
+/** A lock as its holder sees it. Once it has been seen lost it stays lost, even if a renewal was just arriving. */
+export class HeldLock implements Lock {
+  readonly fence: number
+  readonly #keys: readonly string[]
+  readonly #backing: Backing
+  #loss: HotlaneError | undefined
+  #releasing: Promise<void> | undefined
+  /** Made on demand, since it costs more than the rest of a lock. */
+  #controller: AbortController | undefined
+
+  constructor(keys: readonly string[], fence: number, backing: Backing) {
+    this.fence = fence
+    this.#keys = keys
+    this.#backing = backing
+  }
+
+  static lossOf(lock: HeldLock): HotlaneError | undefined {
+    return lock.#loss
+  }
+
+  static lose(lock: HeldLock, reason: string): void {
+    lock.#lose(reason)
+  }
+
+  /** Like `lose`, but the keys stay taken until `release` or the end of their validity. */
+  static interrupt(lock: HeldLock, reason: string): void {
+    lock.#interrupt(reason)
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController()
+    if (this.#loss) this.#controller.abort(this.#loss)
+    return this.#controller.signal
+  }
+
+  remaining(): number {
+    if (this.#releasing || this.#loss) return 0
+    const remainingMs = this.#backing.remainingMs()
+    if (remainingMs === 0) this.#lose('it ran out, or could not be renewed')
+    return remainingMs
+  }
+
+  assertHeld(): void {
+    if (this.remaining() > 0) return
+    throw this.#loss ?? new HotlaneError('LOCK_LOST', `the lock on ${nameKeys(this.#keys)} has been released`)
+  }
+
+  async extend(ttl: Duration): Promise<void> {
+    const ttlMs = checkTtl(ttl)
+    this.assertHeld()
+    if (!(await this.#backing.extend(ttlMs)) && !this.#releasing) this.#interrupt('it could not be extended')
+    this.assertHeld()
+  }
+
+  release(): Promise<void> {
+    // Notes a loss that nobody has looked for.
+    this.remaining()
+    return (this.#releasing ??= this.#backing.release().then((wasGone) => {
+      if (wasGone) this.#interrupt('its keys were gone from too many nodes')
+    }))
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.release()
+  }
+
+  #lose(reason: string): void {
+    if (!this.#releasing) void this.#backing.release()
+    this.#releasing ??= Promise.resolve()
+    this.#interrupt(reason)
+  }
+
+  #interrupt(reason: string): void {
+    if (this.#loss) return
+    this.#loss = new HotlaneError('LOCK_LOST', `the lock on ${nameKeys(this.#keys)} was lost: ${reason}`)
+    this.#controller?.abort(this.#loss)
+  }
+}
