@@ -1,24 +1,16 @@
 // The entry point of the service thread, where all of an engine's I/O happens.
 import { workerData } from 'node:worker_threads'
-import { CacheService } from './cache/service/service.js'
-import { CounterService } from './counter/service/service.js'
-import type { ServiceData } from './engine/app/create.js'
+import { systemClock as clock } from './base/clock.js'
+import { startFeatures } from './engine/service/features.js'
+import type { ServiceData } from './engine/shared/settings.js'
 import { Host } from './runtime/service/host.js'
-import { HotService } from './hot/service/service.js'
-import { LockService } from './lock/service/service.js'
 
 // Node calls postMessageToThread experimental, which is nothing that an application can act on.
 process.removeAllListeners('warning')
 
-const data = workerData as ServiceData
+const { settings, shared, port } = workerData as ServiceData
+const { prefix, timeoutMs, shutdownMs } = settings
 
-new Host(data, (context) => {
-  const hot: HotService = new HotService(() => counter.drain())
-  const cache = new CacheService(context, data.shared.memory.cache.stamps, hot.caches)
-  const counter = new CounterService(context, data.shared.memory.counter, hot.observeCounter)
-  const locks = new LockService(context, data.shared.memory.locks, counter.totalKeys)
-  return {
-    services: { cache, counter, hot, locks },
-    stats: async () => ({ ...(await counter.stats()), cache: { ...cache.stats }, locks: locks.stats() }),
-  }
-})
+new Host({ clock, engineId: shared.id, control: shared.control, port, timeoutMs, shutdownMs }, (report) =>
+  startFeatures({ clock, prefix, timeoutMs, report }, settings, shared.memory),
+)

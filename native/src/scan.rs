@@ -8,22 +8,6 @@ const LANES: usize = 8;
 type Lanes = [AtomicI32; LANES];
 
 pub fn find_changed(words: &[AtomicI32], seen: &[AtomicI32], pages: &[AtomicI32], changed: &[AtomicI32]) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        return unsafe { avx2::find_changed(words, seen, pages, changed) };
-    }
-    scan(words, seen, pages, changed, differing)
-}
-
-#[inline(always)]
-fn scan(
-    words: &[AtomicI32],
-    seen: &[AtomicI32],
-    pages: &[AtomicI32],
-    changed: &[AtomicI32],
-    differing: impl Fn(&Lanes, &Lanes) -> u32,
-) -> usize {
     let mut found = 0;
     for page in pages.iter().map(|page| page.load(Relaxed) as usize) {
         let start = HEADER_WORDS + page * PAGE_WORDS;
@@ -52,40 +36,13 @@ fn differing(a: &Lanes, b: &Lanes) -> u32 {
     (0..LANES).fold(0, |bits, lane| bits | u32::from(a[lane].load(Relaxed) != b[lane].load(Relaxed)) << lane)
 }
 
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use super::{AtomicI32, Lanes, scan};
-    use std::arch::asm;
-    use std::arch::x86_64::{__m256i, _mm256_castsi256_ps, _mm256_cmpeq_epi32, _mm256_movemask_ps};
-
-    #[target_feature(enable = "avx2")]
-    pub fn find_changed(words: &[AtomicI32], seen: &[AtomicI32], pages: &[AtomicI32], changed: &[AtomicI32]) -> usize {
-        scan(words, seen, pages, changed, |a, b| {
-            let equal = _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpeq_epi32(load(a), load(b))));
-            !equal as u32 & 0xff
-        })
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn load(lanes: &Lanes) -> __m256i {
-        let loaded;
-        // SAFETY: `lanes` is 32 readable bytes. The load intrinsic would be a data race with the cells'
-        // owner; the instruction itself acts as eight relaxed loads, since no aligned word tears.
-        unsafe {
-            asm!("vmovdqu {}, [{}]", out(ymm_reg) loaded, in(reg) lanes.as_ptr(), options(nostack, readonly, preserves_flags));
-        }
-        loaded
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::layout::{values, words};
 
     #[test]
-    fn both_scans_list_the_published_cells_that_changed() {
+    fn the_scan_lists_the_published_cells_that_changed() {
         for count in 0..=CELLS_PER_PAGE {
             let arena = words(vec![0; HEADER_WORDS + 2 * PAGE_WORDS]);
             let page = &arena[HEADER_WORDS + PAGE_WORDS..];
@@ -96,8 +53,6 @@ mod tests {
 
             let changed = words([0; CELLS_PER_PAGE]);
             let found = find_changed(&arena, &seen, &pages, &changed);
-            assert_eq!(values(&changed[..found]), expected);
-            let found = scan(&arena, &seen, &pages, &changed, differing);
             assert_eq!(values(&changed[..found]), expected);
         }
     }

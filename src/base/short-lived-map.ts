@@ -7,7 +7,7 @@ const LEAST_WRITES_PER_COPY = 256
  * is old, its discarded tables therefore carry all that they point to through young collections. A copy
  * starts young, and stays so while it is busy. Redis hits in bench/suites/cache.js show the difference.
  */
-export class ChurnMap<K, V> {
+export class ShortLivedMap<K, V> {
   #map = new Map<K, V>()
   #writes = 0
 

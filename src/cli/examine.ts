@@ -1,11 +1,11 @@
 // What the doctor asks of a server. Nothing here writes.
 import { messageOf } from '../base/errors.js'
-import { placeOf, type Target } from '../redis/shared/target.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { areDenied } from '../redis/denial.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'
 import type { Ignored } from '../redis/ignored.js'
 import { commandsOf, type Part, sampleCall } from '../redis/rights.js'
+import { placeOf, type Target } from '../redis/shared/target.js'
 
 export type Role = 'store' | 'lock node'
 

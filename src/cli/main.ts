@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module'
 import { closest } from 'fastest-levenshtein'
-import { hasCode } from '../base/errors.js'
 import { invalid } from '../base/check.js'
+import { hasCode } from '../base/errors.js'
 import { type Command, EXIT, type Flag, readFlags } from './command.js'
 import { doctor } from './doctor.js'
 import { planCache } from './plan-cache.js'

@@ -1,6 +1,6 @@
-import type { Backlog } from './count-table.js'
+import type { Backlog } from './batch.js'
 
-/** Keeps Redis busy for a millisecond or two, and no more. */
+/** Keeps a node busy for a millisecond or two, and no more. */
 const MOST = 1000
 const LEAST = 8
 /** Long ids make shorter batches. */

@@ -1,17 +1,16 @@
 import { Deque } from '../base/deque.js'
 import { invariant } from '../base/errors.js'
-import type { Marker } from '../counter/stores/store.js'
-import { type Batch, bytesOf, type Command, type Content, type Numbers, type Part } from './batch.js'
-
-export type { Numbers }
+import type { Batch, Command, Content, Numbers, Part } from './batch.js'
+import type { Marker } from './destination.js'
+import { bytesOf } from './shared/charges.js'
 
 /** What `Chain.reconcile` found. */
 export interface Repair {
-  /** Acknowledged batches that the store forgot, and that are due again. */
+  /** Acknowledged batches that the destination forgot, and that are due again. */
   replayed: Batch[]
-  /** Batches that have left the chain, since the store may or may not have them. */
+  /** Batches that have left the chain, since the destination may or may not have them. */
   abandoned: Batch[]
-  /** The size of the counts that the store may lack, and that nobody will send. */
+  /** The size of the counts that the destination may lack, and that nobody will send. */
   lost: number
 }
 
@@ -25,9 +24,9 @@ interface Hole {
 const MAX_HOLES = 16
 
 /**
- * One writer's numbered batches for one slot: the bookkeeping of exactly once, with no I/O.
+ * One writer's numbered batches for one partition: the bookkeeping of exactly once, with no I/O.
  *
- * The store keeps a marker for the chain, and applies a batch only if the marker is at the batch's
+ * The destination keeps a marker for the chain, and applies a batch only if the marker is at the batch's
  * predecessor. So a batch may be sent any number of times, in any order. "Only if the marker is behind"
  * would not do: a retry that is overtaken by its successor would be taken for a duplicate.
  */
@@ -36,10 +35,10 @@ export class Chain {
   readonly open = new Deque<Batch>()
   /** Acknowledged lately, in order: a failover may forget them, and a read may be older than they are. */
   readonly kept = new Deque<Batch>()
-  /** Changes when the store turns out to have forgotten something, which voids the reads under way. */
+  /** Changes when the destination turns out to have forgotten something, which voids the reads under way. */
   revision = 0
   readonly #writer: string
-  readonly #slot: number
+  readonly #partition: number
   #incarnation: string | undefined
   #seq = 0
   /** What the next batch follows. */
@@ -50,9 +49,9 @@ export class Chain {
   /** The last batch that is no longer kept. */
   #dropped = 0
 
-  constructor(writer: string, slot: number) {
+  constructor(writer: string, partition: number) {
     this.#writer = writer
-    this.#slot = slot
+    this.#partition = partition
   }
 
   /** Whose marker matters now. Another writer's only while a dead process's batches are being finished. */
@@ -60,7 +59,7 @@ export class Chain {
     return this.open.at(0)?.writer ?? this.#writer
   }
 
-  /** Where the store's marker is at least, unless it has forgotten something. */
+  /** Where the destination's marker is at least, unless it has forgotten something. */
   get acknowledged(): number {
     return this.open.at(0)?.after ?? this.#tail
   }
@@ -76,7 +75,7 @@ export class Chain {
     this.credit(sizeOf(content.parts, content.commands))
     const numbers = {
       writer: this.#writer,
-      slot: this.#slot,
+      partition: this.#partition,
       seq: ++this.#seq,
       incarnation: this.#incarnation,
       after: this.#tail,
@@ -89,7 +88,7 @@ export class Chain {
   }
 
   /**
-   * Adds to the size of all that was counted. An amount that the store might have denied is added only once it has
+   * Adds to the size of all that was counted. An amount that the destination might have denied is added only once it has
    * been applied. So the marker of its own batch lacks it, and a loss that starts right there is overstated by it.
    */
   credit(size: number): void {
@@ -136,7 +135,7 @@ export class Chain {
   }
 
   /**
-   * The batches that the store may have although the marker lacks them, since it is not the marker that they moved:
+   * The batches that the destination may have although the marker lacks them, since it is not the marker that they moved:
    * that was evicted or flushed with its incarnation, or may have been pruned once the chain was `idleTooLong`.
    */
   inDoubt(marker: Marker, idleTooLong: boolean): Batch[] {
@@ -180,7 +179,7 @@ export class Chain {
     return { replayed: forgotten.filter(({ seq }) => seq > abandonThrough), abandoned, lost }
   }
 
-  /** Whether the store has the first open batch, and only its reply is missing. */
+  /** Whether the destination has the first open batch, and only its reply is missing. */
   #isAhead(marker: Marker): boolean {
     return marker.seq >= (this.open.at(0)?.seq ?? Infinity)
   }
@@ -204,7 +203,7 @@ export class Chain {
   }
 }
 
-/** The size of the counts that the store cannot deny, leaderboards aside. */
+/** The size of the counts that the destination cannot deny, leaderboards aside. */
 export function sizeOf(parts: Part[], commands: Command[]): number {
   let size = 0
   for (const { deltas, shard } of parts) if (shard >= 0) for (const delta of deltas) size += Math.abs(Number(delta))
@@ -213,7 +212,7 @@ export function sizeOf(parts: Part[], commands: Command[]): number {
 }
 
 function batchOf(
-  { writer, slot, seq, incarnation, after, countedBefore, counted }: Numbers,
+  { writer, partition, seq, incarnation, after, countedBefore, counted }: Numbers,
   { parts, commands, since, heldSince }: Content,
   doubts: number,
 ): Batch {
@@ -224,7 +223,7 @@ function batchOf(
   }
   return {
     writer,
-    slot,
+    partition,
     seq,
     incarnation,
     after,
@@ -238,7 +237,6 @@ function batchOf(
     keys,
     bytes,
     doubts,
-    outcome: undefined,
     acknowledgedAt: undefined,
   }
 }

@@ -1,16 +1,12 @@
-import { hash } from 'node:crypto'
-import { HotlaneError } from '../base/errors.js'
-import { show } from '../base/check.js'
 import type { PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
-import { tookEffect } from '../counter/stores/answers.js'
-import { type Action, BOARD, type Command } from './batch.js'
-import type { Depot, Outbox } from './outbox.js'
-import { Answer } from '../counter/stores/store.js'
+import { HotlaneError } from '../base/errors.js'
+import { type Action, Answer, type Backlog, type Command, type CounterInfo, tookEffect } from './batch.js'
+import type { DeliveryContext } from './destination.js'
+import type { Lane } from './lane.js'
 
-/** An event that has been accepted without the store, and must outlive this process. */
+/** An event that has been accepted without the destination, and must outlive this process. */
 export interface Event {
-  counter: CounterKeys
+  counter: CounterInfo
   id: PlainId
   minute: number
   by: number
@@ -21,75 +17,68 @@ export interface Event {
 export interface EventLog {
   /** Resolves once it is on disk. */
   keep(event: Event): Promise<void>
-  /** The store has dealt with it. */
+  /** The destination has dealt with it. */
   release(event: Event): void
+}
+
+/** What commands need of their outbox. */
+interface CommandOwner {
+  readonly context: DeliveryContext
+  readonly backlog: Backlog
+  lane(partition: number): Lane
+  submit(command: Command): void
+  rank(command: Command, by: number): void
+  changed(lane: Lane): void
+  trouble(partition: number): HotlaneError
 }
 
 /** What `Commands.run` resolves to when the event went to the journal instead. */
 export const JOURNALED = 'j'
 
-interface Caller {
-  resolve: (answer: string) => void
-  reject: (error: Error) => void
-}
-
-interface Order extends Command {
+interface AwaitedCommand extends Command {
   /** Undefined once it has been told, and if nobody waits. */
-  caller: Caller | undefined
+  caller: { resolve: (answer: string) => void; reject: (error: Error) => void } | undefined
   /** Set if it may go to the journal, or has. */
   readonly event: Event | undefined
 }
 
 const CHECK_MS = 20
+const EVENT_RETRY_MS = 1000
 /** About what a journaled event takes in memory. */
 const EVENT_BYTES = 512
 
-/**
- * 84 bits of SHA-256, as 14 characters: the most that fits Redis's 16-byte allocation for a short string.
- * Among a billion remembered events, the chance that any two collide is about 3 in 100 million.
- */
-export function fingerprintOf(id: PlainId, eventId: string): string {
-  const text = String(id)
-  return hash('sha256', `${text.length}:${text}${eventId}`, 'base64url').slice(0, 14)
-}
-
-/** The writes that somebody waits for: it hands them to the outbox, and tells their callers what is known in time. */
+/** The writes that somebody waits for: it hands them to their lanes, and tells their callers what is known in time. */
 export class Commands {
-  /** Journaled events that the store has yet to see. */
+  /** Journaled events that the destination has yet to see. */
   readonly events = new Set<Event>()
-  /** How many counts have been added to leaderboards because a command took effect. */
-  followUps = 0
   log: EventLog | undefined
-  readonly #depot: Depot
-  readonly #outbox: Outbox
+  readonly #outbox: CommandOwner
   /** Oldest first. Those whose callers have been told stay until the next check. */
-  #awaited: Order[] = []
-  #timer: NodeJS.Timeout | undefined
+  #awaited: AwaitedCommand[] = []
 
-  constructor(depot: Depot, outbox: Outbox) {
-    this.#depot = depot
+  constructor(outbox: CommandOwner) {
     this.#outbox = outbox
   }
 
-  /** Resolves to the store's answer. An event that `mayJournal` goes to the log if the store is away. */
+  /** Resolves to the destination's answer. An event that `mayJournal` goes to the log if the destination is away. */
   run(
-    counter: CounterKeys,
+    counter: CounterInfo,
     id: PlainId,
     shard: number,
     minute: number,
     action: Action,
     mayJournal: boolean = false,
   ): Promise<string> {
+    const { clock, destination } = this.#outbox.context
     const event =
       mayJournal && action.kind === 'once'
         ? { counter, id, minute, by: action.by, fingerprint: action.fingerprint }
         : undefined
-    const order = this.#submit(counter, id, shard, minute, action, event)
-    const answer = new Promise<string>((resolve, reject) => (order.caller = { resolve, reject }))
-    this.#awaited.push(order)
-    this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
-    const outage = event && this.#depot.store.outage(order.slot)
-    if (outage) this.#giveUp(order, outage)
+    const command = this.#submit(counter, id, shard, minute, action, event)
+    const answer = new Promise<string>((resolve, reject) => (command.caller = { resolve, reject }))
+    if (this.#awaited.push(command) === 1) void clock.until(() => this.#check(), Infinity, CHECK_MS)
+    const outage = event && command.caller && destination.outage(command.partition)
+    if (outage) this.#giveUp(command, outage)
     return answer
   }
 
@@ -102,95 +91,87 @@ export class Commands {
 
   /** Answers all who still wait. */
   abandon(): void {
-    for (const order of this.#awaited) if (order.caller) this.#giveUp(order, this.#outbox.trouble(order.slot))
+    for (const command of this.#awaited) if (command.caller) this.#giveUp(command)
   }
 
   #submit(
-    counter: CounterKeys,
+    counter: CounterInfo,
     id: PlainId,
     shard: number,
     minute: number,
     action: Action,
     event: Event | undefined,
-  ): Order {
-    const order: Order = {
+  ): AwaitedCommand {
+    const { clock, destination } = this.#outbox.context
+    const command: AwaitedCommand = {
       counter,
       id,
       shard,
-      minute: counter.timed ? minute : 0,
+      // Commands of one minute share an operation, as do all of a counter that keeps no time.
+      minute: counter.historyMinute(minute) || (counter.boardMinute(minute) ?? 0),
       action,
-      slot: shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard),
-      since: performance.now(),
+      partition: destination.partitionOf(counter, shard, id),
+      since: clock.now(),
       batch: undefined,
       withdrawn: false,
       settle: this.#settle,
       caller: undefined,
       event,
     }
-    this.#outbox.submit(order)
-    return order
+    this.#outbox.submit(command)
+    return command
   }
 
   /** Runs even if the caller has given up, so that boards follow every count that was made. */
-  readonly #settle = (command: Command, answer: string | HotlaneError): void => {
-    const order = command as Order
-    const { counter, id, minute, action, caller, event } = order
-    order.caller = undefined
+  readonly #settle = (settled: Command, answer: string | HotlaneError): void => {
+    const { clock, totals, report } = this.#outbox.context
+    const command = settled as AwaitedCommand
+    const { action, caller, event } = command
+    command.caller = undefined
     const journaled = event !== undefined && this.events.has(event)
     if (typeof answer !== 'string') {
-      if (journaled) setTimeout(() => this.resume(event), 1000)
+      if (journaled) clock.after(EVENT_RETRY_MS, () => this.resume(event))
       return caller?.reject(answer)
     }
-    if (counter.definition.windows && 'by' in action && tookEffect(action, answer)) {
-      this.#outbox.rank(counter, id, minute, action.by)
-      this.followUps++
-    }
+    if ('by' in action && tookEffect(action, answer)) this.#outbox.rank(command, action.by)
     if (journaled) this.#release(event)
     if (answer[0] !== Answer.REFUSED) return caller?.resolve(answer)
-    const refusal = new HotlaneError(
-      'STORE_REJECTED',
-      `key ${show(counter.total(id, Math.max(order.shard, 0)))}: ${answer.slice(1)}`,
-    )
+    const refusal = new HotlaneError('STORE_REJECTED', answer.slice(1))
     if (caller) return caller.reject(refusal)
-    if (journaled) this.#depot.totals.lostCounts += Math.abs(event.by)
-    this.#depot.report(refusal)
+    if (journaled) totals.lostCounts += Math.abs(event.by)
+    report(refusal)
   }
 
-  #check(): void {
-    const { store, timeoutMs } = this.#depot
-    const overdue = performance.now() - timeoutMs
-    const outage = store.outage() !== undefined
-    this.#awaited = this.#awaited.filter((order) => order.caller)
-    for (const order of this.#awaited) {
+  /** True once nobody waits. */
+  #check(): boolean {
+    const { clock, destination, timeoutMs } = this.#outbox.context
+    const overdue = clock.now() - timeoutMs
+    const outage = destination.outage() !== undefined
+    this.#awaited = this.#awaited.filter((command) => command.caller)
+    for (const command of this.#awaited) {
       // Only an outage sends an event to the journal early.
-      if (order.since > overdue && !outage) break
-      // A long queue in front of a store that answers is no reason to give up.
-      const late = Math.max(order.since, this.#outbox.lane(order.slot).confirmedAt) <= overdue
-      if (late || (order.event && store.outage(order.slot))) this.#giveUp(order, this.#outbox.trouble(order.slot))
+      if (command.since > overdue && !outage) break
+      // A long queue in front of a destination that answers is no reason to give up.
+      const late = Math.max(command.since, this.#outbox.lane(command.partition).confirmedAt) <= overdue
+      if (late || (command.event && destination.outage(command.partition))) this.#giveUp(command)
     }
-    if (this.#awaited.length > 0) return
-    clearInterval(this.#timer)
-    this.#timer = undefined
+    return this.#awaited.length === 0
   }
 
-  #giveUp(order: Order, trouble: HotlaneError): void {
-    const { resolve, reject } = order.caller!
-    order.caller = undefined
-    if (order.event && this.log) {
-      // The command stays in its lane, and is sent when the store is back.
-      this.#hold(order.event)
-      return void this.log.keep(order.event).then(() => resolve(JOURNALED), reject)
+  #giveUp(command: AwaitedCommand, trouble: HotlaneError = this.#outbox.trouble(command.partition)): void {
+    const { resolve, reject } = command.caller!
+    command.caller = undefined
+    if (command.event && this.log) {
+      // The command stays in its lane, and is sent when the destination is back.
+      this.#hold(command.event)
+      return void this.log.keep(command.event).then(() => resolve(JOURNALED), reject)
     }
-    if (order.batch?.doubts) {
-      return reject(
-        new HotlaneError(
-          'OUTCOME_UNKNOWN',
-          `sent but not answered, so it may yet be applied, once: ${trouble.message}`,
-        ),
-      )
+    if (command.batch?.doubts) {
+      const message = `sent but not answered, so it may yet be applied, once: ${trouble.message}`
+      return reject(new HotlaneError('OUTCOME_UNKNOWN', message, trouble.cause ? { cause: trouble.cause } : {}))
     }
-    order.withdrawn = true
-    this.#outbox.changed(this.#outbox.lane(order.slot))
+    command.withdrawn = true
+    this.#outbox.changed(this.#outbox.lane(command.partition))
     reject(trouble)
   }
 

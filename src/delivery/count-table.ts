@@ -1,15 +1,10 @@
-import type { Delta, PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
-import { bytesOf, type Group, groupKey, type Part } from './batch.js'
-import { Counts, type PendingCounts } from './counts.js'
+import type { Clock } from '../base/clock.js'
+import { type Delta, type PlainId, plus } from '../base/count.js'
+import { IntTable } from '../base/int-table.js'
+import { type Backlog, type CounterInfo, type Group, groupKey, type Part } from './batch.js'
+import { bytesOf, GROUP_BYTES } from './shared/charges.js'
 
-/** What all lanes hold that the store does not have yet. */
-export interface Backlog {
-  keys: number
-  bytes: number
-}
-
-interface Tally extends Group {
+interface CountGroup extends Group {
   readonly key: number
   /** Oldest first. An id is in one of them at most, and none is empty. */
   readonly sets: Counts[]
@@ -17,36 +12,37 @@ interface Tally extends Group {
   spentBytes: number
 }
 
-export const TALLY_BYTES = 480
 /** Most lanes of a Cluster have fewer groups than this, which are cheaper to search than to index. */
-const INDEX_FROM = 16
+const INDEX_GROUPS_FROM = 16
 /** A set stops the thread while its index grows, and is freed only as a whole. So a large group takes several. */
 const MAX_SET_SIZE = 2 ** 18
 
-/** Counts not yet in a batch, merged by key: their memory follows distinct keys, however long the store is away. */
-export class Tallies {
+/** Counts not yet in a batch, merged by key: their memory follows distinct keys, however long the destination is away. */
+export class CountTable {
   /** When the oldest of them arrived; Infinity if there are none. */
   since = Infinity
+  readonly #clock: Clock
   readonly #backlog: Backlog
-  readonly #tallies = new Map<number, Tally>()
-  /** The tallies of each counter and shard, oldest first. Made when `takeId` first needs it. */
-  #index: Map<number, Set<Tally>> | undefined
+  readonly #groups = new Map<number, CountGroup>()
+  /** The groups of each counter and shard, oldest first. Made when `takeId` first needs it. */
+  #index: Map<number, Set<CountGroup>> | undefined
 
-  constructor(backlog: Backlog) {
+  constructor(clock: Clock, backlog: Backlog) {
+    this.#clock = clock
     this.#backlog = backlog
   }
 
   get empty(): boolean {
-    return this.#tallies.size === 0
+    return this.#groups.size === 0
   }
 
   /** Returns false, having done nothing, if the key is new and `onlyKnown` is set. */
-  add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta, onlyKnown: boolean): boolean {
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta, onlyKnown: boolean): boolean {
     const key = groupKey(counter, minute, shard)
-    const tally = this.#tallies.get(key)
-    if (tally) for (const counts of tally.sets) if (counts.merge(id, delta)) return true
+    const group = this.#groups.get(key)
+    if (group) for (const counts of group.sets) if (counts.merge(id, delta)) return true
     if (onlyKnown) return false
-    const { sets } = tally ?? this.#open({ counter, minute, shard, key, sets: [new Counts()], spentBytes: 0 })
+    const { sets } = group ?? this.#open({ counter, minute, shard, key, sets: [new Counts()], spentBytes: 0 })
     if (sets[sets.length - 1].size >= MAX_SET_SIZE) sets.push(new Counts())
     sets[sets.length - 1].append(id, delta)
     this.#backlog.keys++
@@ -57,17 +53,17 @@ export class Tallies {
   /** Removes up to `limit` keys, oldest group first. They stay charged, unless they have come to 0. */
   take(limit: number): Part[] {
     const parts: Part[] = []
-    for (const tally of this.#tallies.values()) {
-      const part = partOf(tally)
-      while (limit > 0 && tally.sets.length > 0) {
+    for (const group of this.#groups.values()) {
+      const part = partOf(group)
+      while (limit > 0 && group.sets.length > 0) {
         let spentBytes = 0
-        limit -= tally.sets[0].shift(limit, (id, delta) => {
+        limit -= group.sets[0].shift(limit, (id, delta) => {
           this.#move(id, delta, part)
           if (typeof id === 'string') spentBytes += bytesOf(id)
         })
-        tally.spentBytes += spentBytes
+        group.spentBytes += spentBytes
         this.#backlog.bytes += spentBytes
-        this.#tidy(tally, 0)
+        this.#tidy(group, 0)
       }
       if (part.ids.length > 0) parts.push(part)
       if (limit === 0) break
@@ -76,35 +72,35 @@ export class Tallies {
   }
 
   /** Removes what is pending for one id, and adds it to `parts`. */
-  takeId(counter: CounterKeys, shard: number, id: PlainId, parts: Part[]): void {
-    for (const tally of this.#candidates(counter, shard)) {
-      if (tally.counter !== counter || tally.shard !== shard) continue
-      const set = tally.sets.findIndex((counts) => counts.get(id) !== undefined)
+  takeId(counter: CounterInfo, shard: number, id: PlainId, parts: Part[]): void {
+    for (const group of this.#candidates(counter, shard)) {
+      if (group.counter !== counter || group.shard !== shard) continue
+      const set = group.sets.findIndex((counts) => counts.get(id) !== undefined)
       if (set < 0) continue
       const last = parts.at(-1)
       const part =
-        last?.counter === counter && last.shard === shard && last.minute === tally.minute ? last : partOf(tally)
-      this.#move(id, tally.sets[set].remove(id), part)
+        last?.counter === counter && last.shard === shard && last.minute === group.minute ? last : partOf(group)
+      this.#move(id, group.sets[set].remove(id), part)
       if (part !== last && part.ids.length > 0) parts.push(part)
-      this.#tidy(tally, set)
+      this.#tidy(group, set)
     }
   }
 
   *groups(): Generator<Group & { counts: PendingCounts }> {
-    for (const { counter, minute, shard, sets } of this.#tallies.values()) {
+    for (const { counter, minute, shard, sets } of this.#groups.values()) {
       for (const counts of sets) yield { counter, minute, shard, counts }
     }
   }
 
-  #candidates(counter: CounterKeys, shard: number): Iterable<Tally> {
-    if (!this.#index && this.#tallies.size >= INDEX_FROM) {
+  #candidates(counter: CounterInfo, shard: number): Iterable<CountGroup> {
+    if (!this.#index && this.#groups.size >= INDEX_GROUPS_FROM) {
       this.#index = new Map()
-      for (const tally of this.#tallies.values()) this.#siblingsOf(tally)?.add(tally)
+      for (const group of this.#groups.values()) this.#siblingsOf(group)?.add(group)
     }
-    return this.#index ? (this.#index.get(groupKey(counter, 0, shard)) ?? []) : this.#tallies.values()
+    return this.#index ? (this.#index.get(groupKey(counter, 0, shard)) ?? []) : this.#groups.values()
   }
 
-  #siblingsOf({ counter, shard }: Group): Set<Tally> | undefined {
+  #siblingsOf({ counter, shard }: Group): Set<CountGroup> | undefined {
     if (!this.#index) return undefined
     const key = groupKey(counter, 0, shard)
     if (!this.#index.has(key)) this.#index.set(key, new Set())
@@ -121,27 +117,27 @@ export class Tallies {
     }
   }
 
-  #open(tally: Tally): Tally {
-    if (this.empty) this.since = performance.now()
-    this.#tallies.set(tally.key, tally)
-    this.#siblingsOf(tally)?.add(tally)
-    this.#backlog.bytes += TALLY_BYTES
-    return tally
+  #open(group: CountGroup): CountGroup {
+    if (this.empty) this.since = this.#clock.now()
+    this.#groups.set(group.key, group)
+    this.#siblingsOf(group)?.add(group)
+    this.#backlog.bytes += GROUP_BYTES
+    return group
   }
 
-  /** Drops a set if it is empty, and the tally with its last. */
-  #tidy(tally: Tally, set: number): void {
-    const { key, sets } = tally
+  /** Drops a set if it is empty, and the group with its last. */
+  #tidy(group: CountGroup, set: number): void {
+    const { key, sets } = group
     if (sets[set].size > 0) return
     sets.splice(set, 1)
     if (set === 0) {
-      this.#backlog.bytes -= tally.spentBytes
-      tally.spentBytes = 0
+      this.#backlog.bytes -= group.spentBytes
+      group.spentBytes = 0
     }
     if (sets.length > 0) return
-    this.#tallies.delete(key)
-    this.#siblingsOf(tally)?.delete(tally)
-    this.#backlog.bytes -= TALLY_BYTES
+    this.#groups.delete(key)
+    this.#siblingsOf(group)?.delete(group)
+    this.#backlog.bytes -= GROUP_BYTES
     if (this.empty) [this.since, this.#index] = [Infinity, undefined]
   }
 }
@@ -149,3 +145,99 @@ export class Tallies {
 function partOf({ counter, minute, shard }: Group): Part {
   return { counter, minute, shard, ids: [], deltas: [] }
 }
+
+/** A Cluster has thousands of small sets of counts, which are cheaper to search than to index. */
+const INDEX_IDS_FROM = 32
+
+/**
+ * Counts by id, which leave in the order in which they came. A plain `Map` would do, but adding to one and
+ * deleting from it is half of the service thread's work in the flush benchmark. Here nothing is deleted.
+ */
+export class Counts {
+  size = 0
+  #ids: PlainId[] = []
+  /** Undefined where a count has left. */
+  #deltas: (Delta | undefined)[] = []
+  /** All counts before this place have left. */
+  #first = 0
+  /** Each id's latest place, plus one. */
+  #index: { integers: IntTable; texts: Map<string, number> } | undefined
+
+  get(id: PlainId): Delta | undefined {
+    return this.#at(this.#placeOf(id))
+  }
+
+  /** Returns false, having done nothing, if it has no count for the id. */
+  merge(id: PlainId, delta: Delta): boolean {
+    const place = this.#placeOf(id)
+    const count = this.#at(place)
+    if (count !== undefined) this.#deltas[place] = plus(count, delta)
+    return count !== undefined
+  }
+
+  /** For an id that it has no count for. */
+  append(id: PlainId, delta: Delta): void {
+    this.#deltas.push(delta)
+    this.#ids.push(id)
+    this.size++
+    if (this.#ids.length < INDEX_IDS_FROM) return
+    const from = this.#index ? this.#ids.length - 1 : 0
+    const { integers, texts } = (this.#index ??= { integers: new IntTable(), texts: new Map() })
+    for (let place = from; place < this.#ids.length; place++) {
+      const known = this.#ids[place]
+      if (typeof known === 'number') integers.set(known, place + 1)
+      else texts.set(known, place + 1)
+    }
+  }
+
+  /** For an id that it has a count for. */
+  remove(id: PlainId): Delta {
+    const place = this.#placeOf(id)
+    const count = this.#deltas[place]!
+    this.#deltas[place] = undefined
+    if (this.#ids.length - this.#first > 2 * --this.size + INDEX_IDS_FROM) this.#compact()
+    return count
+  }
+
+  /** Hands over its oldest counts, `limit` at most, and returns how many. */
+  shift(limit: number, take: (id: PlainId, delta: Delta) => void): number {
+    const taken = Math.min(limit, this.size)
+    for (let left = taken; left > 0; this.#first++) {
+      const count = this.#deltas[this.#first]
+      if (count === undefined) continue
+      take(this.#ids[this.#first], count)
+      left--
+    }
+    this.size -= taken
+    return taken
+  }
+
+  *[Symbol.iterator](): Generator<[PlainId, Delta]> {
+    for (let place = this.#first; place < this.#ids.length; place++) {
+      const count = this.#deltas[place]
+      if (count !== undefined) yield [this.#ids[place], count]
+    }
+  }
+
+  *values(): Generator<Delta> {
+    for (const [, count] of this) yield count
+  }
+
+  #at(place: number): Delta | undefined {
+    return place < this.#first ? undefined : this.#deltas[place]
+  }
+
+  #placeOf(id: PlainId): number {
+    if (!this.#index) return this.#ids.lastIndexOf(id)
+    return (typeof id === 'number' ? this.#index.integers.get(id) : (this.#index.texts.get(id) ?? 0)) - 1
+  }
+
+  #compact(): void {
+    const left = [...this]
+    ;[this.#ids, this.#deltas, this.#index] = [[], [], undefined]
+    this.size = this.#first = 0
+    for (const [id, count] of left) this.append(id, count)
+  }
+}
+
+export type PendingCounts = Pick<Counts, 'get' | 'values' | typeof Symbol.iterator>

@@ -1,169 +1,181 @@
-import { randomInt } from 'node:crypto'
-import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import type { Delta, PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
+import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import { BatchSize } from './batch-size.js'
-import { BOARD, type Command, type Numbers, type Part } from './batch.js'
-import { Courier } from './sender.js'
-import { type Depot, Destination } from '../counter/stores/outcome.js'
-import { Keep } from './replay-buffer.js'
-import { Lane, type LaneContext } from './lane.js'
+import { type Backlog, type Batch, BOARD, type Command, type CounterInfo, type Numbers, type Part } from './batch.js'
+import { Commands } from './commands.js'
+import { type DeliveryContext, isLasting, type Node } from './destination.js'
+import { Lane, type LaneOwner } from './lane.js'
+import { ReplayBuffer } from './replay-buffer.js'
 import { charge, type Recorder } from './settle.js'
-import type { Backlog } from './count-table.js'
-import { type Impatience, Waiters } from './waiters.js'
+import { type GiveUp, Waiters } from './waiters.js'
 
-export type { Depot, Recorder }
+/** The lanes that wait for their turn at one node. */
+interface Queue {
+  lanes: Set<Lane>
+  /** Just before the first of them. A new iterator would have to step over all that have left. */
+  cursor: Iterator<Lane, undefined>
+  /** Keys in flight, with `REQUEST_WEIGHT` for each request. */
+  load: number
+}
 
-/** Acknowledged batches are kept this long while the store is up, for a failover to forget. */
+/** Acknowledged batches are kept this long while the destination is up, for a failover to forget. */
 const KEEP_MS = 30_000
-const REDECLARE_MS = 10_000
+/** Enough to keep a node busy, and few enough that a read behind them waits only milliseconds. */
+const BATCHES_IN_FLIGHT = 2
+const REQUEST_WEIGHT = 20
 
-/** Holds counts and commands until the store has them, exactly once. */
-export class Outbox implements LaneContext {
+/**
+ * Holds counts and commands until the destination has them, exactly once. It has a lane for each partition, and
+ * gives the lanes their turns. Each node has its own queue and its own bound, and each lane backs off by itself, so a
+ * dead node or a migrating slot delays only its own keys. Nothing is numbered for a node that is down: its counts
+ * go on merging.
+ */
+export class Outbox implements LaneOwner {
+  readonly context: DeliveryContext
+  readonly writer: string
   readonly backlog: Backlog = { keys: 0, bytes: 0 }
   readonly lanes = new Map<number, Lane>()
-  readonly writer: string
-  recorder: Recorder | undefined
-  /** Called when the backlog has shrunk. */
-  onRelief: (() => void) | undefined
-  dueBy = -1
-
-  readonly depot: Depot
-  readonly destination: Destination
+  readonly commands: Commands
   readonly batchSize: BatchSize
-  readonly keep: Keep = new Keep((slot) => this.lane(slot))
-  readonly #courier: Courier
-  readonly #waiters = new Waiters()
-  /** Lanes that may hold something for the store. */
+  readonly replayBuffer: ReplayBuffer
+  recorder: Recorder | undefined
+  /** Called when the backlog may have shrunk. */
+  onRelief: (() => void) | undefined
+  onApplied: ((batch: Batch) => void) | undefined
+  /** Called when the destination turns out to have forgotten something. */
+  onForgotten: (() => void) | undefined
+  dueBy = -Infinity
+
+  readonly #waiters: Waiters
+  /** Lanes that may hold something. */
   readonly #busy = new Set<Lane>()
-  #repairs = 0
-  /** The lanes whose records of shards have been relied on since they were last written, and for which counters. */
-  readonly #reliedOn = new Map<Lane, Set<CounterKeys>>()
-  #redeclaredAt = performance.now()
-  #rotation = randomInt(2 ** 20)
+  readonly #queues = new Map<Node, Queue>()
+  /** Lanes with commands. They pass their node's bound, as each has at most one such batch in flight. */
+  readonly #urgent = new Set<Lane>()
+  #scheduled = false
+  #stopped = false
+  /** How often delivering has itself made more to deliver. */
+  #followUps = 0
   #lastFailure: { error: HotlaneError; at: number } | undefined
 
-  constructor(depot: Depot, writer: string) {
-    this.depot = depot
+  constructor(context: DeliveryContext, writer: string) {
+    this.context = context
     this.writer = writer
-    this.destination = new Destination(depot)
-    this.batchSize = new BatchSize(this.backlog, depot.timeoutMs)
-    this.#courier = new Courier(depot.store, this.batchSize, (lane) => this.changed(lane))
+    this.commands = new Commands(this)
+    this.batchSize = new BatchSize(this.backlog, context.timeoutMs)
+    this.replayBuffer = new ReplayBuffer((partition) => this.lane(partition))
+    this.#waiters = new Waiters(context.clock)
   }
 
-  /** When the oldest thing that the store lacks arrived. */
+  /** When the oldest thing that the destination lacks arrived. */
   oldest(): number {
     let since = Infinity
     for (const lane of this.#busy) since = Math.min(since, lane.since)
     return since
   }
 
-  lane(slot: number): Lane {
-    let lane = this.lanes.get(slot)
-    if (!lane) this.lanes.set(slot, (lane = new Lane(this.writer, slot, this)))
+  lane(partition: number): Lane {
+    let lane = this.lanes.get(partition)
+    if (!lane) this.lanes.set(partition, (lane = new Lane(partition, this)))
     return lane
   }
 
-  /** Takes a count, for its total, its history and its ranks. */
-  count(counter: CounterKeys, id: PlainId, minute: number, delta: Delta): void {
-    const shard = counter.shards > 1 ? this.#shardFor(counter, id) : 0
-    this.add(counter, counter.definition.retentionMs ? minute : 0, shard, id, delta)
-    this.rank(counter, id, minute, delta)
-  }
-
-  rank(counter: CounterKeys, id: PlainId, minute: number, delta: Delta): void {
-    const { windows } = counter.definition
-    if (windows) this.add(counter, windows.length > 0 ? minute : 0, BOARD, id, delta)
-  }
-
-  add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
-    const lane = this.lane(shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard))
-    lane.queue.add(counter, minute, shard, id, delta)
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
+    const lane = this.lane(this.context.destination.partitionOf(counter, shard, id))
+    lane.pending.add(counter, minute, shard, id, delta)
     this.#busy.add(lane)
     this.recorder?.counted(counter, minute, shard, id, delta)
   }
 
+  /** A command has counted `by`, and the counter's leaderboards follow. */
+  rank({ counter, minute, id }: Command, by: number): void {
+    const boardMinute = counter.boardMinute(minute)
+    if (boardMinute === undefined) return
+    this.add(counter, boardMinute, BOARD, id, by)
+    this.#followUps++
+  }
+
   submit(command: Command): void {
-    const lane = this.lane(command.slot)
-    lane.queue.enqueue(command)
+    const lane = this.lane(command.partition)
+    lane.pending.enqueue(command)
+    this.#busy.add(lane)
     this.#wake(lane)
   }
 
   /** Takes over a batch that a dead process had numbered. */
   resume(numbers: Numbers, parts: Part[]): void {
-    const lane = this.lane(numbers.slot)
-    charge(this.backlog, lane.chain.resume(numbers, parts, performance.now()), 1)
+    const lane = this.lane(numbers.partition)
+    charge(this.backlog, lane.chain.resume(numbers, parts, this.context.clock.now()), 1)
     this.#busy.add(lane)
   }
 
   /** Starts sending all that it holds. */
   push(): void {
-    if (performance.now() - this.#redeclaredAt > REDECLARE_MS) this.#redeclare()
-    this.dueBy = performance.now()
-    for (const lane of this.#busy) this.#courier.wake(lane)
-    // While the store is away the shards stand still, so that counts go on merging.
-    if (this.depot.store.outage()) return
-    this.#rotation++
-    this.keep.trim(this.depot.store.forgetful ? KEEP_MS : 0)
+    const { clock, destination } = this.context
+    this.dueBy = clock.now()
+    for (const lane of this.#busy) this.#wake(lane)
+    if (!destination.outage()) this.replayBuffer.trim(this.dueBy - (destination.forgetful ? KEEP_MS : 0))
   }
 
-  /** Resolves once the store has all that it holds now. */
-  async flush(impatience: Impatience = this.whenStalled): Promise<void> {
-    const repairs = this.#repairs
-    this.#redeclare()
-    this.push()
-    await this.#waiters.wait(this.#busy, this.dueBy, impatience)
-    if (this.#repairs !== repairs) await this.#waiters.wait(this.#busy, (this.dueBy = performance.now()), impatience)
+  /** Resolves once the destination has all that it holds now, and what that leads to. */
+  async flush(giveUp: GiveUp = this.whenStalled): Promise<void> {
+    for (let round = 0, followUps; round < 2 && followUps !== this.#followUps; round++) {
+      followUps = this.#followUps
+      this.push()
+      await this.#waiters.wait(this.#busy, this.dueBy, giveUp)
+    }
   }
 
-  /** Resolves once the store has taken or refused all that the lane holds now. */
+  /** Resolves once the destination has taken or refused all that one lane holds now. */
   flushLane(lane: Lane): Promise<void> {
     const dueBy = lane.hurry()
-    this.#courier.wake(lane)
+    this.#wake(lane)
     return this.#waiters.wait([lane], dueBy, this.whenStalled, () => lane.isSending(dueBy))
   }
 
-  /** Compares a lane's marker, and resolves once what the store had forgotten is back. */
+  /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
   recheck(lane: Lane): Promise<void> {
     lane.distrust()
+    this.#busy.add(lane)
     this.#wake(lane)
     return this.#waiters.wait([lane], -1, this.whenStalled)
   }
 
   /** Resolves once the lane has heard what became of this batch. */
   hear(lane: Lane, seq: number): Promise<void> {
-    return this.#waiters.wait(
-      [lane],
-      Infinity,
-      this.whenStalled,
-      ({ chain }) => (chain.open.at(0)?.seq ?? Infinity) <= seq,
-    )
+    const isOpen = (): boolean => (lane.chain.open.at(0)?.seq ?? Infinity) <= seq
+    return this.#waiters.wait([lane], Infinity, this.whenStalled, isOpen)
   }
 
   /** To be called when nodes come or go. */
   reconnected(): void {
     for (const lane of this.lanes.values()) {
       lane.reconnected()
-      if (lane.suspect || this.#busy.has(lane)) this.#wake(lane)
+      if (lane.suspect) this.#busy.add(lane)
+      if (this.#busy.has(lane)) this.#wake(lane)
     }
   }
 
-  /** Why a slot, or some slot, is not moving, as far as is known. */
-  trouble(slot?: number): HotlaneError {
-    const { store, timeoutMs } = this.depot
-    const recent = this.#lastFailure && performance.now() - this.#lastFailure.at < 1000 + timeoutMs
-    const cause = store.outage(slot) ?? (recent ? this.#lastFailure?.error : undefined) ?? this.#holdReason(slot)
-    // A bug has a cause.
+  /** Why a partition, or some partition, is not moving, as far as is known. */
+  trouble(partition?: number): HotlaneError {
+    const { clock, destination, timeoutMs } = this.context
+    const recent = clock.now() - (this.#lastFailure?.at ?? -Infinity) < 1000 + timeoutMs
+    let cause = destination.outage(partition) ?? (recent ? this.#lastFailure?.error : undefined)
+    for (const lane of partition === undefined ? this.#busy : [this.lane(partition)]) {
+      cause ??= lane.holdReason(clock.now() - timeoutMs / 2)
+    }
+    // Only a bug has a cause.
     if (cause?.code === 'STORE_REJECTED' || cause?.cause) return cause
     return new HotlaneError('STORE_UNAVAILABLE', cause?.message ?? `the store did not answer in ${timeoutMs} ms`)
   }
 
   /** A long flush that keeps moving is not cut short. */
-  readonly whenStalled: Impatience = ([lane], stalledMs) =>
-    stalledMs > this.depot.timeoutMs ? this.trouble(lane.slot) : undefined
+  readonly whenStalled: GiveUp = ([lane], stalledMs) =>
+    stalledMs > this.context.timeoutMs ? this.trouble(lane.partition) : undefined
 
   stop(): void {
-    this.#courier.stop()
+    this.#stopped = true
+    this.commands.abandon()
     for (const lane of this.lanes.values()) lane.close()
     this.#waiters.rejectAll(closedError())
   }
@@ -172,67 +184,68 @@ export class Outbox implements LaneContext {
     if (lane.since === Infinity && !lane.suspect) this.#busy.delete(lane)
     this.onRelief?.()
     this.#waiters.progressed(lane)
-    this.#courier.wake(lane)
+    this.#wake(lane)
   }
 
-  /** Whatever made the store forget may have taken the records of shards too, in any slot. */
   repaired(): void {
-    this.#repairs++
-    for (const lane of this.lanes.values()) for (const counter of lane.declared) this.#relyOn(lane, counter)
-    this.#redeclare()
+    this.#followUps++
+    this.onForgotten?.()
   }
 
   failed(thrown: unknown): void {
     if (hasCode(thrown, 'CLOSED')) return
     const error = toHotlaneError(thrown)
-    this.#lastFailure = { error, at: performance.now() }
-    if (error !== thrown || this.depot.store.isLasting(error)) this.depot.report(error)
+    this.#lastFailure = { error, at: this.context.clock.now() }
+    if (error !== thrown || isLasting(error)) this.context.report(thrown)
   }
 
-  /** Whether the id's own slot has the number of shards. Until it does, readers would not look beyond the first. */
-  mayShard(counter: CounterKeys, id: PlainId): boolean {
-    const home = this.lane(counter.slotOf(id, 0))
-    if (!home.declared.has(counter)) return false
-    // In a Cluster the count goes elsewhere, so this lane would not notice that the record is gone.
-    if (this.depot.space.cluster) this.#relyOn(home, counter)
-    return true
-  }
-
-  #relyOn(lane: Lane, counter: CounterKeys): void {
-    this.#reliedOn.set(lane, (this.#reliedOn.get(lane) ?? new Set()).add(counter))
-  }
-
-  #redeclare(): void {
-    if (this.depot.store.outage()) return
-    this.#redeclaredAt = performance.now()
-    for (const [lane, counters] of this.#reliedOn) for (const counter of counters) this.#declare(counter, lane)
-    this.#reliedOn.clear()
-  }
-
-  #declare(counter: CounterKeys, lane: Lane): void {
-    const settle: Command['settle'] = (_, answer) => void (typeof answer === 'string' || this.#relyOn(lane, counter))
-    const place = { counter, id: '*', minute: 0, shard: 0, slot: lane.slot, since: performance.now() }
-    this.submit({ ...place, action: { kind: 'declare' }, batch: undefined, withdrawn: false, settle })
-  }
-
-  #holdReason(slot: number | undefined): HotlaneError | undefined {
-    const time = performance.now() - this.depot.timeoutMs / 2
-    for (const lane of slot === undefined ? this.#busy : [this.lane(slot)]) {
-      const reason = lane.holdReason(time)
-      if (reason) return reason
-    }
-    return undefined
-  }
-
+  /** Gives the lane a turn, if it has work and its node is up. */
   #wake(lane: Lane): void {
-    this.#busy.add(lane)
-    this.#courier.wake(lane)
+    const queue = this.#queueFor(lane)
+    if (!queue) return
+    ;(lane.urgent ? this.#urgent : queue.lanes).add(lane)
+    this.#schedule()
   }
 
-  #shardFor(counter: CounterKeys, id: PlainId): number {
-    if (!this.mayShard(counter, id)) return 0
-    const spread =
-      typeof id === 'number' ? Math.abs(id) : id.charCodeAt(id.length - 1) * 31 + id.charCodeAt(id.length >> 1)
-    return (spread + this.#rotation) % counter.shards
+  #queueFor(lane: Lane): Queue | undefined {
+    const node = this.context.destination.nodeOf(lane.partition)
+    if (!node?.session || !lane.hasWork) return undefined
+    if (!this.#queues.has(node)) {
+      const lanes = new Set<Lane>()
+      this.#queues.set(node, { lanes, cursor: lanes.values(), load: 0 })
+    }
+    return this.#queues.get(node)
+  }
+
+  #schedule(): void {
+    if (!this.#scheduled) this.context.clock.endOfTick(this.#giveTurns)
+    this.#scheduled = true
+  }
+
+  readonly #giveTurns = (): void => {
+    this.#scheduled = false
+    if (this.#stopped) return
+    for (const lane of this.#urgent) if (this.#urgent.delete(lane)) this.#turn(lane)
+    for (const [node, queue] of this.#queues) {
+      while (queue.load < BATCHES_IN_FLIGHT * this.batchSize.limit && queue.lanes.size > 0) {
+        const lane = queue.cursor.next().value!
+        queue.lanes.delete(lane)
+        this.#turn(lane)
+      }
+      if (queue.load === 0 && queue.lanes.size === 0) this.#queues.delete(node)
+    }
+  }
+
+  #turn(lane: Lane): void {
+    const queue = this.#queueFor(lane)
+    if (!queue) return
+    const step = lane.step()
+    if (!step) return this.changed(lane)
+    queue.load += step.size + REQUEST_WEIGHT
+    void step.done.then(() => {
+      queue.load -= step.size + REQUEST_WEIGHT
+      if (queue.lanes.size > 0) this.#schedule()
+    })
+    this.#wake(lane)
   }
 }

@@ -1,29 +1,30 @@
-import { Deque } from '../base/deque.js'
+import type { Clock } from '../base/clock.js'
 import type { Delta, PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
-import type { Command, Content, Group, Part } from './batch.js'
-import type { PendingCounts } from './counts.js'
-import { type Backlog, Tallies } from './count-table.js'
+import { Deque } from '../base/deque.js'
+import type { Backlog, Command, Content, CounterInfo, Group, Part } from './batch.js'
+import { CountTable, type PendingCounts } from './count-table.js'
 
 const LEAST_SWEEP = 1000
 
 /**
  * What a lane has not numbered yet. Counts wait in `fresh`, and turn `due` when a flush asks for them, which lets a
- * flush end while counts go on arriving. Those that the store hands back are `held` for a pause, and then `retried`.
+ * flush end while counts go on arriving. Those that the destination hands back are `held` for a pause, and then `retried`.
  */
 export class Pending {
-  #fresh: Tallies
-  #due: Tallies
-  #held: Tallies
-  #retried: Tallies
+  readonly #clock: Clock
+  #fresh: CountTable
+  #due: CountTable
+  #held: CountTable
+  #retried: CountTable
   #commands = new Deque<Command>()
   #sweepAt = LEAST_SWEEP
 
-  constructor(backlog: Backlog) {
-    this.#fresh = new Tallies(backlog)
-    this.#due = new Tallies(backlog)
-    this.#held = new Tallies(backlog)
-    this.#retried = new Tallies(backlog)
+  constructor(clock: Clock, backlog: Backlog) {
+    this.#clock = clock
+    this.#fresh = new CountTable(clock, backlog)
+    this.#due = new CountTable(clock, backlog)
+    this.#held = new CountTable(clock, backlog)
+    this.#retried = new CountTable(clock, backlog)
   }
 
   /** When the oldest thing arrived that has not been handed back; Infinity if there is none. */
@@ -40,7 +41,7 @@ export class Pending {
     return this.#firstCommand() !== undefined
   }
 
-  add(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
     if (this.#due.empty || !this.#due.add(counter, minute, shard, id, delta, true)) {
       this.#fresh.add(counter, minute, shard, id, delta, false)
     }
@@ -48,9 +49,9 @@ export class Pending {
 
   /** Takes back a count that first arrived at `since`. Unless it is to be held, it is due at once. */
   takeBack({ counter, minute, shard }: Group, id: PlainId, delta: Delta, since: number, hold: boolean): void {
-    const tallies = hold ? this.#held : this.#due
-    tallies.add(counter, minute, shard, id, delta, false)
-    tallies.since = Math.min(tallies.since, since)
+    const table = hold ? this.#held : this.#due
+    table.add(counter, minute, shard, id, delta, false)
+    table.since = Math.min(table.since, since)
   }
 
   /** Makes the held counts due. False while those of the last retry have not all left. */
@@ -85,7 +86,7 @@ export class Pending {
   }
 
   *groups(): Generator<Group & { counts: PendingCounts }> {
-    for (const tallies of this.#stages()) yield* tallies.groups()
+    for (const table of this.#stages()) yield* table.groups()
   }
 
   /** Whether `cut` has work, given that counts up to `dueBy` are wanted. */
@@ -96,18 +97,18 @@ export class Pending {
   /** Takes up to `limit` counts, and as many commands. Undefined if all that it took had come to 0. */
   cut(dueBy: number, limit: number): Content | undefined {
     if (this.#due.empty && this.#fresh.since <= dueBy) [this.#due, this.#fresh] = [this.#fresh, this.#due]
-    const since = Math.min(this.since, performance.now())
+    const since = Math.min(this.since, this.#clock.now())
     const held = this.heldSince
     let retries = !this.#retried.empty
     const parts: Part[] = (retries ? this.#retried : this.#due).take(limit)
     const commands: Command[] = []
     for (let command; commands.length < limit && (command = this.#firstCommand()); this.#commands.shift()) {
       // A command comes after this process's counts for its id.
-      for (const tallies of this.#stages()) {
-        if (tallies.empty) continue
+      for (const table of this.#stages()) {
+        if (table.empty) continue
         const before = lengthOf(parts)
-        tallies.takeId(command.counter, command.shard, command.id, parts)
-        retries ||= (tallies === this.#held || tallies === this.#retried) && lengthOf(parts) > before
+        table.takeId(command.counter, command.shard, command.id, parts)
+        retries ||= (table === this.#held || table === this.#retried) && lengthOf(parts) > before
       }
       commands.push(command)
     }
@@ -115,7 +116,7 @@ export class Pending {
     return { parts, commands, since, heldSince: retries ? held : Infinity }
   }
 
-  #stages(): Tallies[] {
+  #stages(): CountTable[] {
     return [this.#retried, this.#held, this.#due, this.#fresh]
   }
 

@@ -1,18 +1,17 @@
-import { getHeapStatistics } from 'node:v8'
 import type { PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
-import type { Action, Batch, Command } from './batch.js'
+import { heapBytes } from '../base/heap.js'
+import type { Action, Batch, Command, CounterInfo } from './batch.js'
 import type { Chain } from './chain.js'
 
-const MAX_BYTES = Math.min(64 * 2 ** 20, getHeapStatistics().heap_size_limit / 8)
+const MAX_BYTES = Math.min(64 * 2 ** 20, heapBytes() / 8)
 /** Trimming a little further than needed keeps it from running for every batch. */
 const TRIM_TO_BYTES = MAX_BYTES * 0.9
 const BATCH_BYTES = 600
 const COMMAND_BYTES = 64
 
 /** An amount stands for an unbounded `incr`, or for a `once` if it has a fingerprint. Undefined: withdrawn. */
-type Deed = number | Action | undefined
-type Row = [counter: CounterKeys, id: PlainId, shard: number, minute: number, deed: Deed]
+type PackedAction = number | Action | undefined
+type Row = [counter: CounterInfo, id: PlainId, shard: number, minute: number, packed: PackedAction]
 const ROW_LENGTH = 5
 
 /** A batch's commands as a few objects. Keeping them as they are is a quarter of the time in the atomic benchmark. */
@@ -24,13 +23,13 @@ interface Packed {
   textBytes: number
 }
 
-/** The batches that the store has acknowledged lately, oldest first, in case a failover forgets them. */
-export class Keep {
+/** The batches that the destination has acknowledged lately, oldest first, in case a failover forgets them. */
+export class ReplayBuffer {
   readonly #batches = new Map<Batch, Packed | undefined>()
-  readonly #laneOf: (slot: number) => { chain: Chain; suspect: boolean }
+  readonly #laneOf: (partition: number) => { chain: Chain; suspect: boolean }
   #bytes = 0
 
-  constructor(laneOf: (slot: number) => { chain: Chain; suspect: boolean }) {
+  constructor(laneOf: (partition: number) => { chain: Chain; suspect: boolean }) {
     this.#laneOf = laneOf
   }
 
@@ -39,7 +38,7 @@ export class Keep {
     const packed = batch.commands.length > 0 ? pack(batch.commands.splice(0)) : undefined
     this.#batches.set(batch, packed)
     this.#bytes += bytesOf(batch, packed)
-    if (this.#bytes > MAX_BYTES) this.trim(Infinity)
+    if (this.#bytes > MAX_BYTES) this.trim(-Infinity)
   }
 
   commandsOf(batch: Batch): Command[] {
@@ -55,11 +54,10 @@ export class Keep {
     return kept
   }
 
-  /** Drops what is older than `maxAgeMs`, unless the store may have forgotten it; and what does not fit. */
-  trim(maxAgeMs: number): void {
-    const oldest = performance.now() - maxAgeMs
+  /** Drops what was acknowledged by `oldest`, unless the destination may have forgotten it; and what does not fit. */
+  trim(oldest: number): void {
     for (const batch of this.#batches.keys()) {
-      const lane = this.#laneOf(batch.slot)
+      const lane = this.#laneOf(batch.partition)
       if (this.#bytes <= TRIM_TO_BYTES && (batch.acknowledgedAt! > oldest || lane.suspect)) break
       lane.chain.drop(batch)
       this.#remove(batch)
@@ -95,11 +93,11 @@ function pack(commands: Command[]): Packed {
 /** Their callers have had their answers. */
 function unpack({ rows, fingerprints }: Packed, batch: Batch): Command[] {
   return fingerprints.split(' ').map((fingerprint, i) => {
-    const [counter, id, shard, minute, deed] = rows.slice(i * ROW_LENGTH, (i + 1) * ROW_LENGTH) as Row
-    const by = typeof deed === 'number' ? deed : 0
+    const [counter, id, shard, minute, packed] = rows.slice(i * ROW_LENGTH, (i + 1) * ROW_LENGTH) as Row
+    const by = typeof packed === 'number' ? packed : 0
     const action: Action =
-      typeof deed === 'object' ? deed : fingerprint ? { kind: 'once', by, fingerprint } : { kind: 'incr', by }
-    const { slot, since } = batch
-    return { counter, id, shard, minute, action, slot, since, batch, withdrawn: deed === undefined, settle() {} }
+      typeof packed === 'object' ? packed : fingerprint ? { kind: 'once', by, fingerprint } : { kind: 'incr', by }
+    const { partition, since } = batch
+    return { counter, id, shard, minute, action, partition, since, batch, withdrawn: packed === undefined, settle() {} }
   })
 }

@@ -1,19 +1,24 @@
-// The bookkeeping that follows the store's word on a batch or a marker.
-import { HotlaneError, invariant } from '../base/errors.js'
+// The bookkeeping that follows the destination's word on a batch or a marker.
 import type { Delta, PlainId } from '../base/count.js'
-import type { CounterKeys } from '../counter/stores/keys.js'
-import { Answer } from '../counter/stores/store.js'
-import { tookEffect } from '../counter/stores/answers.js'
-import { type Batch, BOARD, type Command, type Outcome, type Part } from './batch.js'
+import { HotlaneError, invariant } from '../base/errors.js'
+import {
+  Answer,
+  type Backlog,
+  type Batch,
+  BOARD,
+  type Command,
+  type CounterInfo,
+  type Part,
+  tookEffect,
+} from './batch.js'
 import { type Chain, type Repair, sizeOf } from './chain.js'
-import type { Depot } from '../counter/stores/outcome.js'
-import type { Keep } from './replay-buffer.js'
+import type { DeliveryContext, Outcome } from './destination.js'
 import type { Pending } from './pending.js'
-import type { Backlog } from './count-table.js'
+import type { ReplayBuffer } from './replay-buffer.js'
 
 /** Hears of every change to what an outbox holds, in order. The journal is one. */
 export interface Recorder {
-  counted(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void
+  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void
   numbered(batch: Batch): void
   /** The counts that the batch handed back have just been `counted` again, and are recorded with this or not at all. */
   acknowledged(batch: Batch): void
@@ -21,29 +26,31 @@ export interface Recorder {
   secured(): Promise<void>
 }
 
-export interface Books {
-  readonly depot: Depot
+/** What is kept for all the lanes of one outbox. */
+export interface Accounts {
+  readonly context: DeliveryContext
   readonly backlog: Backlog
-  readonly keep: Keep
+  readonly replayBuffer: ReplayBuffer
   readonly recorder: Recorder | undefined
+  /** Hears of each batch that was applied with nothing dropped. */
+  readonly onApplied: ((batch: Batch) => void) | undefined
 }
 
 interface LaneContents {
   chain: Chain
-  queue: Pending
-  declared: Set<CounterKeys>
+  pending: Pending
 }
 
 export interface Settlement {
-  /** The store now turns the next batch away, until that says that this one has been heard. */
+  /** The destination now turns the next batch away, until that says that this one has been heard. */
   handedBack: boolean
   heldKeys: number
   reason: HotlaneError | undefined
 }
 
 /** Moves the chain past its first open batch, answers that batch's commands, and takes back what was not applied. */
-export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, books: Books): Settlement {
-  const { depot, recorder, keep, backlog } = books
+export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, accounts: Accounts): Settlement {
+  const { context, recorder, replayBuffer, backlog } = accounts
   const { cancelled, dropped, answers } = outcome
   const ranges = cancelled
     ? batch.parts.map(({ ids }, part) => ({ part, from: 0, to: ids.length }))
@@ -55,21 +62,19 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
   if (handedBack) for (const later of lane.chain.open) if (later !== batch || cancelled) requeue(later, batch, lane)
   const asked = batch.commands.filter((command) => !command.withdrawn)
   if (isNews) answer(asked, answers, lane.chain)
-  else checkReplay(asked, answers, depot)
+  else checkReplay(asked, answers, context)
   const heldKeys = handedBack ? takeBack(batch, ranges, !cancelled, lane, recorder) : 0
 
-  if (isNews && !cancelled) depot.totals.batches++
-  if (isNews && !cancelled) depot.totals.writes += batch.size - heldKeys
-  for (const { size, reason } of dropped) lose(size, reason, depot)
-  for (const { reason } of outcome.handedBack) if (reason) depot.report(reason)
-  if (!cancelled && dropped.length === 0) {
-    for (const { counter, shard } of batch.parts) if (shard === 0 && counter.shards > 1) lane.declared.add(counter)
-  }
+  if (isNews && !cancelled) context.totals.batches++
+  if (isNews && !cancelled) context.totals.writes += batch.size - heldKeys
+  for (const { size, reason } of dropped) lose(size, reason, context)
+  for (const { reason } of outcome.handedBack) if (reason) context.report(reason)
+  if (!cancelled && dropped.length === 0) accounts.onApplied?.(batch)
   lane.chain.advance()
   charge(backlog, batch, -1)
   if (batch.parts.length > 0) recorder?.acknowledged(batch)
-  batch.acknowledgedAt = performance.now()
-  keep.add(batch)
+  batch.acknowledgedAt = context.clock.now()
+  replayBuffer.add(batch)
   return { handedBack, heldKeys: cancelled ? 0 : heldKeys, reason: outcome.handedBack[0]?.reason }
 }
 
@@ -77,15 +82,18 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
 export function settleRepair(
   { replayed, abandoned, lost }: Repair,
   { anotherServer, pruned }: { anotherServer: boolean; pruned: boolean },
-  { depot, backlog, keep, recorder }: Books,
+  { context, backlog, replayBuffer, recorder }: Accounts,
 ): void {
   for (const batch of replayed) {
-    keep.recall(batch)
+    replayBuffer.recall(batch)
     charge(backlog, batch, 1)
   }
-  depot.totals.replays += replayed.length
-  const unanswered = abandoned.filter((batch) => !keep.recall(batch))
-  const doubt = new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered, and Redis has since lost its record of it')
+  context.totals.replays += replayed.length
+  const unanswered = abandoned.filter((batch) => !replayBuffer.recall(batch))
+  const doubt = new HotlaneError(
+    'OUTCOME_UNKNOWN',
+    'sent but not answered, and the store has since lost its record of it',
+  )
   for (const batch of unanswered) {
     charge(backlog, batch, -1)
     if (batch.parts.length > 0) recorder?.acknowledged(batch)
@@ -94,7 +102,11 @@ export function settleRepair(
   const size = pruned ? unanswered.reduce((sum, batch) => sum + batch.counted - batch.countedBefore, 0) : lost
   if (size === 0 && unanswered.every(({ parts }) => parts.length === 0)) return
   const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
-  lose(size, new HotlaneError('COUNTS_LOST', `after ${cause}, Redis lacks up to ${size} counts that were sent`), depot)
+  lose(
+    size,
+    new HotlaneError('COUNTS_LOST', `after ${cause}, the store lacks up to ${size} counts that were sent`),
+    context,
+  )
 }
 
 export function charge(backlog: Backlog, { keys, bytes }: Batch, sign: 1 | -1): void {
@@ -103,16 +115,16 @@ export function charge(backlog: Backlog, { keys, bytes }: Batch, sign: 1 | -1): 
   invariant(backlog.keys >= 0 && backlog.bytes >= 0, 'no more leaves the backlog than has entered it')
 }
 
-function lose(size: number, reason: HotlaneError, { totals, report }: Depot): void {
+function lose(size: number, reason: HotlaneError, { totals, report }: DeliveryContext): void {
   totals.lostCounts += size
   report(reason)
 }
 
-function requeue(later: Batch, first: Batch, { chain, queue }: LaneContents): void {
+function requeue(later: Batch, first: Batch, { chain, pending }: LaneContents): void {
   later.since = Math.min(later.since, first.since)
   if (later.commands.length === 0 || later.acknowledgedAt !== undefined) return
   chain.debit(later, sizeOf([], later.commands))
-  queue.requeue(later.commands.splice(0))
+  pending.requeue(later.commands.splice(0))
 }
 
 function answer(asked: Command[], answers: Outcome['answers'], chain: Chain): void {
@@ -130,14 +142,14 @@ function answer(asked: Command[], answers: Outcome['answers'], chain: Chain): vo
 }
 
 /** Its callers were told long ago that their writes had been applied. */
-function checkReplay(asked: Command[], answers: Outcome['answers'], depot: Depot): void {
+function checkReplay(asked: Command[], answers: Outcome['answers'], context: DeliveryContext): void {
   asked.forEach((command, i) => {
     const reply = answers.at(i) ?? Answer.YES
     if (typeof reply === 'string' && reply[0] !== Answer.REFUSED) return
     command.withdrawn = true
     const why = typeof reply === 'string' ? reply.slice(1) : reply.message
-    const reason = new HotlaneError('COUNTS_LOST', `Redis forgot a write, and refused it the second time: ${why}`)
-    lose('by' in command.action ? Math.abs(command.action.by) : 0, reason, depot)
+    const reason = new HotlaneError('COUNTS_LOST', `the store forgot a write, and refused it the second time: ${why}`)
+    lose('by' in command.action ? Math.abs(command.action.by) : 0, reason, context)
   })
 }
 
@@ -146,7 +158,7 @@ function takeBack(
   batch: Batch,
   ranges: readonly { part: number; from: number; to: number }[],
   hold: boolean,
-  { chain, queue }: LaneContents,
+  { chain, pending }: LaneContents,
   recorder: Recorder | undefined,
 ): number {
   const since = Math.min(batch.since, batch.heldSince)
@@ -154,7 +166,7 @@ function takeBack(
   let [keys, size] = [0, 0]
   for (const { part: index, from, to } of ranges) {
     const part: Part | undefined = batch.parts[index]
-    invariant(part && to <= part.ids.length, 'the store hands back only what it was sent')
+    invariant(part && to <= part.ids.length, 'the destination hands back only what it was sent')
     const { counter, minute, shard, ids, deltas } = part
     const removed = new Set(
       removals.filter((each) => each.counter === counter && each.shard === shard).map(({ id }) => id),
@@ -164,7 +176,7 @@ function takeBack(
       deltas[i] = 0
       if (shard !== BOARD) size += Math.abs(Number(delta))
       if (delta === 0 || removed.has(ids[i])) continue
-      queue.takeBack(part, ids[i], delta, since, hold)
+      pending.takeBack(part, ids[i], delta, since, hold)
       recorder?.counted(counter, minute, shard, ids[i], delta)
       keys++
     }

@@ -1,15 +1,15 @@
-import { type Deferred, deferred } from '../base/deadline.js'
+import type { Clock } from '../base/clock.js'
+import { type Deferred, deferred } from '../base/deferred.js'
 import type { Lane } from './lane.js'
 
 /** Says why to stop waiting, given the lanes still owing and how long none of them has moved. */
-export type Impatience = (owing: ReadonlySet<Lane>, stalledMs: number) => Error | undefined
+export type GiveUp = (owing: ReadonlySet<Lane>, stalledMs: number) => Error | undefined
 
 interface Waiter extends Deferred<void> {
   owing: Set<Lane>
   owes: (lane: Lane) => boolean
   dueBy: number
   movedAt: number
-  impatience: Impatience
 }
 
 const CHECK_MS = 20
@@ -17,20 +17,28 @@ const CHECK_MS = 20
 /** Calls that wait for lanes to deliver what they held at some moment. One that gives up leaves nothing behind. */
 export class Waiters {
   readonly #waiters = new Set<Waiter>()
-  #timer: NodeJS.Timeout | undefined
+  readonly #clock: Clock
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+  }
 
   wait(
     lanes: Iterable<Lane>,
     dueBy: number,
-    impatience: Impatience,
+    giveUp: GiveUp,
     owes: Waiter['owes'] = (lane) => lane.owes(dueBy),
   ): Promise<void> {
-    const owing = new Set<Lane>()
-    for (const lane of lanes) if (owes(lane)) owing.add(lane)
+    const owing = new Set([...lanes].filter(owes))
     if (owing.size === 0) return Promise.resolve()
-    const waiter = { ...deferred(), owing, owes, dueBy, movedAt: performance.now(), impatience }
+    const waiter = { ...deferred(), owing, owes, dueBy, movedAt: this.#clock.now() }
     this.#waiters.add(waiter)
-    this.#timer ??= setInterval(() => this.#check(), CHECK_MS)
+    const isOver = (): boolean => {
+      const error = this.#waiters.has(waiter) && giveUp(owing, this.#clock.now() - waiter.movedAt)
+      if (error && this.#waiters.delete(waiter)) waiter.reject(error)
+      return !this.#waiters.has(waiter)
+    }
+    this.#clock.after(CHECK_MS, () => void this.#clock.until(isOver, Infinity, CHECK_MS))
     return waiter.promise
   }
 
@@ -46,15 +54,5 @@ export class Waiters {
   rejectAll(error: Error): void {
     for (const waiter of this.#waiters) waiter.reject(error)
     this.#waiters.clear()
-  }
-
-  #check(): void {
-    for (const waiter of this.#waiters) {
-      const error = waiter.impatience(waiter.owing, performance.now() - waiter.movedAt)
-      if (error && this.#waiters.delete(waiter)) waiter.reject(error)
-    }
-    if (this.#waiters.size > 0) return
-    clearInterval(this.#timer)
-    this.#timer = undefined
   }
 }

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { invalid } from '../base/check.js'
 import { backoffMs, within } from '../base/deadline.js'
 import { closedError, hasCode, HotlaneError } from '../base/errors.js'
-import { invalid } from '../base/check.js'
-import { nameOf, type Target } from './shared/target.js'
 import { type Connection, Refusal } from './connection.js'
 import { type Endpoint, endpointOf } from './endpoint.js'
 import type { Request } from './script.js'
+import { nameOf, type Target } from './shared/target.js'
 import { hashSlot } from './slots.js'
 import { type Listener, Subscription } from './subscription.js'
 import { type Topology, topologyOf } from './topology.js'
@@ -32,6 +32,7 @@ export class RedisClient {
   readonly cluster: boolean
   /** The target, without credentials. */
   readonly name: string
+  readonly target: Target
   readonly #endpoint: Endpoint
   readonly #options: ClientOptions
   readonly #topology: Topology
@@ -46,11 +47,12 @@ export class RedisClient {
     for (const { setting, effect, remedy } of endpoint.ignored) {
       options.onError(invalid(name, `${setting} is ignored: ${effect}; ${remedy}`))
     }
-    return new RedisClient(name, endpoint, options)
+    return new RedisClient(target, endpoint, options)
   }
 
-  private constructor(name: string, endpoint: Endpoint, options: ClientOptions) {
-    this.name = name
+  private constructor(target: Target, endpoint: Endpoint, options: ClientOptions) {
+    this.name = nameOf(target)
+    this.target = target
     this.cluster = endpoint.seeds !== undefined
     this.#endpoint = endpoint
     this.#options = options

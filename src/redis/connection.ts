@@ -1,12 +1,12 @@
 import { createRequire } from 'node:module'
-import type * as IoRedis from 'ioredis'
 import type { Command, Redis, RedisOptions } from 'ioredis'
 import { backoffMs, within } from '../base/deadline.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
-import { placeOf } from './shared/target.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
 import type { Argument, Request, Script } from './script.js'
+import { placeOf } from './shared/target.js'
 import { Watchdog } from './watchdog.js'
+import type * as IoRedis from 'ioredis'
 
 export interface ConnectionOptions {
   options: () => Promise<RedisOptions>

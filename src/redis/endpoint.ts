@@ -2,10 +2,10 @@ import { lookup } from 'node:dns'
 import { isIP } from 'node:net'
 import { promisify } from 'node:util'
 import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
-import { messageOf } from '../base/errors.js'
 import { invalid } from '../base/check.js'
-import { type Address, parseAddress, type Target } from './shared/target.js'
+import { messageOf } from '../base/errors.js'
 import { type Ignored, ignoredInList, ignoredInModule, type ModuleResult } from './ignored.js'
+import { type Address, parseAddress, type Target } from './shared/target.js'
 
 export interface Place {
   host: string

@@ -1,4 +1,4 @@
-export const SLOT_COUNT = 16_384
+import { SLOT_COUNT } from './shared/target.js'
 
 const CRC16 = Uint16Array.from({ length: 256 }, (_, byte) => {
   let crc = byte << 8

@@ -1,6 +1,5 @@
-import { Connection, Refusal } from './connection.js'
-import type { ConnectionOptions } from './connection.js'
 import type { HotlaneError } from '../base/errors.js'
+import { Connection, type ConnectionOptions, Refusal } from './connection.js'
 
 export interface Listener {
   message: (text: string) => void

@@ -2,7 +2,7 @@ import { within } from '../base/deadline.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { Connection } from './connection.js'
 import type { Endpoint, Place } from './endpoint.js'
-import { SLOT_COUNT } from './slots.js'
+import { SLOT_COUNT } from './shared/target.js'
 
 /** Which connection serves which slot. */
 export interface Topology {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
-import { bytesOf } from '../../dist/delivery/batch.js'
-import { Counts } from '../../dist/delivery/counts.js'
-import { Tallies } from '../../dist/delivery/count-table.js'
+import { systemClock } from '../../dist/base/clock.js'
+import { Counts, CountTable } from '../../dist/delivery/count-table.js'
+import { bytesOf } from '../../dist/delivery/shared/charges.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 
@@ -38,14 +38,14 @@ test('they behave as a Map does, below and above the size at which they are inde
 
 test("an id's counts are found without visiting other counters' groups, and every byte is given back", () => {
   const backlog = { keys: 0, bytes: 0 }
-  const tallies = new Tallies(backlog)
+  const table = new CountTable(systemClock, backlog)
   const counters = Array.from({ length: 500 }, (_, index) => ({ index }))
   const addMinute = (minute) => {
-    for (const counter of counters) for (const id of ['a', 'b', 'c']) tallies.add(counter, minute, 0, id, minute, false)
+    for (const counter of counters) for (const id of ['a', 'b', 'c']) table.add(counter, minute, 0, id, minute, false)
   }
   const takeId = (counter) => {
     const parts = []
-    tallies.takeId(counter, 0, 'b', parts)
+    table.takeId(counter, 0, 'b', parts)
     return parts.flatMap(({ deltas }) => deltas)
   }
   addMinute(1)
@@ -61,9 +61,9 @@ test("an id's counts are found without visiting other counters' groups, and ever
 
   // What has been taken stays charged until the store has it, and its set holds on to it meanwhile.
   const before = backlog.bytes
-  tallies.take(1)
+  table.take(1)
   assert.equal(backlog.bytes, before + bytesOf('a'))
-  while (!tallies.empty) tallies.take(2)
+  while (!table.empty) table.take(2)
   assert.deepEqual(backlog, { keys: 3000, bytes: 3000 * bytesOf('a') })
 })
 

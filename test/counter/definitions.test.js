@@ -1,6 +1,7 @@
 // Processes that disagree on a counter, and options without effect. definitions-1.json is never rewritten.
 import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
+import { systemClock } from '../../dist/base/clock.js'
 import { checkDefinition } from '../../dist/counter/shared/definition.js'
 import { differences } from '../../dist/counter/stores/redis/differences.js'
 import { Keyspace } from '../../dist/counter/stores/keys.js'
@@ -62,10 +63,16 @@ async function start(definitions, { url = redis.url, repeatMs = 0 } = {}) {
   const attempt = client.attempt.bind(client)
   client.attempt = (slot, request) => (sent.push(request.script ? 'script' : request.args[0]), attempt(slot, request))
   const report = ({ message }) => events.push(message)
-  const registry = new Registry(client, new Keyspace('app:', false), () => definitions, report, {
-    lookMs: 10,
-    repeatMs,
-  })
+  const registry = new Registry(
+    client,
+    new Keyspace('app:', false),
+    { clock: systemClock, report },
+    {
+      lookMs: 10,
+      repeatMs,
+    },
+  )
+  registry.announce(definitions)
   const stop = () => [registry, client].forEach((each) => each.close())
   defer(stop)
   const looks = (count) => {

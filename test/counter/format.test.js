@@ -45,7 +45,9 @@ async function dump(client) {
     const type = await client.type(key)
     const value = await read[type](key)
     if (key.endsWith(':markers')) {
-      const [[writer, marker]] = Object.entries(value)
+      const { incarnation, ...markers } = value
+      assert.match(incarnation, /^0 0 9999999999 [0-9a-f]{18}$/)
+      const [[writer, marker]] = Object.entries(markers)
       assert.match(`${writer} ${marker}`, /^[0-9a-f]{18} \d+ \d+ \d{10} (\{"answers":\[.+\]\})?$/)
       keys[key] = { type, value: { '0123456789abcdef01': '1 1 1750000000 ' } }
       continue

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { Chain } from '../../dist/delivery/chain.js'
-import { Keep } from '../../dist/delivery/replay-buffer.js'
+import { ReplayBuffer } from '../../dist/delivery/replay-buffer.js'
 import { Deque } from '../../dist/base/deque.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
@@ -28,7 +28,7 @@ function itemsMovedBy(action) {
 test('keeping, trimming and replaying 150,000 batches is linear work', () => {
   const BATCHES = 150_000
   const chain = new Chain('writer', 0)
-  const keep = new Keep(() => ({ chain, suspect: false }))
+  const keep = new ReplayBuffer(() => ({ chain, suspect: false }))
   const marker = { incarnation: '', seq: 0, counted: 0 }
   chain.reconcile(marker, 0)
   const moved = itemsMovedBy(() => {

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
+import { systemClock } from '../../dist/base/clock.js'
 import { Pending } from '../../dist/delivery/pending.js'
 import { eventually, rejects } from '../support/expect.js'
 import { freePort } from '../support/ports.js'
@@ -91,7 +92,7 @@ test('demoted to a replica: writes give up in time, and counts land once it is a
 })
 
 test('a lane lets go of the commands that were given up behind one that waits', async () => {
-  const lane = new Pending({ keys: 0, bytes: 0 })
+  const lane = new Pending(systemClock, { keys: 0, bytes: 0 })
   const enqueue = (id) => {
     const command = { id, action: { kind: 'incr', by: 1 }, since: 0 }
     lane.enqueue(command)

@@ -24,7 +24,7 @@ function withBrokenMethod(redis, file, method) {
   return { module }
 }
 
-const BROKEN_STATS = ['counter/service.js', 'CounterService.prototype.stats']
+const BROKEN_STATS = ['counter/service/service.js', 'CounterService.prototype.stats']
 
 function assertBug(error) {
   assert.ok(error instanceof HotlaneError)
@@ -47,7 +47,9 @@ test('with no listener, the warning prints the stack', async ({ redis }) => {
 })
 
 test('one that ends the thread is the cause of CLOSED', async ({ redis }) => {
-  const engine = openEngine({ redis: withBrokenMethod(redis, 'counter/service.js', 'CounterService.prototype.wake') })
+  const engine = openEngine({
+    redis: withBrokenMethod(redis, 'counter/service/service.js', 'CounterService.prototype.wake'),
+  })
   await eventually(() => assertBug(engine.errors[0]))
   assert.equal(engine.errors[0].code, 'CLOSED')
   await rejects(engine.flush(), 'CLOSED')

@@ -2,6 +2,7 @@
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { isMainThread } from 'node:worker_threads'
+import { systemClock } from '../../dist/base/clock.js'
 
 /** Puts the clocks this far ahead of the true ones. Only the date can fall behind. */
 export function skipAhead(disk, ms) {
@@ -12,7 +13,7 @@ export function skipAhead(disk, ms) {
 if (process.env.TEST_DISK && !isMainThread) {
   const file = join(process.env.TEST_DISK, 'clock')
   const aheadMs = () => (existsSync(file) ? Number(readFileSync(file, 'utf8')) : 0)
-  const [date, uptime] = [Date.now, performance.now.bind(performance)]
+  const [date, uptime] = [Date.now, systemClock.now.bind(systemClock)]
   Date.now = () => date() + aheadMs()
-  performance.now = () => uptime() + Math.max(0, aheadMs())
+  systemClock.now = () => uptime() + Math.max(0, aheadMs())
 }

@@ -65,7 +65,9 @@ for (const core of CORES) {
 }
 
 test('an event that Redis counted without answering is journaled, and not counted again', async ({ scene }) => {
-  const writer = scene.start(`await connect(); await meet('ready'); await tell(${record('e', 5)}); die()`, {
+  // A writer sends nothing before it has read its marker.
+  const warmUp = `await connect(); while (!(await likes.incrNow('warm').catch(() => 0)));`
+  const writer = scene.start(`${warmUp}; await meet('ready'); await tell(${record('e', 5)}); die()`, {
     timeout: 1000,
   })
   await writer.message()

@@ -29,10 +29,10 @@ function assertBroken(faults, rule) {
 
 /** A module of the product with one piece of its source replaced. */
 function mutant(name, piece, replacement) {
-  const url = new URL(`../../dist/lock/${name}.js`, import.meta.url)
+  const url = new URL(`../../dist/lock/service/${name}.js`, import.meta.url)
   const source = readFileSync(url, 'utf8')
   assert.ok(source.includes(piece), `${name}.js no longer contains '${piece}'`)
-  const mutated = source.replace(piece, replacement).replaceAll("from './", `from '${new URL('.', url)}`)
+  const mutated = source.replace(piece, replacement).replaceAll("from '.", `from '${new URL('.', url)}.`)
   return import(`data:text/javascript,${encodeURIComponent(mutated)}`)
 }
 

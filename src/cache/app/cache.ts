@@ -1,7 +1,7 @@
 import { types } from 'node:util'
-import type { ClientContext } from '../../runtime/shared/contract.js'
 import { invalid, show } from '../../base/check.js'
 import { checkId, type Id } from '../../base/id.js'
+import type { ClientContext } from '../../runtime/app/client.js'
 import { Budget } from './budget.js'
 import { type Decoded, seal, take } from './codec.js'
 import { Fetcher, type Plumbing, type Want } from './fetcher.js'
@@ -55,13 +55,13 @@ export class ThreadCache<T> implements Cache<T> {
   readonly #loader: Loader
   readonly #assertOpen: () => void
 
-  constructor(definition: Definition<T>, plumbing: Plumbing, { link, assertOpen }: ClientContext) {
+  constructor(definition: Definition<T>, plumbing: Plumbing, { port, assertOpen }: ClientContext) {
     const { name, beta } = definition.terms
     const budget = definition.maxBytes === undefined ? plumbing.budget : new Budget(definition.maxBytes)
     this.local = new LocalLayer(plumbing.stamps, definition.maxEntries, budget, beta, (ids, counts, ageMs) => {
       plumbing.service.tell('served', 'localHits', name, ids, counts, ageMs)
       // A thread that computes, or that piscina parks, does not reach the end of its tick.
-      link.send()
+      port.send()
     })
     this.definition = definition
     this.#fetcher = new Fetcher(plumbing, this.local, definition)

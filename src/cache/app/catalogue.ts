@@ -1,6 +1,6 @@
 import { deserialize, serialize } from 'node:v8'
-import type { Definition } from './options.js'
 import { hashOf } from '../shared/stamps.js'
+import type { Definition } from './options.js'
 
 const SHELVES = 2048
 /** A definition with the longest name takes about 700 bytes. */

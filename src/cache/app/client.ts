@@ -1,5 +1,8 @@
-import type { Client, ClientContext } from '../../runtime/shared/contract.js'
 import { invalid, show } from '../../base/check.js'
+import type { Client, ClientContext } from '../../runtime/app/client.js'
+import type { CacheCalls, CacheMemory } from '../shared/protocol.js'
+import { Stamps } from '../shared/stamps.js'
+import { Warnings } from '../shared/warnings.js'
 import { Budget } from './budget.js'
 import { type Cache, ThreadCache } from './cache.js'
 import { Catalogue } from './catalogue.js'
@@ -7,14 +10,6 @@ import type { Codec } from './codec.js'
 import type { Plumbing } from './fetcher.js'
 import { Loader } from './loader.js'
 import { type CacheOptions, checkDefinition, type Definition, sameDefinition } from './options.js'
-import type { CacheCalls } from '../shared/protocol.js'
-import { Stamps } from '../shared/stamps.js'
-import { Warnings } from '../shared/warnings.js'
-
-export interface CacheMemory {
-  stamps: SharedArrayBuffer
-  catalogue: SharedArrayBuffer
-}
 
 export function allocateCacheMemory(): CacheMemory {
   return { stamps: Stamps.allocate(), catalogue: Catalogue.allocate() }
@@ -28,12 +23,12 @@ export class CacheClient implements Client {
   readonly #catalogue: Catalogue
 
   constructor(context: ClientContext, memory: CacheMemory) {
-    const { link, report } = context
-    const service = link.open<CacheCalls>('cache')
+    const { port, report } = context
+    const service = port.open<CacheCalls>('cache')
     this.#context = context
     this.#catalogue = new Catalogue(memory.catalogue)
     const warnings = new Warnings(report)
-    const loader = new Loader(service, link, warnings)
+    const loader = new Loader(service, port, warnings)
     this.#plumbing = { service, report, warnings, loader, stamps: new Stamps(memory.stamps), budget: new Budget() }
   }
 

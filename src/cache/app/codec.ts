@@ -1,7 +1,7 @@
 import { types } from 'node:util'
 import { parse, stringify } from 'devalue'
-import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
 import { invalid, show } from '../../base/check.js'
+import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
 import type { Payload } from '../shared/entry.js'
 import { freezeDeep, freezeJson } from './freeze.js'
 

@@ -1,14 +1,10 @@
-import { ChurnMap } from '../../base/short-lived-map.js'
-import { type Deferred, deferred, now } from '../../base/deadline.js'
-import type { Remote } from '../../runtime/app/service-port.js'
-import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
 import { show } from '../../base/check.js'
-import type { Budget } from './budget.js'
-import { type Codec, decode, type Decoded, type Sealed } from './codec.js'
+import { now } from '../../base/deadline.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
+import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
+import { ShortLivedMap } from '../../base/short-lived-map.js'
+import type { Remote } from '../../runtime/app/service-port.js'
 import { unreadable } from '../shared/entry.js'
-import type { Grant, Loaded, Loader, Source } from './loader.js'
-import type { Copy, LocalLayer } from './local.js'
-import type { Definition, Plan } from './options.js'
 import {
   type CacheCalls,
   expand,
@@ -19,8 +15,13 @@ import {
   type Wish,
 } from '../shared/protocol.js'
 import { anyScopeSlot, keySlot, type Stamps } from '../shared/stamps.js'
-import { keyOf } from '../stores/store.js'
 import type { Warnings } from '../shared/warnings.js'
+import { keyOf } from '../stores/store.js'
+import type { Budget } from './budget.js'
+import { type Codec, decode, type Decoded, type Sealed } from './codec.js'
+import type { Grant, Loaded, Loader, Source } from './loader.js'
+import type { Copy, LocalLayer } from './local.js'
+import type { Definition, Plan } from './options.js'
 
 /** What the caches of one thread share. */
 export interface Plumbing {
@@ -56,7 +57,7 @@ interface Request<T> {
  * slept on, as a worker does that piscina parks: its answer may be of any age.
  */
 export class Fetcher<T> {
-  readonly #requests = new ChurnMap<string, Request<T>>()
+  readonly #requests = new ShortLivedMap<string, Request<T>>()
   readonly #plumbing: Plumbing
   readonly #local: LocalLayer<T>
   readonly #name: string

@@ -1,12 +1,13 @@
-import { deferred, now } from '../../base/deadline.js'
-import type { Link, Remote } from '../../runtime/app/service-port.js'
-import { closedError } from '../../base/errors.js'
 import { show } from '../../base/check.js'
-import { type Codec, seal, type Sealed } from './codec.js'
+import { now } from '../../base/deadline.js'
+import { deferred } from '../../base/deferred.js'
+import { closedError } from '../../base/errors.js'
+import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import type { Lifetime } from '../shared/freshness.js'
-import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
 import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from '../shared/protocol.js'
 import type { Warnings } from '../shared/warnings.js'
+import { type Codec, seal, type Sealed } from './codec.js'
+import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
 
 /** The service's leave to load one id. */
 export interface Grant {
@@ -30,7 +31,7 @@ const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfEr
 /** Runs one thread's loaders under their time limit, and tells the service how each load ended. */
 export class Loader {
   readonly #service: Remote<CacheCalls>
-  readonly #link: Link
+  readonly #port: ServicePort
   readonly #warnings: Warnings
   readonly #running = new Set<AbortController>()
   /** Requests whose callers have stopped waiting. */
@@ -38,9 +39,9 @@ export class Loader {
   #beatDue = false
   #closed = false
 
-  constructor(service: Remote<CacheCalls>, link: Link, warnings: Warnings) {
+  constructor(service: Remote<CacheCalls>, port: ServicePort, warnings: Warnings) {
     this.#service = service
-    this.#link = link
+    this.#port = port
     this.#warnings = warnings
   }
 
@@ -60,7 +61,7 @@ export class Loader {
       }
       const stored = this.#service.call('finish', load, sealed.payload, lifetime)
       // Nobody awaits a background load, so piscina may park this thread before the tick ends.
-      if (background && index === grants.length - 1) this.#link.send()
+      if (background && index === grants.length - 1) this.#port.send()
       // The value is good even if the engine closed before it could be stored.
       return { sealed, receipt: await stored.catch(this.#warnings.failed) }
     })
@@ -73,7 +74,7 @@ export class Loader {
     request.then(end, end)
     if (this.#deserted.add(request).size > 1) return
     this.#beat()
-    this.#link.send()
+    this.#port.send()
   }
 
   close(): void {

@@ -1,10 +1,10 @@
 import { now } from '../../base/deadline.js'
 import type { Id } from '../../base/id.js'
-import type { Budget, Spender } from './budget.js'
-import type { Decoded } from './codec.js'
 import { earliestRefreshMs, isFresh, shouldRefresh } from '../shared/freshness.js'
 import { type Label, RECHECK_MS } from '../shared/protocol.js'
 import { type Stamps, TICK_MS, tickAt } from '../shared/stamps.js'
+import type { Budget, Spender } from './budget.js'
+import type { Decoded } from './codec.js'
 
 /** A copy skips the clock only with this much time in hand, so the service thread may miss two ticks. */
 const MARGIN_MS = 3 * TICK_MS

@@ -1,9 +1,9 @@
 import { checkInteger, checkNumber, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration, DAY_MS, type Duration, MINUTE_MS } from '../../base/duration.js'
 import { MAX_ID_BYTES } from '../../base/id.js'
-import type { Codec } from './codec.js'
 import { jittered, type Lifetime } from '../shared/freshness.js'
 import type { Terms } from '../shared/protocol.js'
+import type { Codec } from './codec.js'
 
 export interface Freshness {
   /** Default '5m'. */

@@ -1,10 +1,9 @@
-import { type Deferred, deferred, now, within } from '../../base/deadline.js'
-import type { Thread } from '../../runtime/shared/contract.js'
+import { now, within } from '../../base/deadline.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import { closedError } from '../../base/errors.js'
 import type { Sketch } from '../../hot/service/sketch.js'
+import type { Thread } from '../../runtime/shared/contract.js'
 import { packEntry, type Payload } from '../shared/entry.js'
-import type { Bid } from './flight.js'
-import { Flights } from './flights.js'
 import {
   isFresh,
   type Lifetime,
@@ -13,22 +12,24 @@ import {
   servesWhileLoading,
   shouldRefresh,
 } from '../shared/freshness.js'
-import { Generations } from './generations.js'
 import {
   abridge,
   type Answer,
   type CacheStats,
   type Hit,
   loadTimeout,
-  RECHECK_MS,
   type Receipt,
+  RECHECK_MS,
   type Reply,
   type Terms,
   type Wish,
 } from '../shared/protocol.js'
-import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
 import { anyScopeSlot, keySlot, scopeSlot, type Stamps, TICK_MS } from '../shared/stamps.js'
 import { type CacheStore, keyOf, nameOf, newToken, type StoreListener } from '../stores/store.js'
+import type { Bid } from './flight.js'
+import { Flights } from './flights.js'
+import { Generations } from './generations.js'
+import { ageOf, type Found, hitOf, labelOf, type Lookup, Reader } from './reader.js'
 import { troubleFor } from './trouble.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */

@@ -1,9 +1,9 @@
-import { type Deferred, deferred } from '../../base/deadline.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { Lineage } from '../shared/entry.js'
 import type { Terms } from '../shared/protocol.js'
-import type { Found } from './reader.js'
 import { type Claim, newToken } from '../stores/store.js'
+import type { Found } from './reader.js'
 
 /** Who wants to load what. */
 export interface Bid {

@@ -1,13 +1,13 @@
 import { now } from '../../base/deadline.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { packEntry, type Payload } from '../shared/entry.js'
-import { type Bid, Flight } from './flight.js'
 import { backoffMs, leaseMsFor, type Lifetime, retentionMs } from '../shared/freshness.js'
-import type { Generations } from './generations.js'
 import { type CacheStats, HEARTBEAT_MS } from '../shared/protocol.js'
-import type { Found } from './reader.js'
 import { scopeSlot, type Stamps } from '../shared/stamps.js'
 import { type CacheStore, type Claim, keyOf, LEASE_MS } from '../stores/store.js'
+import { type Bid, Flight } from './flight.js'
+import type { Generations } from './generations.js'
+import type { Found } from './reader.js'
 import type { Trouble } from './trouble.js'
 
 const RENEWALS_PER_LEASE = 5

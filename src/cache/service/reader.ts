@@ -1,11 +1,11 @@
-import { ChurnMap } from '../../base/short-lived-map.js'
 import { now } from '../../base/deadline.js'
 import type { HotlaneError } from '../../base/errors.js'
+import { ShortLivedMap } from '../../base/short-lived-map.js'
 import { type Entry, unpackEntry, unreadable } from '../shared/entry.js'
-import type { Generations } from './generations.js'
 import type { Hit, Label, Terms } from '../shared/protocol.js'
 import { keySlot, scopeSlot, type Stamps } from '../shared/stamps.js'
 import { type CacheStore, keyOf } from '../stores/store.js'
+import type { Generations } from './generations.js'
 import type { Trouble } from './trouble.js'
 
 /** An entry, and what was known when it was read or written. */
@@ -48,7 +48,7 @@ export function labelOf(
 
 /** Reads entries and checks their generations: one read per key at a time, however many threads ask. */
 export class Reader {
-  readonly #reads = new ChurnMap<string, Promise<Lookup>>()
+  readonly #reads = new ShortLivedMap<string, Promise<Lookup>>()
   readonly #store: CacheStore
   readonly #generations: Generations
   readonly #stamps: Stamps

@@ -1,16 +1,18 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { MAX_TIMER_MS } from '../../base/deadline.js'
-import type { Service, ServiceContext, Thread } from '../../runtime/shared/contract.js'
+import { show } from '../../base/check.js'
+import { MAX_TIMER_MS } from '../../base/clock.js'
 import { closedError } from '../../base/errors.js'
 import type { Sketch } from '../../hot/service/sketch.js'
-import { show } from '../../base/check.js'
-import { Coordinator } from './coordinator.js'
-import { MemoryStore } from '../stores/memory.js'
+import type { RedisClient } from '../../redis/client.js'
+import type { Service, ServiceContext } from '../../runtime/service/service.js'
+import type { Thread } from '../../runtime/shared/contract.js'
 import type { CacheCalls, CacheStats } from '../shared/protocol.js'
-import { RedisStore } from '../stores/redis/store.js'
 import { Stamps } from '../shared/stamps.js'
-import type { CacheStore, StoreListener } from '../stores/store.js'
 import { Warnings } from '../shared/warnings.js'
+import { MemoryStore } from '../stores/memory.js'
+import { RedisStore } from '../stores/redis/store.js'
+import type { CacheStore, StoreListener } from '../stores/store.js'
+import { Coordinator } from './coordinator.js'
 
 /** Hits that a parked thread reports later than this say nothing about what is hot now. */
 const OLDEST_HITS_MS = 2000
@@ -55,7 +57,7 @@ export class CacheService implements Service {
     },
   }
 
-  readonly #context: ServiceContext
+  readonly #context: ServiceContext & { redis: RedisClient | undefined }
   readonly #stamps: Stamps
   readonly #sketch: Sketch
   readonly #warnings: Warnings
@@ -64,7 +66,7 @@ export class CacheService implements Service {
   #store: CacheStore | undefined
   #closed = false
 
-  constructor(context: ServiceContext, memory: SharedArrayBuffer, sketch: Sketch) {
+  constructor(context: ServiceContext & { redis: RedisClient | undefined }, memory: SharedArrayBuffer, sketch: Sketch) {
     this.#context = context
     this.#stamps = new Stamps(memory)
     this.#sketch = sketch

@@ -5,8 +5,8 @@
 //   bytes 2-5   the length of the head, big-endian
 //   head        JSON: [freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, [[tag, generation], ...]]
 //   payload     to the end
-import { HotlaneError, messageOf } from '../../base/errors.js'
 import { show } from '../../base/check.js'
+import { HotlaneError, messageOf } from '../../base/errors.js'
 import type { Lifetime } from './freshness.js'
 
 const FORMAT = 1

@@ -1,7 +1,7 @@
 // What a cache's client and its service say to each other. Times are on the clock of `now` in deadline.ts.
-import type { Thread } from '../../runtime/shared/contract.js'
-import { HotlaneError } from '../../base/errors.js'
 import { show } from '../../base/check.js'
+import { HotlaneError } from '../../base/errors.js'
+import type { Thread } from '../../runtime/shared/contract.js'
 import type { Payload } from './entry.js'
 import type { Lifetime } from './freshness.js'
 
@@ -134,4 +134,10 @@ export interface CacheCalls {
 export function loadTimeout({ name, loadTimeoutMs }: Terms, id: string): HotlaneError {
   const message = `cache ${show(name)}: ${show(id)} was not loaded within loadTimeout, ${loadTimeoutMs} ms`
   return new HotlaneError('LOAD_TIMEOUT', message)
+}
+
+/** The cache's part of an engine's handle. */
+export interface CacheMemory {
+  stamps: SharedArrayBuffer
+  catalogue: SharedArrayBuffer
 }

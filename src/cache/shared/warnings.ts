@@ -1,5 +1,5 @@
-import { hasCode, type HotlaneError } from '../../base/errors.js'
 import { invalid } from '../../base/check.js'
+import { hasCode, type HotlaneError } from '../../base/errors.js'
 
 const MAX_REMEMBERED = 10_000
 

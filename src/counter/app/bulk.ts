@@ -1,9 +1,9 @@
 import { types } from 'node:util'
 import { checkInteger, invalid, show } from '../../base/check.js'
 import type { Id } from '../../base/id.js'
-import { type Cells, isInt32 } from './cells.js'
 import { type Core, typeScriptCore } from '../shared/core.js'
 import { NO_CELL } from '../shared/layout.js'
+import { type Cells, isInt32 } from './cells.js'
 
 /** Below this, calling into the native core costs more than it saves. */
 const NATIVE_FROM = 256

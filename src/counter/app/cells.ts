@@ -1,8 +1,8 @@
 import { checkInteger } from '../../base/check.js'
 import type { Id } from '../../base/id.js'
 import { CachedIntTable } from '../../base/int-table.js'
-import { GATE, Gate, NO_CELL } from '../shared/layout.js'
 import { outOfLine } from '../../base/out-of-line.js'
+import { GATE, Gate, NO_CELL } from '../shared/layout.js'
 import type { Stripe } from './stripe.js'
 
 /** Checks an id, and returns it as text. */
@@ -67,7 +67,7 @@ export class Cells {
     // Whether it wrapped. Testing the exact sum instead would put every add in floating point, once one cell is full.
     if (by < 0 ? total > before : total < before) return false
     words[cell] = total
-    if (words[gate] !== open) this.stripe.settleLate(cell, by)
+    if (words[gate] !== open) this.stripe.decideLate(cell, by)
     return true
   }
 

@@ -1,30 +1,27 @@
-import type { Client, ClientContext } from '../../runtime/shared/contract.js'
-import type { Remote } from '../../runtime/app/service-port.js'
 import { invalid, show } from '../../base/check.js'
-import { ThreadCounter } from './counter.js'
-import { checkDefinition, checkNoOverlap, type Definition, idleOptionOf } from '../shared/definition.js'
-import type { CounterCalls } from '../service/calls.js'
-import type { CounterMemory } from './setup.js'
+import { HotlaneError } from '../../base/errors.js'
+import type { Client, ClientContext } from '../../runtime/app/client.js'
+import type { Remote } from '../../runtime/app/service-port.js'
 import { Arena } from '../shared/arena.js'
-import { Definitions } from '../shared/definitions.js'
-import { Stripe } from './stripe.js'
+import { checkDefinition, checkNoOverlap, type Definition, idleOptionOf } from '../shared/definition.js'
+import type { CounterCalls, CounterMemory } from '../shared/protocol.js'
 import type { Counter, CounterOptions } from '../shared/types.js'
+import { ThreadCounter } from './counter.js'
+import { Stripe } from './stripe.js'
 
 /** The counters of one thread. */
 export class CounterClient implements Client {
   readonly #context: ClientContext
   readonly #prefix: string
   readonly #stripe: Stripe
-  readonly #definitions: Definitions
   readonly #remote: Remote<CounterCalls>
   readonly #counters = new Map<string, ThreadCounter>()
 
   constructor(context: ClientContext, { prefix, arena }: CounterMemory) {
     this.#context = context
     this.#prefix = prefix
-    this.#stripe = new Stripe(new Arena(arena), context.seat, () => context.control.ring())
-    this.#definitions = new Definitions(this.#stripe.arena)
-    this.#remote = context.link.open<CounterCalls>('counter')
+    this.#stripe = new Stripe(new Arena(arena), context.seat, () => context.control.wake())
+    this.#remote = context.port.open<CounterCalls>('counter')
   }
 
   counter(name: string, options: CounterOptions | undefined): Counter {
@@ -54,21 +51,21 @@ export class CounterClient implements Client {
 
   /** Takes the definition that the name has in any thread, or else adds this one. */
   #open(wanted: Definition): ThreadCounter {
-    for (;;) {
-      const all = this.#definitions.all()
-      const index = all.findIndex(({ name }) => name === wanted.name)
-      if (index >= 0) {
-        const counter = new ThreadCounter(all[index], index, this.#prefix, this.#stripe, this.#remote)
-        this.#counters.set(wanted.name, counter)
-        return counter
-      }
-      checkNoOverlap(wanted, all)
-      if (!this.#definitions.append(wanted)) continue
-      // The service thread compares it with other processes', even if this one never counts.
-      this.#context.control.ring()
-      const idle = idleOptionOf(wanted)
-      // Later, since a listener is often added after the counters.
-      if (idle) process.nextTick(this.#context.report, idle)
+    const { clock, control, report } = this.#context
+    const { definitions } = this.#stripe.arena
+    const isNew = !definitions.find(wanted.name)
+    const index = definitions.define(wanted, (others) => checkNoOverlap(wanted, others))
+    const all = definitions.all()
+    if (index === undefined) {
+      throw new HotlaneError('FULL', `counter: no room for more than ${all.length} counters; put what varies in the id`)
     }
+    // The service thread compares it with other processes', even if this one never counts.
+    if (isNew) control.wake()
+    const idle = isNew && idleOptionOf(wanted)
+    // Later, since a listener is often added after the counters.
+    if (idle) clock.endOfTick(() => report(idle))
+    const counter = new ThreadCounter(all[index], index, this.#prefix, this.#stripe, this.#remote, clock)
+    this.#counters.set(wanted.name, counter)
+    return counter
   }
 }

@@ -1,15 +1,16 @@
 import { types } from 'node:util'
-import type { Remote } from '../../runtime/app/service-port.js'
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import type { Clock } from '../../base/clock.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
 import { checkId, type Id, MAX_ID_BYTES } from '../../base/id.js'
+import type { Remote } from '../../runtime/app/service-port.js'
 import { type Definition, keyAround, STEPS, WINDOWS } from '../shared/definition.js'
-import { RecentTotals } from './recent-totals.js'
-import type { CounterCalls, When } from '../service/calls.js'
+import type { CounterCalls, When } from '../shared/protocol.js'
+import type { Board, Counter, Instant } from '../shared/types.js'
 import { addMany } from './bulk.js'
 import { Cells, isInt32 } from './cells.js'
+import { RecentTotals } from './recent-totals.js'
 import type { Stripe } from './stripe.js'
-import type { Board, Counter, Instant } from '../shared/types.js'
 
 type Parameter<M extends keyof Counter, N extends number> = Parameters<Counter[M]>[N]
 
@@ -23,11 +24,19 @@ export class ThreadCounter implements Counter {
   readonly #cells: Cells
   readonly #index: number
   readonly #remote: Remote<CounterCalls>
-  readonly #recent = new RecentTotals()
+  readonly #recent: RecentTotals
   /** With a pattern such as '*', ids that begin so would name hotlane's own keys. */
   readonly #reserved: string | undefined
 
-  constructor(definition: Definition, index: number, prefix: string, stripe: Stripe, remote: Remote<CounterCalls>) {
+  constructor(
+    definition: Definition,
+    index: number,
+    prefix: string,
+    stripe: Stripe,
+    remote: Remote<CounterCalls>,
+    clock: Clock,
+  ) {
+    this.#recent = new RecentTotals(clock)
     this.definition = definition
     const cells = new Cells(stripe, index, (argument, id) => this.#checkId(id, argument))
     this.incr = (id, by = 1) => cells.add(id, by)

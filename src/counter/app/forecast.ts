@@ -1,12 +1,10 @@
-import { bytesOf } from '../../delivery/batch.js'
-import { TALLY_BYTES } from '../../delivery/count-table.js'
+import { bytesOf, GROUP_BYTES } from '../../delivery/shared/charges.js'
 import type { Arena } from '../shared/arena.js'
-import { Definitions } from '../shared/definitions.js'
 
 interface Shape {
   /** A leaderboard holds each id a second time. */
   copies: number
-  /** How many more of the counter's ids may each be the first of a slot or a shard. */
+  /** How many more of the counter's ids may each be the first of a partition or a shard. */
   groupsLeft: number
 }
 
@@ -17,19 +15,17 @@ interface Shape {
 export class Forecast {
   /** Whether some cell adds as much again in each minute, or for each shard, in which it is used. */
   recurs = false
-  readonly #definitions: Definitions
-  readonly #slots: number
+  readonly #arena: Arena
   #shapes: (Shape | undefined)[] = []
 
   constructor(arena: Arena) {
-    this.#definitions = new Definitions(arena)
-    this.#slots = arena.limits.slots
+    this.#arena = arena
   }
 
   /** Takes note of a new cell, and returns its bytes. */
   add(counter: number, id: number | string): number {
     const shape = (this.#shapes[counter] ??= this.#shapeOf(counter))
-    return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? TALLY_BYTES : 0)
+    return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
   }
 
   clear(): void {
@@ -38,8 +34,8 @@ export class Forecast {
   }
 
   #shapeOf(counter: number): Shape {
-    const { retentionMs, windows, shards = 1 } = this.#definitions.all()[counter]
+    const { retentionMs, windows, shards = 1 } = this.#arena.definitions.all()[counter]
     if (retentionMs || windows?.length || shards > 1) this.recurs = true
-    return { copies: windows ? 2 : 1, groupsLeft: this.#slots * shards + (windows ? 1 : 0) }
+    return { copies: windows ? 2 : 1, groupsLeft: this.#arena.limits.partitions * shards + (windows ? 1 : 0) }
   }
 }

@@ -1,23 +1,29 @@
 import { LRUCache } from 'lru-cache'
+import type { Clock } from '../../base/clock.js'
 import type { Id } from '../../base/id.js'
 
 const MAX_IDS = 10_000
 
 /** One thread's recent answers for one counter, for reads with `maxAge`. Callers share a read that is under way. */
 export class RecentTotals {
+  readonly #clock: Clock
   #answers: LRUCache<string, { askedAt: number; total: Promise<number> }> | undefined
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+  }
 
   find(id: string, maxAgeMs: number | undefined): Promise<number> | undefined {
     if (!maxAgeMs) return undefined
     const answer = this.#answers?.get(id)
-    return answer && performance.now() - answer.askedAt <= maxAgeMs ? answer.total : undefined
+    return answer && this.#clock.now() - answer.askedAt <= maxAgeMs ? answer.total : undefined
   }
 
   /** A read without `maxAge` only replaces an older answer, so that the next read cannot be lower than this one. */
   keep(id: string, total: Promise<number>, maxAgeMs: number | undefined): Promise<number> {
     if (!this.wants(id, maxAgeMs)) return total
     const answers = (this.#answers ??= new LRUCache({ max: MAX_IDS }))
-    answers.set(id, { askedAt: performance.now(), total })
+    answers.set(id, { askedAt: this.#clock.now(), total })
     total.catch(() => answers.peek(id)?.total === total && answers.delete(id))
     return total
   }

@@ -1,7 +1,6 @@
-import { heapBytes, MIB } from '../../base/heap.js'
 import { closedError, HotlaneError } from '../../base/errors.js'
+import { heapBytes, MIB } from '../../base/heap.js'
 import type { Arena } from '../shared/arena.js'
-import { Forecast } from './forecast.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
@@ -18,6 +17,7 @@ import {
   TEXT_START_BYTES,
   WEIGHTED,
 } from '../shared/layout.js'
+import { Forecast } from './forecast.js'
 
 /** The share of the arena that one thread may keep for its hot ids, and the share once half of it is taken. */
 const BUDGET = 1 / 4
@@ -28,7 +28,7 @@ const HEAP_LIMIT = 1 / 2
 /** A string's header and its entry in a Map, at the moment when that grows. */
 const TEXT_ID_BYTES = 96
 /** New pages between two calls for a drain, so that a burst of new ids is taken over while it lasts. */
-const PAGES_PER_RING = 64
+const PAGES_PER_WAKE = 64
 /**
  * A thread's first ids tend to be its hottest, so they stay out of the cache line at the start of a page, where they
  * compete with all else that is page-aligned. On an AMD EPYC that made one id four times as slow, in many processes.
@@ -42,7 +42,7 @@ export class Stripe {
   /** Changes whenever the cells handed out so far stop being this thread's. */
   epoch = 0
   readonly #seat: number
-  readonly #ring: () => void
+  readonly #wake: () => void
   readonly #forgetters: (() => void)[] = []
   readonly #forecast: Forecast
   readonly #heapBytes = heapBytes()
@@ -59,10 +59,10 @@ export class Stripe {
   #textEnd = 0
   #unchargedBytes = 0
 
-  constructor(arena: Arena, seat: number, ring: () => void) {
+  constructor(arena: Arena, seat: number, wake: () => void) {
     this.arena = arena
     this.#seat = seat
-    this.#ring = ring
+    this.#wake = wake
     this.#forecast = new Forecast(arena)
   }
 
@@ -127,7 +127,7 @@ export class Stripe {
    * So it waits for the last drain, returns if that took the add, and otherwise undoes it and throws.
    * A gate that only says FULL lets the add stand.
    */
-  settleLate(cell: number, by: number): void {
+  decideLate(cell: number, by: number): void {
     if (this.arena.open) return this.trim()
     const { words, seen } = this.arena
     const pause = new Int32Array(new SharedArrayBuffer(4))
@@ -166,7 +166,7 @@ export class Stripe {
       this.#pages > Math.max(1, arena.pages * budget) ||
       this.#forecastBytes > arena.heapShare * budget ||
       this.#textBytes > this.#heapBytes * HEAP_BUDGET
-    if (pressed || this.#pages % PAGES_PER_RING === 0) this.#ring()
+    if (pressed || this.#pages % PAGES_PER_WAKE === 0) this.#wake()
     if (page === undefined) throw arena.fullError()
     this.#page = page
     this.#start = pageStart(page)
@@ -190,6 +190,6 @@ export class Stripe {
     this.#pages = this.#forecastBytes = this.#textBytes = 0
     this.#overBudget = false
     this.arena.sealPagesOf(this.#seat)
-    this.#ring()
+    this.#wake()
   }
 }

@@ -1,49 +1,69 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { MINUTE_MS } from '../../base/duration.js'
 import { coalesce } from '../../base/coalesce.js'
 import type { PlainId } from '../../base/count.js'
-import { inSlices } from '../../base/slices.js'
+import { MINUTE_MS } from '../../base/duration.js'
+import { BOARD } from '../../delivery/batch.js'
+import type { Outbox } from '../../delivery/outbox.js'
 import type { Arena } from '../shared/arena.js'
 import { cellAt, CELLS_PER_PAGE, GATE, Gate, MINUTE } from '../shared/layout.js'
+import { CounterKeys, type Keyspace } from '../stores/keys.js'
+import { Shards } from './shards.js'
 
-export interface Sink {
-  count(counter: number, id: PlainId, minute: number, delta: number): void
-  /** The counts of the cells with these ordinals have been passed on. Their pages may be reused once this returns. */
-  taken(ordinals: Int32Array): void
-}
+/** Hears of every count, for the ranking of hot keys. */
+export type Observer = (name: string, id: PlainId, amount: number) => void
 
 const PAGES_PER_STEP = 4
 const BULK_WAIT_MS = 5000
 
-/** Moves counts out of the arena, by subtracting from each total what it last saw there. It never writes a live cell. */
+/**
+ * Moves counts from the arena to the outbox, by subtracting from each total what it last saw there. It never writes a
+ * live cell.
+ */
 export class Drain {
+  readonly observe: Observer
+  readonly shards: Shards
+  /** Hears of the cells whose counts have been moved, by their ordinals. Their pages may be reused once it returns. */
+  onDrained: ((ordinals: Int32Array) => void) | undefined
   readonly #arena: Arena
-  readonly #sink: Sink
+  readonly #outbox: Outbox
+  readonly #space: Keyspace
+  readonly #counters: CounterKeys[] = []
   readonly #changed = new Int32Array(PAGES_PER_STEP * CELLS_PER_PAGE)
   #ended = false
 
-  constructor(arena: Arena, sink: Sink) {
+  constructor(arena: Arena, outbox: Outbox, space: Keyspace, observe: Observer) {
     this.#arena = arena
-    this.#sink = sink
+    this.#outbox = outbox
+    this.#space = space
+    this.observe = observe
+    this.shards = new Shards(outbox)
+    outbox.onRelief = () => (arena.backlogBytes = outbox.backlog.bytes)
   }
 
-  /** Resolves once all that was counted before the call has reached the sink. */
-  readonly run = coalesce(() => inSlices(this.#pass()))
+  counter(index: number): CounterKeys {
+    return (this.#counters[index] ??= new CounterKeys(this.#arena.definitions.all()[index], index, this.#space))
+  }
 
-  /** Shuts the gate and takes the last counts. See `Stripe.settleLate` for the other side. */
+  /** Throws FULL if the outbox may hold no more. */
+  assertRoom(): void {
+    if (this.#outbox.backlog.bytes >= this.#arena.limits.maxBytes) throw this.#arena.fullError()
+  }
+
+  /** Resolves once all that any thread counted before the call is in the outbox. */
+  readonly run = coalesce(() => this.#outbox.context.clock.inSlices(this.#pass()))
+
+  /** Shuts the gate and takes the last counts. See `Stripe.decideLate` for the other side. */
   async end(): Promise<void> {
-    const { words } = this.#arena
+    const { clock } = this.#outbox.context
     this.#arena.shutGate()
     // An add stores and then looks at the gate, with no fence between. If it found the gate open, its store
     // may sit in a processor's buffer for some nanoseconds more, which this pause outlasts.
-    let waitedMs = 0
-    do await sleep(1)
-    while (this.#arena.anyInBulk() && waitedMs++ < BULK_WAIT_MS)
+    await clock.sleep(1)
+    await clock.until(() => !this.#arena.anyInBulk(), BULK_WAIT_MS)
     await this.run()
     this.#ended = true
     // One more pass may have begun meanwhile, and `seen` is final only after it.
     await this.run()
-    Atomics.store(words, GATE, Gate.CLOSED)
+    Atomics.store(this.#arena.words, GATE, Gate.CLOSED)
   }
 
   *#pass(): Generator<void> {
@@ -51,7 +71,7 @@ export class Drain {
     const arena = this.#arena
     // What is found was counted since the last pass began, and one begins on every minute's edge.
     const minute = arena.words[MINUTE]
-    arena.words[MINUTE] = Math.floor(Date.now() / MINUTE_MS)
+    arena.words[MINUTE] = Math.floor(this.#outbox.context.clock.date() / MINUTE_MS)
     const pages = arena.listPages()
     for (let first = 0; first < pages.length; first += PAGES_PER_STEP) {
       yield this.#step(pages.subarray(first, first + PAGES_PER_STEP), minute)
@@ -59,7 +79,7 @@ export class Drain {
   }
 
   #step(pages: Int32Array, minute: number): void {
-    const arena = this.#arena
+    const [arena, outbox] = [this.#arena, this.#outbox]
     const { words, seen } = arena
     // Seals are read before totals: a page sealed during the scan may hold adds that the scan missed.
     // Once the gate is shut nothing is freed, since a late add is decided by what `seen` says.
@@ -69,10 +89,20 @@ export class Drain {
       const ordinal = this.#changed[i]
       const cell = cellAt(ordinal)
       const total = words[cell]
-      this.#sink.count(arena.counterOf(cell), arena.idOf(cell), minute, arena.deltaOf(cell, total - seen[ordinal]))
+      const counter = this.counter(arena.counterOf(cell))
+      const id = arena.idOf(cell)
+      const delta = arena.deltaOf(cell, total - seen[ordinal])
+      const boardMinute = counter.boardMinute(minute)
+      const shard = counter.shards > 1 ? this.shards.forCount(counter, id) : 0
+      outbox.add(counter, counter.historyMinute(minute), shard, id, delta)
+      if (boardMinute !== undefined) outbox.add(counter, boardMinute, BOARD, id, delta)
+      this.observe(counter.definition.name, id, delta)
       seen[ordinal] = total
     }
-    if (found > 0) this.#sink.taken(this.#changed.subarray(0, found))
+    if (found > 0) {
+      this.onDrained?.(this.#changed.subarray(0, found))
+      arena.backlogBytes = outbox.backlog.bytes
+    }
     for (const page of sealed) arena.free(page)
   }
 }

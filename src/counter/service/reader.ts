@@ -1,13 +1,14 @@
-import { HotlaneError } from '../../base/errors.js'
+import { Batcher } from '../../base/batcher.js'
 import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
+import { HotlaneError } from '../../base/errors.js'
+import { Answer, type Group } from '../../delivery/batch.js'
+import type { Lane } from '../../delivery/lane.js'
+import type { Outbox } from '../../delivery/outbox.js'
 import { type Step, STEPS } from '../shared/definition.js'
 import type { CounterKeys } from '../stores/keys.js'
-import type { Group } from '../../delivery/batch.js'
-import type { Lane } from '../../delivery/lane.js'
-import type { Depot, Outbox } from '../../delivery/outbox.js'
 import type { Bucket } from '../stores/ranges.js'
-import { Answer, type Reading } from '../stores/store.js'
+import type { CounterStore, Reading } from '../stores/store.js'
 
 /** One key to read: a total, or some buckets of one step. */
 interface Question {
@@ -28,14 +29,14 @@ const MAX_TRIES = 5
  * marker comes with the values, and says which batches they include. The reads of one tick share scripts.
  */
 export class Reader {
-  readonly #depot: Depot
+  readonly #store: CounterStore
   readonly #outbox: Outbox
   /** The highest shard count that the store has shown for each counter. */
   readonly #shards = new WeakMap<CounterKeys, number>()
-  #asked = new Map<CounterKeys, Map<Lane, Question[]>>()
+  readonly #batchers = new WeakMap<CounterKeys, Batcher<Lane, Question>>()
 
-  constructor(depot: Depot, outbox: Outbox) {
-    this.#depot = depot
+  constructor(store: CounterStore, outbox: Outbox) {
+    this.#store = store
     this.#outbox = outbox
   }
 
@@ -72,40 +73,30 @@ export class Reader {
   }
 
   #queue(counter: CounterKeys, question: Question): void {
-    if (this.#asked.size === 0) process.nextTick(() => this.#sendAll())
-    const lane = this.#outbox.lane(counter.slotOf(question.id, question.shard))
-    const lanes = this.#asked.get(counter) ?? new Map<Lane, Question[]>()
-    const questions = lanes.get(lane) ?? []
-    if (questions.push(question) === 1) this.#asked.set(counter, lanes.set(lane, questions))
-  }
-
-  #sendAll(): void {
-    const asked = this.#asked
-    this.#asked = new Map()
-    for (const [counter, lanes] of asked) {
-      for (const [lane, all] of lanes) {
-        for (let first = 0; first < all.length; first += KEYS_PER_SCRIPT) {
-          const questions = all.slice(first, first + KEYS_PER_SCRIPT)
-          this.#send(counter, lane, questions).catch((error: Error) => questions.forEach(({ reject }) => reject(error)))
-        }
-      }
+    if (!this.#batchers.has(counter)) {
+      const send = (lane: Lane, questions: Question[]): void =>
+        void this.#send(counter, lane, questions).catch((error: Error) =>
+          questions.forEach(({ reject }) => reject(error)),
+        )
+      this.#batchers.set(counter, new Batcher(this.#outbox.context.clock, KEYS_PER_SCRIPT, send))
     }
+    const lane = this.#outbox.lane(this.#store.partitionOf(counter, question.shard, question.id))
+    this.#batchers.get(counter)!.add(lane, question)
   }
 
   async #send(counter: CounterKeys, lane: Lane, questions: Question[]): Promise<void> {
-    const { store, space } = this.#depot
-    const { slot, chain } = lane
+    const { partition, chain } = lane
     const keys = questions.map(({ id, shard, history }) =>
       history ? counter.history(id, shard, history.step) : counter.total(id, shard),
     )
     const fields = questions.some(({ history }) => history)
       ? questions.map(({ history }) => Array.from(history?.starts.keys() ?? [], String))
       : undefined
-    const place = { markers: space.markers(slot), shardCounts: space.shardCounts(slot), name: counter.definition.name }
+    const query = { writer: this.#outbox.writer, name: counter.definition.name, keys, fields }
 
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const { acknowledged, revision } = chain
-      const reading = await store.read(slot, { writer: this.#outbox.writer, ...place, keys, fields })
+      const reading = await this.#store.read(partition, query)
       // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
       if (reading.handedBack) await this.#outbox.hear(lane, reading.seq)
       if (chain.revision !== revision) continue
@@ -128,7 +119,7 @@ function addUnsent(counter: CounterKeys, lane: Lane, marker: number, questions: 
       if (place !== undefined) sums[place] = plus(sums[place], delta)
     }
   }
-  for (const group of lane.pending()) if (group.counter === counter) fold(group, group.counts)
+  for (const group of lane.pending.groups()) if (group.counter === counter) fold(group, group.counts)
 
   const wanted = batches.length > 0 ? new Set(questions.map(({ id }) => id)) : undefined
   for (const part of batches.flatMap((batch) => batch.parts)) {

@@ -1,26 +1,21 @@
-import { within } from '../../base/deadline.js'
-import type { Service, ServiceContext, Thread } from '../../runtime/shared/contract.js'
-import { HotlaneError, messageOf } from '../../base/errors.js'
+import type { Timer } from '../../base/clock.js'
 import { MINUTE_MS } from '../../base/duration.js'
-import { CounterCalls, type Desk, type Observer } from './calls.js'
-import { Commands } from '../../delivery/commands.js'
-import type { Definition } from '../shared/definition.js'
+import { HotlaneError, messageOf } from '../../base/errors.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import { Journal } from '../../delivery/journal/journal.js'
-import { CounterKeys, Keyspace } from '../stores/keys.js'
-import { MemoryStore } from '../stores/memory/store.js'
-import { type Depot, Outbox } from '../../delivery/outbox.js'
-import type { Impatience } from '../../delivery/waiters.js'
-import { RedisStore } from '../stores/redis/store.js'
-import { Registry } from '../stores/redis/registry.js'
-import type { CounterMemory } from '../app/setup.js'
+import { Outbox } from '../../delivery/outbox.js'
+import type { GiveUp } from '../../delivery/waiters.js'
+import type { Service, ServiceContext } from '../../runtime/service/service.js'
+import type { Thread } from '../../runtime/shared/contract.js'
 import { Arena } from '../shared/arena.js'
-import { Definitions } from '../shared/definitions.js'
-import { Drain } from './drain.js'
+import type { Definition } from '../shared/definition.js'
 import { PAGE_COST_BYTES } from '../shared/layout.js'
-import { TotalKeys } from './total-keys.js'
+import type { CounterCalls, CounterMemory } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
-import { Zones } from '../stores/redis/zones.js'
+import type { CounterStore } from '../stores/store.js'
+import { counterCalls } from './calls.js'
+import { Drain, type Observer } from './drain.js'
+import { TotalKeys } from './total-keys.js'
 
 const DRAIN_MS = 500
 /** What kill -9 loses when the stripes are not backed by a file. */
@@ -28,98 +23,61 @@ const DRAIN_MS_WITH_JOURNAL = 100
 /** The share of `maxPendingBytes` at which counts are sent without waiting for the interval. */
 const EARLY_FLUSH = 1 / 4
 
-/** The counters on the service thread: drain the stripes into the outbox, journal it, and flush it on time. */
-export class CounterService implements Service, Desk {
-  readonly depot: Depot
-  readonly outbox: Outbox
-  readonly commands: Commands
+/** Decides when counts move: it drains the stripes and flushes the outbox on time, and one last time at the end. */
+export class CounterService implements Service {
   readonly calls: CounterCalls
-  readonly observe: Observer
   readonly totalKeys: TotalKeys
-  readonly #report: (error: unknown) => void
-  readonly #registry: Registry | undefined
+  readonly #context: ServiceContext
+  readonly #store: CounterStore
   readonly #arena: Arena
-  readonly #definitions: Definitions
-  readonly #counters: CounterKeys[] = []
+  readonly #outbox: Outbox
   readonly #drain: Drain
-  readonly #maxBytes: number
   readonly #journal: Journal | undefined
   readonly #adopter: Adopter | undefined
-  readonly #timers: NodeJS.Timeout[]
+  readonly #timers: Timer[]
   #closing: Promise<void> | undefined
 
-  constructor({ settings, redis, report }: ServiceContext, memory: CounterMemory, observe: Observer) {
-    const store = redis ? new RedisStore(redis) : new MemoryStore()
-    const space = new Keyspace(settings.prefix, redis?.cluster ?? false)
+  constructor(context: ServiceContext, store: CounterStore, memory: CounterMemory, flushMs: number, observe: Observer) {
+    const { clock, report } = (this.#context = context)
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }
-    this.depot = { store, space, zones: new Zones(store, report), timeoutMs: settings.timeoutMs, report, totals }
-    this.outbox = new Outbox(this.depot, memory.writer)
-    this.outbox.onRelief = () => this.#publishBacklog()
-    this.commands = new Commands(this.depot, this.outbox)
-    this.observe = observe
-    this.calls = new CounterCalls(this)
-    this.#maxBytes = settings.maxPendingBytes
+    const delivery = { ...context, destination: store, totals }
+    this.#store = store
     this.#arena = new Arena(memory.arena)
-    this.#definitions = new Definitions(this.#arena)
-    this.#report = report
-    const defined = (): readonly Definition[] => this.#definitions.all()
-    this.#registry = redis && new Registry(redis, space, defined, report)
-    this.totalKeys = new TotalKeys(settings.prefix, defined, async () => (await this.#registry?.latest()) ?? [])
-    if (memory.folder) this.#journal = new Journal(memory.folder, this, { arena: this.#arena })
-    if (memory.folder) this.#adopter = new Adopter(memory.folder, this.depot)
-    this.#drain = new Drain(this.#arena, {
-      count: (index, id, minute, delta) => {
-        const counter = this.counter(index)
-        this.outbox.count(counter, id, minute, delta)
-        observe(counter.definition.name, id, delta)
-      },
-      taken: (ordinals) => {
-        this.#journal?.drained(ordinals)
-        this.#publishBacklog()
-      },
-    })
-    store.watch(() => this.outbox.reconnected())
+    this.#outbox = new Outbox(delivery, memory.writer)
+    this.#drain = new Drain(this.#arena, this.#outbox, store.space, observe)
+    this.calls = counterCalls(store, this.#outbox, this.#drain, () => this.#flush())
+    const defined = (): readonly Definition[] => this.#arena.definitions.all()
+    this.totalKeys = new TotalKeys(context, defined, async () => (await store.registry?.latest()) ?? [])
+    if (memory.folder && store.journalStore) {
+      const journalContext = { ...delivery, store: store.journalStore, space: store.space }
+      const journal = (this.#journal = new Journal(journalContext, memory.folder, this.#outbox, this.#arena))
+      this.#drain.onDrained = (ordinals) => journal.drained(ordinals)
+      this.#adopter = new Adopter(journalContext, memory.folder)
+    }
+    store.watch(() => this.#outbox.reconnected())
     this.#timers = [
       this.#atNextMinute(),
-      setInterval(
-        () =>
-          void this.drain()
-            .then(() => this.outbox.push())
-            .catch(report),
-        settings.flushIntervalMs,
-      ),
-      setInterval(() => this.wake(), this.#journal ? DRAIN_MS_WITH_JOURNAL : DRAIN_MS),
+      clock.every(flushMs, () => void this.drain().then(this.#push).catch(report)),
+      clock.every(this.#journal ? DRAIN_MS_WITH_JOURNAL : DRAIN_MS, () => this.wake()),
     ]
   }
 
-  counter(index: number): CounterKeys {
-    return (this.#counters[index] ??= new CounterKeys(this.#definitions.all()[index], index, this.depot.space))
-  }
-
+  /** Resolves once all that any thread has counted is in the outbox. */
   drain(): Promise<void> {
     return this.#drain.run()
   }
 
-  async flush(): Promise<void> {
-    await this.#flushOwn(this.outbox.whenStalled)
-    await this.#adopter?.flush(this.depot.timeoutMs)
-  }
-
-  assertRoom(): void {
-    if (this.outbox.backlog.bytes < this.#maxBytes) return
-    throw new HotlaneError('FULL', `pending counts and events have reached maxPendingBytes (${this.#maxBytes})`)
-  }
-
   async stats(): Promise<CounterStats> {
     await this.drain()
-    const { lostCounts, ...totals } = this.depot.totals
-    const outboxes = [this.outbox, this.#adopter?.outbox].filter((outbox) => outbox !== undefined)
+    const { lostCounts, ...totals } = this.#outbox.context.totals
+    const outboxes = [this.#outbox, this.#adopter?.outbox].filter((outbox) => outbox !== undefined)
+    const oldest = Math.min(...outboxes.map((outbox) => outbox.oldest()))
     const pages = this.#arena.pagesInUse
     return {
       pendingKeys: outboxes.reduce((keys, { backlog }) => keys + backlog.keys, 0),
-      oldestPendingMs: Math.max(0, ...outboxes.map((outbox) => Math.ceil(performance.now() - outbox.oldest()))),
+      oldestPendingMs: Math.max(0, Math.ceil(this.#context.clock.now() - oldest)),
       lostCounts,
-      flush: { ...totals, pendingBytes: this.outbox.backlog.bytes + pages * PAGE_COST_BYTES, pages },
+      flush: { ...totals, pendingBytes: this.#outbox.backlog.bytes + pages * PAGE_COST_BYTES, pages },
       journal: {
         mode: this.#journal?.mode ?? 'off',
         bytes: this.#journal?.bytes ?? 0,
@@ -134,18 +92,16 @@ export class CounterService implements Service, Desk {
   }
 
   wake(): void {
-    this.#registry?.announce()
+    this.#store.registry?.announce(this.#arena.definitions.all())
     this.drain()
-      .then(() => this.outbox.backlog.bytes > this.#maxBytes * EARLY_FLUSH && this.outbox.push())
-      .catch(this.#report)
+      .then(() => this.#outbox.backlog.bytes > this.#arena.limits.maxBytes * EARLY_FLUSH && this.#push())
+      .catch(this.#context.report)
   }
 
-  async exit(timeoutMs: number): Promise<void> {
-    const late = (): Error => this.outbox.trouble()
-    await this.#lastFlush(
-      (flush) => within(flush, timeoutMs, late),
-      () => undefined,
-    )
+  exit(timeoutMs: number): Promise<void> {
+    const bounded = (flush: Promise<void>): Promise<void> =>
+      this.#context.clock.within(flush, timeoutMs, () => this.#outbox.trouble())
+    return this.#lastFlush(bounded, () => undefined)
   }
 
   close(): Promise<void> {
@@ -155,75 +111,65 @@ export class CounterService implements Service, Desk {
   async #close(): Promise<void> {
     await this.#drain.end()
     try {
-      await this.#lastFlush((flush) => flush, this.outbox.whenStalled)
+      await this.#lastFlush((flush) => flush, this.#outbox.whenStalled)
     } finally {
-      for (const timer of this.#timers) clearTimeout(timer)
-      this.#registry?.close()
-      this.commands.abandon()
-      this.outbox.stop()
+      for (const timer of this.#timers) timer.cancel()
+      this.#outbox.stop()
       await this.#adopter?.close()
-      await this.#journal?.close(this.outbox.backlog.keys === 0)
-      this.depot.store.close()
+      await this.#journal?.close(this.#outbox.backlog.keys === 0)
+      this.#store.close()
     }
   }
 
-  async #flushOwn(impatience: Impatience): Promise<void> {
+  readonly #push = (): void => {
+    this.#drain.shards.rotate(false)
+    this.#outbox.push()
+  }
+
+  async #flush(): Promise<void> {
+    await this.#flushOwn(this.#outbox.whenStalled)
+    await this.#adopter?.flush(this.#context.timeoutMs)
+  }
+
+  async #flushOwn(giveUp: GiveUp): Promise<void> {
     await this.drain()
-    const { followUps } = this.commands
-    await this.outbox.flush(impatience)
-    // Commands that were under way have added to leaderboards.
-    if (this.commands.followUps !== followUps) await this.outbox.flush(impatience)
+    this.#drain.shards.rotate(true)
+    await this.#outbox.flush(giveUp)
   }
 
   /** Rejects with COUNTS_LOST if something is neither in the store nor in the journal. */
-  async #lastFlush(bounded: (flush: Promise<void>) => Promise<void>, impatience: Impatience): Promise<void> {
-    const { store } = this.depot
+  async #lastFlush(bounded: (flush: Promise<void>) => Promise<void>, giveUp: GiveUp): Promise<void> {
     await this.drain()
-    const journaled =
-      this.#journal?.sync().then(
-        () => true,
-        (error: unknown) => {
-          this.#reportBug(error)
-          return false
-        },
-      ) ?? Promise.resolve(false)
+    const journaled = this.#journal?.sync().then(() => true, this.#reportBug)
     // What the journal has is safe, so it is not worth waiting for a store that is known to be away.
     const safe = (): boolean => this.#journal !== undefined && this.#journal.mode !== 'failed'
-    const away: Impatience = (owing, stalledMs) => {
-      const hopeless = safe() && [...owing].every(({ slot }) => store.outage(slot))
-      return hopeless ? this.outbox.trouble() : impatience(owing, stalledMs)
+    const away: GiveUp = (owing, stalledMs) => {
+      const hopeless = safe() && [...owing].every(({ partition }) => this.#store.outage(partition))
+      return hopeless ? this.#outbox.trouble() : giveUp(owing, stalledMs)
     }
     try {
       // Dead journals can wait for the next engine, so they get one try.
       await bounded(this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(this.#reportBug)))
     } catch (error) {
       this.#reportBug(error)
-      const { keys } = this.outbox.backlog
+      const { keys } = this.#outbox.backlog
       if (keys === 0 || (await journaled)) return
-      throw new HotlaneError(
-        'COUNTS_LOST',
-        `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'} never reached the store: ${messageOf(error)}`,
-      )
+      const counts = `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'}`
+      throw new HotlaneError('COUNTS_LOST', `${counts} never reached the store: ${messageOf(error)}`)
     }
   }
 
   /** For a failure that is expected and dealt with, unless it is none of hotlane's errors. */
   readonly #reportBug = (error: unknown): void => {
-    if (!(error instanceof HotlaneError)) this.#report(error)
-  }
-
-  #publishBacklog(): void {
-    this.#arena.backlogBytes = this.outbox.backlog.bytes
+    if (!(error instanceof HotlaneError)) this.#context.report(error)
   }
 
   /** Draining on the edge is what lets `incr` do without a clock. A timer that fires early is set again. */
-  #atNextMinute(): NodeJS.Timeout {
-    return setTimeout(
-      () => {
-        this.#timers[0] = this.#atNextMinute()
-        this.wake()
-      },
-      MINUTE_MS - (Date.now() % MINUTE_MS),
-    )
+  #atNextMinute(): Timer {
+    const { clock } = this.#context
+    return clock.after(MINUTE_MS - (clock.date() % MINUTE_MS), () => {
+      this.#timers[0] = this.#atNextMinute()
+      this.wake()
+    })
   }
 }

@@ -1,3 +1,5 @@
+import type { Clock } from '../../base/clock.js'
+import type { ServiceContext } from '../../runtime/service/service.js'
 import { type Definition, keyAround } from '../shared/definition.js'
 
 export interface TotalOwner {
@@ -11,13 +13,19 @@ const REREAD_MS = 5000
 
 /** Tells whose total a key is, for those who keep other things in the same store. */
 export class TotalKeys {
+  readonly #clock: Clock
   readonly #prefix: string
   readonly #defined: () => readonly Definition[]
   readonly #stored: () => Promise<Definition[]>
   readonly #own: Patterns
   #others: { at: number; patterns: Promise<Patterns> } | undefined
 
-  constructor(prefix: string, defined: () => readonly Definition[], stored: () => Promise<Definition[]>) {
+  constructor(
+    { clock, prefix }: ServiceContext,
+    defined: () => readonly Definition[],
+    stored: () => Promise<Definition[]>,
+  ) {
+    this.#clock = clock
     this.#prefix = prefix
     this.#defined = defined
     this.#stored = stored
@@ -31,9 +39,9 @@ export class TotalKeys {
   async anyOwnerOf(key: string): Promise<TotalOwner | undefined> {
     const own = this.ownerOf(key)
     if (own) return own
-    if (!this.#others || performance.now() - this.#others.at > REREAD_MS) {
+    if (!this.#others || this.#clock.now() - this.#others.at > REREAD_MS) {
       const patterns = this.#stored().then((definitions) => new Patterns(this.#prefix).extend(definitions))
-      this.#others = { at: performance.now(), patterns }
+      this.#others = { at: this.#clock.now(), patterns }
     }
     return (await this.#others.patterns).match(key)
   }

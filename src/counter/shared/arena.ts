@@ -1,12 +1,15 @@
-import { SEAT_COUNT } from '../../runtime/shared/control.js'
-import { MIB, pendingShareOf } from '../../base/heap.js'
-import { closedError, HotlaneError } from '../../base/errors.js'
+import { DefinitionList } from '../../base/definition-list.js'
 import { MINUTE_MS } from '../../base/duration.js'
+import { closedError, HotlaneError } from '../../base/errors.js'
+import { MIB, pendingShareOf } from '../../base/heap.js'
+import { SEAT_COUNT } from '../../runtime/shared/control.js'
+import { CellReader } from './cell-reader.js'
 import { type Core, typeScriptCore } from './core.js'
-import { Labels } from './cell-reader.js'
+import type { Definition } from './definition.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
+  DEFINITIONS,
   GATE,
   Gate,
   GENERATION,
@@ -24,8 +27,8 @@ export interface Limits {
   maxBytes: number
   /** The service thread's heap. */
   heapBytes: number
-  /** How many slots the store may spread a counter over. */
-  slots: number
+  /** How many partitions the store may spread a counter over. */
+  partitions: number
 }
 
 /** An arena as it crosses threads. */
@@ -66,8 +69,9 @@ const firstViews = new WeakMap<ArenaMemory, ArrayBuffer>()
  * gives it up or dies; and back to free, once the service thread has drained it one last time. Nothing here
  * is a lock, because a worker may be terminated at any instruction.
  */
-export class Arena extends Labels {
+export class Arena extends CellReader {
   readonly core: Core
+  readonly definitions: DefinitionList<Definition>
   readonly pages: number
   readonly limits: Limits
   /** The part of the service thread's heap that counts may take. */
@@ -82,7 +86,12 @@ export class Arena extends Labels {
   #freedAtSearch = 0
 
   /** With a `file`, the native core backs the cells with it where it can. */
-  static allocate(limits: Limits, native: NativeCore | undefined, file?: { name: string; path: string }): ArenaMemory {
+  static allocate(
+    limits: Limits,
+    dateMs: number,
+    native: NativeCore | undefined,
+    file?: { name: string; path: string },
+  ): ArenaMemory {
     const pages = Math.floor(limits.maxBytes / PAGE_COST_BYTES)
     const bytes = HEADER_BYTES + pages * PAGE_BYTES
     const ledger = new SharedArrayBuffer((OWNERS + 2 * pages + pages * CELLS_PER_PAGE) * 4)
@@ -90,7 +99,7 @@ export class Arena extends Labels {
     const cells = view && native?.backRange(file.name, 0, HEADER_BYTES) ? file.name : new SharedArrayBuffer(bytes)
     const memory = { native: native !== undefined, pages, limits, cells, ledger }
     if (view) firstViews.set(memory, view)
-    new Arena(memory).words[MINUTE] = Math.floor(Date.now() / MINUTE_MS)
+    new Arena(memory).words[MINUTE] = Math.floor(dateMs / MINUTE_MS)
     return memory
   }
 
@@ -98,6 +107,7 @@ export class Arena extends Labels {
     const buffer = typeof memory.cells === 'string' ? nativeCore().viewMapping(memory.cells) : memory.cells
     if (buffer === null) throw closedError()
     super(buffer)
+    this.definitions = new DefinitionList(buffer, DEFINITIONS)
     this.core = memory.native ? nativeCore() : typeScriptCore
     this.pages = memory.pages
     this.#ledger = new Int32Array(memory.ledger)

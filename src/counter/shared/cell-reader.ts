@@ -2,7 +2,7 @@ import { type PlainId, plainId } from '../../base/count.js'
 import { LABEL, LABEL_LENGTH_BITS, PAGE_BYTES, TAG, TAG_FLAG_BITS, TEXT, WEIGHTED } from './layout.js'
 
 /** Reads what a published cell says of itself, in a live arena or in a dead process's file. */
-export class Labels {
+export class CellReader {
   readonly words: Int32Array
   readonly bytes: Buffer
 

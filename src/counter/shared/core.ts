@@ -1,6 +1,6 @@
 import { lookUp } from '../../base/int-table.js'
-import { CELLS_PER_PAGE, COUNT, NO_CELL, pageStart } from './layout.js'
 import { outOfLine } from '../../base/out-of-line.js'
+import { CELLS_PER_PAGE, COUNT, NO_CELL, pageStart } from './layout.js'
 
 /**
  * The loops that the native core runs faster. A single add is not among them: a native call costs more

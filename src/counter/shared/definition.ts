@@ -1,10 +1,11 @@
-import type { HotlaneError } from '../../base/errors.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration, DAY_MS } from '../../base/duration.js'
+import type { HotlaneError } from '../../base/errors.js'
 import type { CounterOptions } from './types.js'
 
 export const STEPS = ['minute', 'hour', 'day'] as const
 export type Step = (typeof STEPS)[number]
+export type Unit = Step | 'month'
 export const WINDOWS = ['hour', 'day'] as const
 export type Window = (typeof WINDOWS)[number]
 

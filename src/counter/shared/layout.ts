@@ -1,3 +1,5 @@
+import type { ListLayout } from '../../base/definition-list.js'
+
 /**
  * The arena: a header, then pages. Offsets are in 32-bit words unless their name says bytes.
  * With a journal the arena may be a file, so this layout is part of journal format 1.
@@ -14,14 +16,18 @@ export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2, FULL: 3 } as const
 export const INCOMPLETE = 1
 /** The epoch minute that counts not yet drained belong to. */
 export const MINUTE = 2
-export const DEFINITION_BYTES_USED = 3
-/** Per counter: the byte offset of its definition, or 0. */
-export const DEFINITION_OFFSETS = 64
 export const MAX_COUNTERS = 4096
-export const DEFINITIONS_START_BYTES = (DEFINITION_OFFSETS + MAX_COUNTERS) * 4
 /** A multiple of 64 KiB, the largest page size of an operating system in use. */
 export const HEADER_BYTES = 384 * 1024
 const HEADER_WORDS = HEADER_BYTES / 4
+/** Being in the arena, the counters' definitions let a recovery make sense of a dead process's cells. */
+export const DEFINITIONS: ListLayout = {
+  used: 3,
+  offsets: 64,
+  capacity: MAX_COUNTERS,
+  textStart: (64 + MAX_COUNTERS) * 4,
+  textEnd: HEADER_BYTES,
+}
 
 export const PAGE_BYTES = 8192
 const PAGE_WORDS = PAGE_BYTES / 4

@@ -1,10 +1,8 @@
 import { createRequire } from 'node:module'
-import type * as Luxon from 'luxon'
 import { invalid, show } from '../../base/check.js'
 import { MINUTE_MS } from '../../base/duration.js'
-import type { Step } from '../shared/definition.js'
-
-export type Unit = Step | 'month'
+import type { Step, Unit } from '../shared/definition.js'
+import type * as Luxon from 'luxon'
 
 const DAY = 1440
 const LENGTH = { minute: 1, hour: 60, day: DAY }

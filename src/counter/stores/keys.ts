@@ -1,7 +1,11 @@
-import { hashSlot, SLOT_COUNT, slotTag } from '../../redis/slots.js'
-import { Calendar } from './calendar.js'
+import { invalid, show } from '../../base/check.js'
 import type { PlainId } from '../../base/count.js'
+import type { HotlaneError } from '../../base/errors.js'
+import type { CounterInfo } from '../../delivery/batch.js'
+import { SLOT_COUNT } from '../../redis/shared/target.js'
+import { hashSlot, slotTag } from '../../redis/slots.js'
 import { type Definition, keyAround, type Step, type Window } from '../shared/definition.js'
+import { Calendar } from './calendar.js'
 
 /** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
 const EVENT_PARTS = 8
@@ -53,7 +57,7 @@ export class Keyspace {
  * A method named for a slot answers 0 outside a Cluster, where one script may touch any keys. Shards,
  * history and boards are named after their true slots all the same, so that they can be imported into one.
  */
-export class CounterKeys {
+export class CounterKeys implements CounterInfo {
   readonly definition: Definition
   readonly index: number
   readonly shards: number
@@ -78,6 +82,28 @@ export class CounterKeys {
     ;[this.#head, this.#tail] = keyAround(definition, space.prefix)
     this.#name = encodeURIComponent(definition.name)
     this.#ownSlot = hashSlot(this.#name)
+  }
+
+  historyMinute(minute: number): number {
+    return this.definition.retentionMs ? minute : 0
+  }
+
+  boardMinute(minute: number): number | undefined {
+    const { windows } = this.definition
+    return windows && (windows.length > 0 ? minute : 0)
+  }
+
+  /** Set once the store is known to keep its history in another zone. */
+  get zoneConflict(): HotlaneError | undefined {
+    const { name, timeZone = 'UTC' } = this.definition
+    if (this.calendar.timeZone === timeZone) return undefined
+    const problem = `the history of ${show(name)} is in ${this.calendar.timeZone}, not ${timeZone}`
+    return invalid('timeZone', `${problem}; use that zone, or another name`)
+  }
+
+  agreedCalendar(): Calendar {
+    if (this.zoneConflict) throw this.zoneConflict
+    return this.calendar
   }
 
   /** The slot of its boards and its zone. */

@@ -1,42 +1,48 @@
+import { show } from '../../base/check.js'
+import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
-import type { Delta, PlainId } from '../../base/count.js'
+import { HotlaneError } from '../../base/errors.js'
+import { Answer, BOARD, type Command, type Group, type Part } from '../../delivery/batch.js'
+import type { Outcome } from '../../delivery/destination.js'
 import { DEFAULT_DEDUPE_MS, type Step, STEPS } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
+import {
+  type Adds,
+  type BucketSpec,
+  HANDED_BACK,
+  type Incr,
+  type Once,
+  type Operation,
+  type Reply,
+  type ShardsRef,
+} from './operations.js'
 import { BOARD_RETENTION_MS, expiryOf, liveWindows } from './ranges.js'
-import type { Adds, BucketSpec, Incr, Once, Operation, Plan, ShardsRef } from './store.js'
-import { Answers } from './answers.js'
-import { type Batch, BOARD, type Command, type Group, type Part } from '../../delivery/batch.js'
 
 /** A hash that is written to keeps old buckets for up to this share of their retention longer. */
 const TRIM_SLACK = 1 / 8
 /** A larger amount goes by itself, so that its overflow is not that of its neighbours. */
 const MAX_MERGED = 2 ** 32
 
-/** Spells a batch out as keys and operations. Its commands are answered in order, but for the withdrawn. */
-export function planOf({ slot, parts, commands }: Content, space: Keyspace, nowMs: number): Planned {
-  const planner = new Planner(space, slot, nowMs)
-  parts.forEach((part, index) => planner.addPart(part, index))
-  planner.reserveEventSets(commands)
-  for (const command of commands) if (!command.withdrawn) planner.addCommand(command)
-  return planner
-}
-
-type Content = Pick<Batch, 'slot' | 'parts' | 'commands'>
-type Planned = Pick<Plan, 'keys' | 'operations'> & { answers: Answers }
-
 /** An operation that takes more ids, with the steps of history that it writes. */
 interface Run<T extends Adds> {
-  group: Group
+  group: Group<CounterKeys>
   operation: T
   steps: Step[]
   /** For increments without bounds: where each id is among the deltas and the answers, and its sum so far. */
   sums?: Map<PlainId, { at: number; answer: number; sum: number }>
 }
 
-class Planner {
+/** A batch spelled out as keys and operations, and the way back from a store's reply to the batch's outcome. */
+export class Plan {
   readonly keys: string[]
   readonly operations: Operation[] = []
-  readonly answers = new Answers()
+  readonly #parts: Part<CounterKeys>[]
+  /** The commands that are not withdrawn. */
+  readonly #asked: Command<CounterKeys>[]
+  /** For each: the place of its answer, and its amount if it joined an earlier command there. */
+  readonly #places: number[] = []
+  readonly #joinedBy: number[] = []
+  #answers = 0
   readonly #space: Keyspace
   readonly #slot: number
   readonly #nowMs: number
@@ -45,14 +51,75 @@ class Planner {
   /** The operation whose keys are last in `keys`, so that more can follow. */
   #run: Run<Incr | Once> | undefined
 
-  constructor(space: Keyspace, slot: number, nowMs: number) {
+  constructor(
+    space: Keyspace,
+    slot: number,
+    parts: Part<CounterKeys>[],
+    commands: Command<CounterKeys>[],
+    nowMs: number,
+  ) {
     this.keys = [space.markers(slot)]
     this.#space = space
     this.#slot = slot
     this.#nowMs = nowMs
+    this.#parts = parts
+    this.#asked = commands.filter((command) => !command.withdrawn)
+    parts.forEach((part, index) => this.#addPart(part, index))
+    // Sets of events are listed ahead of all totals, so that the events can share operations.
+    for (const { counter, action } of this.#asked)
+      if (action.kind === 'once') this.#eventSets(counter, action.fingerprint)
+    for (const command of this.#asked) this.#addCommand(command)
   }
 
-  addPart(part: Part, index: number): void {
+  /** `size` is that of the batch's counts. */
+  outcomeOf({ answers, back = [], refusals = [], cancelled, fault }: Reply, size: number): Outcome {
+    if (fault !== undefined) return brokenOff(this.#asked, size, fault)
+    return {
+      cancelled: cancelled ?? false,
+      answers: answers ? this.#spread(answers).map((answer, i) => named(answer, this.#asked[i])) : [],
+      handedBack: back.map(([part, from, to, complaint]) => {
+        const group = this.#parts[part]
+        const keys = `${show(keyOf(group, group.ids[from]))}${to - from > 1 && group.shard !== BOARD ? ' and others' : ''}`
+        return {
+          part,
+          from,
+          to,
+          reason: complaint ? rejected(`the counts for key ${keys} wait: ${complaint}`) : undefined,
+        }
+      }),
+      dropped: refusals.map(([key, delta, complaint]) => ({
+        size: Math.abs(Number(delta)),
+        reason: rejected(`dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`),
+      })),
+    }
+  }
+
+  /**
+   * One answer for each command. Increments of one id that stand together are sent as their sum, so a hot id costs one
+   * write per batch, and each gets the total that it would have had in its turn.
+   */
+  #spread(fromStore: readonly string[]): string[] {
+    const latest = fromStore.slice(0, this.#answers)
+    if (this.#answers === this.#places.length) return latest
+    const answers = this.#places.map(() => '')
+    for (let i = answers.length - 1; i >= 0; i--) {
+      const place = this.#places[i]
+      const answer = (answers[i] = latest[place])
+      const total = this.#joinedBy[i] !== 0 && answer[0] === Answer.YES && parseDelta(answer.slice(1))
+      // Lua has rounded a total past 2^53, so nothing exact follows from one.
+      if (typeof total === 'number') latest[place] = Answer.YES + plus(total, -this.#joinedBy[i])
+    }
+    return answers
+  }
+
+  /** The next command's answer is a new one, or that at `place`. Returns the place. */
+  #expect(place: number = this.#answers++, joinedBy: number = 0): number {
+    this.#places.push(place)
+    this.#joinedBy.push(joinedBy)
+    return place
+  }
+
+  #addPart(part: Part<CounterKeys>, index: number): void {
     if (part.shard === BOARD) return this.#rank(part, index)
     // Other shards are used only once a batch like this one has told every reader of the slot about them.
     if (part.shard === 0 && part.counter.shards > 1) this.#declare(part.counter, false)
@@ -60,10 +127,10 @@ class Planner {
     for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i])
   }
 
-  addCommand(command: Command): void {
+  #addCommand(command: Command<CounterKeys>): void {
     const { counter, id, shard, action } = command
     if (action.kind === 'incr' && !action.bounds) return this.#merge(this.#runFor(command), id, action.by)
-    this.answers.expect()
+    this.#expect()
     if (action.kind === 'incr' || action.kind === 'once') {
       const run = this.#runFor(command)
       if (action.kind === 'once' && run.operation.op === 'once') {
@@ -86,25 +153,20 @@ class Planner {
     }
   }
 
-  /** Lists the sets of these events ahead of all totals, so that the events can share operations. */
-  reserveEventSets(commands: Command[]): void {
-    for (const { counter, action } of commands) if (action.kind === 'once') this.#eventSets(counter, action.fingerprint)
-  }
-
   #merge(run: Run<Adds>, id: PlainId, by: number): void {
     const { deltas } = run.operation
     run.sums ??= new Map()
     const known = run.sums.get(id)
     if (known && Math.abs(known.sum) + Math.abs(by) <= MAX_MERGED) {
       deltas[known.at] = String((known.sum += by))
-      return this.answers.join(known.answer, by)
+      return void this.#expect(known.answer, by)
     }
-    run.sums.set(id, { at: deltas.length, answer: this.answers.expect(), sum: by })
+    run.sums.set(id, { at: deltas.length, answer: this.#expect(), sum: by })
     this.#extend(run, id, by)
   }
 
   /** Neighbours that differ only in id and amount share an operation. */
-  #runFor(command: Command): Run<Incr | Once> {
+  #runFor(command: Command<CounterKeys>): Run<Incr | Once> {
     const { counter, minute, shard, action } = command
     const bounds = action.kind === 'incr' ? action.bounds : undefined
     const last = this.#run
@@ -121,7 +183,7 @@ class Planner {
         : this.#begin(command, { op: 'once' as const, fingerprints: [], sets: [], windowMs }))
   }
 
-  #begin<T extends Omit<Operation & Adds, keyof Adds>>(group: Group, fields: T): Run<T & Adds> {
+  #begin<T extends Omit<Operation & Adds, keyof Adds>>(group: Group<CounterKeys>, fields: T): Run<T & Adds> {
     const { calendar, definition } = group.counter
     const steps: Step[] = []
     const history: BucketSpec[] = []
@@ -151,7 +213,7 @@ class Planner {
   }
 
   /** Scores are counts negated. Ascending order then puts the highest first, and ties in the order of their ids. */
-  #rank({ counter, minute, ids, deltas }: Part, part: number): void {
+  #rank({ counter, minute, ids, deltas }: Part<CounterKeys>, part: number): void {
     const key = this.keys.push(counter.board())
     const expiries = [0]
     for (const window of counter.definition.windows ?? []) {
@@ -204,4 +266,28 @@ class Planner {
     }
     return position
   }
+}
+
+function keyOf({ counter, shard }: Group<CounterKeys>, id: PlainId): string {
+  return shard === BOARD ? counter.board() : counter.total(id, shard)
+}
+
+function rejected(message: string): HotlaneError {
+  return new HotlaneError('STORE_REJECTED', message)
+}
+
+/** Puts the key in front of a complaint. */
+function named(answer: string, command: Command<CounterKeys>): string | HotlaneError {
+  if (answer[0] !== HANDED_BACK && answer[0] !== Answer.REFUSED) return answer
+  const complaint = `key ${show(keyOf(command, command.id))}: ${answer.slice(1)}`
+  return answer[0] === HANDED_BACK ? rejected(complaint) : Answer.REFUSED + complaint
+}
+
+/** The script met a bug after its marker had moved. What it had not reached is gone. */
+function brokenOff(asked: Command<CounterKeys>[], size: number, fault: string): Outcome {
+  const options = { cause: new Error(fault) }
+  const bug = "a bug in hotlane's script broke a batch off"
+  const answer = new HotlaneError('OUTCOME_UNKNOWN', `${bug}: ${fault}`, options)
+  const reason = new HotlaneError('COUNTS_LOST', `${bug}, so the store lacks up to ${size} counts: ${fault}`, options)
+  return { cancelled: false, answers: asked.map(() => answer), handedBack: [], dropped: [{ size, reason }] }
 }

@@ -1,5 +1,5 @@
-import { closedError, HotlaneError, messageOf } from '../../base/errors.js'
 import { coalesce } from '../../base/coalesce.js'
+import { closedError, HotlaneError, messageOf } from '../../base/errors.js'
 import { Draft } from './draft.js'
 import type { LogFile } from './log-file.js'
 import { Recording } from './recording.js'

@@ -1,24 +1,25 @@
 import { readdir, readFile, rename, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { closedError, hasCode, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
 import { show } from '../../base/check.js'
 import { coalesce } from '../../base/coalesce.js'
-import type { Depot, Outbox } from '../outbox.js'
-import { Adoption, deathsOn, type Verdict } from './adoption.js'
-import { FORMAT } from './entries.js'
-import { isDiskError, sizeOf } from './files.js'
+import { closedError, hasCode, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
+import type { Outbox } from '../outbox.js'
 import {
   discard,
   type Folder,
   FOLDER_NAME,
+  FORMAT,
   type Manifest,
   pathOf,
   removeQuietly,
   SOCKET_NAME,
 } from '../shared/folder.js'
-import { TooLarge } from './frames.js'
 import { Lookout } from '../shared/presence.js'
+import { Adoption, deathsOn, type Verdict } from './adoption.js'
+import type { JournalContext } from './context.js'
+import { isDiskError, sizeOf } from './files.js'
+import { TooLarge } from './frames.js'
 
 const SCAN_MS = 1000
 const RETRY_MS = 50
@@ -47,7 +48,7 @@ interface Setback {
 export class Adopter {
   adopted = 0
   readonly #own: Folder
-  readonly #depot: Depot
+  readonly #context: JournalContext
   readonly #lookout: Lookout
   readonly #timer = setInterval(() => this.#scanQuietly(), SCAN_MS)
   /** The writers whose journals have been reported as left alone. */
@@ -63,11 +64,11 @@ export class Adopter {
   #settledAt = performance.now() + SETTLED_MS
   #closed = false
 
-  constructor(own: Folder, depot: Depot) {
+  constructor(context: JournalContext, own: Folder) {
     this.#own = own
-    this.#depot = depot
+    this.#context = context
     this.#lookout = new Lookout(own.root, () => void sleep(RETRY_MS).then(() => this.#scanQuietly()))
-    depot.store.watch(() => {
+    context.destination.watch(() => {
       this.outbox?.reconnected()
       if (!this.#caughtUp) this.#scanQuietly()
     })
@@ -118,7 +119,7 @@ export class Adopter {
   #scanQuietly(): void {
     this.#scan().catch((error: unknown) => {
       // An outage is reported elsewhere, and the next scan tries again.
-      if (!(error instanceof HotlaneError)) this.#depot.report(toHotlaneError(error))
+      if (!(error instanceof HotlaneError)) this.#context.report(toHotlaneError(error))
     })
   }
 
@@ -175,13 +176,13 @@ export class Adopter {
     const restMs = Math.min(2 * (last?.restMs ?? SCAN_MS / 2), MAX_REST_MS)
     const error = isDiskError(cause) || cause instanceof TooLarge ? undefined : toHotlaneError(cause)
     this.#setbacks.set(folder.writer, { restMs, retryAt: performance.now() + restMs, error })
-    if (error) this.#depot.report(error)
+    if (error) this.#context.report(error)
     else this.#leave(folder, `cannot be taken over yet: ${messageOf(cause)}`)
   }
 
   async #claim(found: Folder, manifest: Manifest | undefined): Promise<void> {
     this.#caughtUp = false
-    const outage = this.#depot.store.outage()
+    const outage = this.#context.destination.outage()
     if (outage) throw outage
     const folder = { ...found, holder: this.#own.holder }
     await rename(pathOf(found), pathOf(folder))
@@ -194,7 +195,7 @@ export class Adopter {
 
   async #adopt(folder: Folder): Promise<void> {
     if (this.#closed) throw closedError()
-    this.#adoption = new Adoption(folder, this.#depot, this.#own.manifest.boot)
+    this.#adoption = new Adoption(folder, this.#context, this.#own.manifest.boot)
     const verdict = await this.#adoption.run().finally(() => (this.#adoption = undefined))
     if (typeof verdict === 'object') return this.#setAside(folder, verdict)
     discard(folder)
@@ -211,13 +212,13 @@ export class Adopter {
   #leave(folder: Folder, why: string): void {
     if (this.#reported.has(folder.writer)) return
     this.#reported.add(folder.writer)
-    this.#depot.report(new HotlaneError('JOURNAL_FAILED', `left the journal ${pathOf(folder)} alone: it ${why}`))
+    this.#context.report(new HotlaneError('JOURNAL_FAILED', `left the journal ${pathOf(folder)} alone: it ${why}`))
   }
 
   async #setAside(folder: Folder, { as, why }: Exclude<Verdict, string>): Promise<void> {
     const path = join(folder.root, `${folder.writer}.${as}`)
     await rename(pathOf(folder), path)
-    this.#depot.report(new HotlaneError('JOURNAL_FAILED', `set a journal aside, uncounted, as ${path}: ${why}`))
+    this.#context.report(new HotlaneError('JOURNAL_FAILED', `set a journal aside, uncounted, as ${path}: ${why}`))
   }
 
   async #sweepSocket(name: string, holders: Set<string | undefined>): Promise<void> {

@@ -1,28 +1,25 @@
 import { randomBytes } from 'node:crypto'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import { getHeapStatistics } from 'node:v8'
-import { closedError, hasCode, type HotlaneError } from '../../base/errors.js'
 import { DAY_MS } from '../../base/duration.js'
-import { Commands } from '../commands.js'
-import { type Depot, Outbox } from '../outbox.js'
-import { inSlices } from '../../base/slices.js'
-import { MARKER_LIFETIME_MS } from '../../counter/stores/store.js'
+import { closedError, hasCode, type HotlaneError } from '../../base/errors.js'
+import { heapBytes } from '../../base/heap.js'
+import { MARKER_LIFETIME_MS } from '../destination.js'
+import { Outbox } from '../outbox.js'
+import { clearScratch, type Folder, FORMAT, pathOf, removeQuietly } from '../shared/folder.js'
 import { AdoptedLog } from './adopted-log.js'
+import type { JournalContext } from './context.js'
 import { Draft } from './draft.js'
-import { type Entry, FORMAT } from './entries.js'
+import type { Entry } from './entries.js'
 import { appendTo, reading, sizeOf } from './files.js'
-import { clearScratch, type Folder, pathOf, removeQuietly } from '../shared/folder.js'
 import { Corruption, unframe } from './frames.js'
 import { LogFile, saveManifest } from './log-file.js'
 import { parseFrame } from './parse.js'
 import { Recovery } from './recovery.js'
-import type { Subject } from './snapshot.js'
-import { storeTime } from './store-clock.js'
 
 /** Safely short of the age at which its markers could be pruned, and its batches applied again. */
 const MAX_AGE_MS = MARKER_LIFETIME_MS - DAY_MS
 /** How much of a journal is in the outbox at a time. */
-const PORTION_BYTES = Math.min(getHeapStatistics().heap_size_limit / 32, 32 * 2 ** 20)
+const PORTION_BYTES = Math.min(heapBytes() / 32, 32 * 2 ** 20)
 /** How long a portion may stand still while the store refuses some of it. */
 const REFUSAL_MS = 1000
 const POLL_MS = 20
@@ -46,12 +43,12 @@ export function deathsOn(folder: Folder): number {
  */
 export class Adoption {
   readonly #folder: Folder
-  readonly #depot: Depot
+  readonly #context: JournalContext
   readonly #sameBoot: boolean
   readonly #recovery: Recovery
   readonly #file: LogFile
   readonly #log: AdoptedLog
-  #subject: Subject
+  outbox: Outbox
   /** Whether the outbox holds batches that the dead engine had numbered. */
   #resuming = false
   /** Why some counts stay in the log. */
@@ -60,24 +57,20 @@ export class Adoption {
   #owes = false
   #stopped = false
 
-  constructor(folder: Folder, depot: Depot, boot: string) {
+  constructor(folder: Folder, context: JournalContext, boot: string) {
     this.#folder = folder
-    this.#depot = depot
+    this.#context = context
     this.#sameBoot = boot !== '' && folder.manifest.boot === boot
-    this.#recovery = new Recovery(depot.space, pathOf(folder, 'scratch'))
+    this.#recovery = new Recovery(context.space, pathOf(folder, 'scratch'))
     this.#file = new LogFile(folder)
     this.#log = new AdoptedLog(this.#file)
-    this.#subject = this.#newSubject()
-  }
-
-  get outbox(): Outbox {
-    return this.#subject.outbox
+    this.outbox = this.#newOutbox()
   }
 
   /** If it rejects, what has not been sent is on disk for another attempt. */
   async run(): Promise<Verdict> {
     // Asked first, so that a death while the store is silent is not held against the journal.
-    const nowMs = await storeTime(this.#depot)
+    const nowMs = await this.#context.store.time()
     try {
       const deaths = deathsOn(this.#folder)
       if (deaths >= MAX_DEATHS) return { as: 'fatal', why: `${deaths} engines in a row died while recovering it` }
@@ -100,7 +93,7 @@ export class Adoption {
   }
 
   async #recover(nowMs: number): Promise<Verdict> {
-    const [folder, recovery, { store, space }] = [this.#folder, this.#recovery, this.#depot]
+    const [folder, recovery, { store }] = [this.#folder, this.#recovery, this.#context]
     clearScratch(folder)
     await this.#inSlices(reading(pathOf(folder, 'log'), (log) => recovery.readLog(log, this.#sameBoot)))
     if (this.#sameBoot) await this.#inSlices(reading(pathOf(folder, 'arena'), (arena) => recovery.readArena(arena)))
@@ -109,7 +102,7 @@ export class Adoption {
     await this.#inSlices(this.#rewrite(Math.max(0, Math.floor(Math.min(thenMs, nowMs)))))
     const doubt = doubtAbout(nowMs - thenMs)
     if (doubt) return this.#owes ? { as: 'expired', why: `${doubt}, so its batches might be applied twice` } : 'empty'
-    if ((await store.settle(0, space.voided(folder.writer, recovery.header.epoch))) !== null) {
+    if (await store.isVoid(folder.writer, recovery.header.epoch)) {
       return { as: 'void', why: 'its disk had failed, and some of its counts were sent without it' }
     }
     if (!this.#owes) return 'sent'
@@ -128,7 +121,7 @@ export class Adoption {
       this.#owes ||= draft.size > 0
       if (!draft.empty) writeNext(draft.finish())
     }
-    draft.add(['header', { epoch: recovery.header.epoch, cluster: this.#depot.space.cluster, arena: false }])
+    draft.add(['header', { epoch: recovery.header.epoch, cluster: this.#context.space.cluster, arena: false }])
     draft.add(['clock', storeMs])
     write()
     const batches = reading(pathOf(this.#folder, 'log'), (log) => recovery.draftBatches(log, draft))
@@ -172,14 +165,14 @@ export class Adoption {
   }
 
   #feed(entries: Entry[], hasBatches: boolean): void {
-    const { outbox, commands } = this.#subject
+    const { outbox } = this
     // The log has these already.
     outbox.recorder = undefined
     for (const entry of entries) {
-      if (entry[0] === 'event') commands.resume(this.#recovery.eventOf(entry))
+      if (entry[0] === 'event') outbox.commands.resume(this.#recovery.eventOf(entry))
       if (entry[0] === 'batch')
         outbox.resume(
-          entry[1],
+          { ...entry[1], partition: entry[1].slot },
           entry[2].map((part) => this.#recovery.partOf(part)),
         )
       if (entry[0] !== 'counts' || hasBatches) continue
@@ -202,7 +195,7 @@ export class Adoption {
       if (!hasCode(error, 'STORE_REJECTED') || (open && (this.#resuming || outbox.backlog.bytes >= before))) throw error
       this.#refusal = error
       outbox.stop()
-      this.#subject = this.#newSubject()
+      this.outbox = this.#newOutbox()
     }
     this.#resuming = false
     removeQuietly(pathOf(this.#folder, 'attempts'))
@@ -224,18 +217,17 @@ export class Adoption {
       if (problem) throw problem
       await outbox.flush((owing, stalledMs) => stuck() ?? outbox.whenStalled(owing, stalledMs))
       if (outbox.backlog.keys === 0) return
-      if (performance.now() - shrankAt > REFUSAL_MS + this.#depot.timeoutMs && outbox.backlog.bytes >= least) {
+      if (performance.now() - shrankAt > REFUSAL_MS + this.#context.timeoutMs && outbox.backlog.bytes >= least) {
         throw outbox.trouble()
       }
       await sleep(POLL_MS)
     }
   }
 
-  #newSubject(): Subject {
-    const outbox = new Outbox(this.#depot, randomBytes(9).toString('hex'))
-    const commands = new Commands(this.#depot, outbox)
-    outbox.recorder = commands.log = this.#log
-    return { depot: this.#depot, outbox, commands }
+  #newOutbox(): Outbox {
+    const outbox = new Outbox(this.#context, randomBytes(9).toString('hex'))
+    outbox.recorder = outbox.commands.log = this.#log
+    return outbox
   }
 
   #noteAttempt(): void {
@@ -243,7 +235,7 @@ export class Adoption {
   }
 
   #inSlices(steps: Iterable<void>): Promise<void> {
-    return inSlices(this.#untilStopped(steps))
+    return this.#context.clock.inSlices(this.#untilStopped(steps))
   }
 
   *#untilStopped(steps: Iterable<void>): Generator<void> {

@@ -1,14 +1,12 @@
-import type { Event } from '../commands.js'
 import type { Delta, PlainId } from '../../base/count.js'
-import type { CounterKeys } from '../../counter/stores/keys.js'
-import { groupKey, type Part } from '../batch.js'
-import type { Numbers } from '../chain.js'
 import type { Arena } from '../../counter/shared/arena.js'
 import { CELLS_PER_PAGE, GENERATION, pageStart } from '../../counter/shared/layout.js'
+import { type CounterInfo, groupKey, type Numbers, type Part } from '../batch.js'
+import type { Event } from '../commands.js'
 import { type Entry, type Frame, storePart } from './entries.js'
 import { frame } from './frames.js'
 
-type NumberedParts = Numbers & { incarnation?: string; parts: Part[] }
+type NumberedParts = Numbers & { parts: Part[] }
 
 /** The size at which a snapshot starts a new frame, so that each is made and read in about a millisecond. */
 const FULL_SIZE = 2000
@@ -18,7 +16,7 @@ export class Draft {
   /** Counts, cells and events in it. */
   size = 0
   /** The counters that this log has defined. */
-  readonly #defined = new Set<CounterKeys>()
+  readonly #defined = new Set<CounterInfo>()
   readonly #parts = new Map<number, Part>()
   #entries: Entry[] = []
 
@@ -34,7 +32,7 @@ export class Draft {
     this.#entries.push(entry)
   }
 
-  count(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  count(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
     const key = groupKey(counter, minute, shard)
     let part = this.#parts.get(key)
     if (!part) this.#parts.set(key, (part = { counter: this.#define(counter), minute, shard, ids: [], deltas: [] }))
@@ -57,7 +55,7 @@ export class Draft {
     }
   }
 
-  batch({ writer, slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
+  batch({ writer, partition: slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
     for (const { counter } of parts) this.#define(counter)
     const numbers = { writer, slot, seq, incarnation, after, countedBefore, counted }
     this.add(['batch', numbers, parts.map(storePart)])
@@ -86,7 +84,7 @@ export class Draft {
     return frame(JSON.stringify(payload))
   }
 
-  #define(counter: CounterKeys): CounterKeys {
+  #define(counter: CounterInfo): CounterInfo {
     if (!this.#defined.has(counter)) this.add(['counter', counter.index, counter.definition])
     this.#defined.add(counter)
     return counter

@@ -1,10 +1,5 @@
 import { type Delta, parseDelta, type PlainId } from '../../base/count.js'
-import type { Definition } from '../../counter/shared/definition.js'
-import type { Part } from '../batch.js'
-import type { Numbers } from '../chain.js'
-
-/** docs/journal-format.md describes the folder, the manifest, the arena and these entries. */
-export const FORMAT = 2
+import type { Numbers, Part } from '../batch.js'
 
 export interface Header {
   /** Rises each time the log starts afresh after a failed disk. */
@@ -14,19 +9,21 @@ export interface Header {
   arena: boolean
 }
 
+export type StoredNumbers = Omit<Numbers, 'partition'> & { slot: number }
+
 /** Deltas past 2^53 are text. */
 export type StoredPart = [counter: number, minute: number, shard: number, ids: PlainId[], deltas: (number | string)[]]
 
 /** A frame holds a time and some entries, which take effect together. */
 export type Entry =
   | ['header', Header]
-  | [kind: 'counter', index: number, definition: Definition]
+  | [kind: 'counter', index: number, definition: object]
   /** Counts that became pending. */
   | ['counts', StoredPart]
   /** How much of some cells has been drained: pairs of a cell's place in its page and its total. */
   | [kind: 'cells', page: number, generation: number, totals: number[]]
   /** Pending counts that were numbered. */
-  | ['batch', Numbers, StoredPart[]]
+  | ['batch', StoredNumbers, StoredPart[]]
   | [kind: 'acknowledged', writer: string, slot: number, seq: number]
   | [kind: 'event', counter: number, fingerprint: string, id: PlainId, minute: number, by: number]
   | [kind: 'released', counter: number, fingerprint: string]

@@ -1,12 +1,12 @@
-import { getHeapStatistics } from 'node:v8'
 import { crc32 } from 'node:zlib'
+import { heapBytes } from '../../base/heap.js'
 import type { Bytes } from './files.js'
 
 /** A frame is a payload's length, its CRC-32, the CRC-32 of those eight bytes, and the payload. */
 const HEADER_BYTES = 12
 const BLOCK_BYTES = 2 ** 16
 /** Parsing takes several times a frame's size, and V8 has no longer text. */
-const MAX_PAYLOAD_BYTES = Math.min(getHeapStatistics().heap_size_limit / 8, 2 ** 28)
+const MAX_PAYLOAD_BYTES = Math.min(heapBytes() / 8, 2 ** 28)
 
 /** The file cannot be trusted, and none of it may be applied. */
 export class Corruption extends Error {}

@@ -1,19 +1,18 @@
-import { within } from '../../base/deadline.js'
-import { closedError, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
-import { HOUR_MS } from '../../base/duration.js'
 import { coalesce } from '../../base/coalesce.js'
-import { inSlices } from '../../base/slices.js'
-import { MARKER_LIFETIME_MS } from '../../counter/stores/store.js'
+import { within } from '../../base/deadline.js'
+import { HOUR_MS } from '../../base/duration.js'
+import { closedError, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
 import type { Arena } from '../../counter/shared/arena.js'
 import { INCOMPLETE } from '../../counter/shared/layout.js'
 import type { JournalStats } from '../../counter/shared/types.js'
+import type { Outbox } from '../outbox.js'
+import { discard, type Folder, makeFolder, pathOf } from '../shared/folder.js'
+import type { JournalContext } from './context.js'
 import { Draft } from './draft.js'
 import { isDiskError } from './files.js'
-import { discard, type Folder, makeFolder, pathOf } from '../shared/folder.js'
 import { LogFile } from './log-file.js'
 import { Recording } from './recording.js'
-import { copyPending, pendingInLog, snapshot, type Subject } from './snapshot.js'
-import { storeTime } from './store-clock.js'
+import { copyPending, pendingInLog, snapshot } from './snapshot.js'
 
 const SYNC_MS = 100
 const RETRY_MS = 2000
@@ -47,7 +46,8 @@ interface Rewrite {
  */
 export class Journal extends Recording {
   readonly #folder: Folder
-  readonly #subject: Subject
+  readonly #context: JournalContext
+  readonly #outbox: Outbox
   readonly #arena: Arena
   readonly #file: LogFile
   readonly #timer: NodeJS.Timeout
@@ -65,14 +65,15 @@ export class Journal extends Recording {
   #retryAt = 0
   #closed = false
 
-  constructor(folder: Folder, subject: Subject, { arena }: { arena: Arena }) {
+  constructor(context: JournalContext, folder: Folder, outbox: Outbox, arena: Arena) {
     super()
     this.#folder = folder
-    this.#subject = subject
+    this.#context = context
+    this.#outbox = outbox
     this.#arena = arena
     this.#file = new LogFile(folder)
     this.#timer = setInterval(() => void this.sync().catch(() => {}), SYNC_MS)
-    subject.outbox.recorder = subject.commands.log = this
+    outbox.recorder = outbox.commands.log = this
     if (folder.failure) this.#fail(folder.failure)
     else this.#guard(() => this.#begin())
   }
@@ -138,9 +139,8 @@ export class Journal extends Recording {
   }
 
   readonly #void = coalesce(async () => {
-    const { store, space } = this.#subject.depot
     for (const epoch of this.#stale) {
-      await store.settle(0, space.voided(this.#folder.writer, epoch), { value: '1', ttlMs: MARKER_LIFETIME_MS })
+      await this.#context.store.markVoid(this.#folder.writer, epoch)
       this.#stale.delete(epoch)
     }
   })
@@ -155,7 +155,7 @@ export class Journal extends Recording {
     this.#unmappedReported = true
     const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
     const path = pathOf(this.#folder, 'arena')
-    this.#subject.depot.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))
+    this.#context.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))
   }
 
   protected write(): void {
@@ -165,10 +165,10 @@ export class Journal extends Recording {
 
   /** Never rejects. Until the store has answered once, the log's age rests on the local clock. */
   #askClock(): Promise<void> {
-    const { store, report } = this.#subject.depot
-    if (performance.now() < this.#askClockAt || !store.nodeOf(0)?.session) return this.#asking
+    const { destination, store, report } = this.#context
+    if (performance.now() < this.#askClockAt || !destination.nodeOf(0)?.session) return this.#asking
     this.#askClockAt = performance.now() + RETRY_MS
-    const noted = storeTime(this.#subject.depot).then(
+    const noted = store.time().then(
       (storeMs) => {
         this.#askClockAt = performance.now() + HOUR_MS
         this.#storeMs = storeMs
@@ -180,7 +180,7 @@ export class Journal extends Recording {
   }
 
   #wantsSnapshot(): boolean {
-    const { keys, bytes } = this.#subject.outbox.backlog
+    const { keys, bytes } = this.#outbox.backlog
     const guess = bytes + this.#arena.pagesInUse * SNAPSHOT_BYTES_PER_PAGE
     return this.#file.bytes > guess + (keys > MAX_COPIED_KEYS ? SLOW_SLACK_BYTES : SLACK_BYTES)
   }
@@ -203,7 +203,7 @@ export class Journal extends Recording {
     const rewrite: Rewrite = {
       epoch,
       written: false,
-      ended: inSlices(this.#snapshot(epoch)).then(
+      ended: this.#context.clock.inSlices(this.#snapshot(epoch)).then(
         () => {
           rewrite.written = this.draft !== undefined
           if (rewrite.written && !this.#failure) this.sync().catch(() => {})
@@ -224,20 +224,20 @@ export class Journal extends Recording {
 
   /** Stops early if the journal fails or closes. */
   *#snapshot(epoch: number): Generator<void> {
-    const { depot, outbox } = this.#subject
+    const [context, outbox] = [this.#context, this.#outbox]
     const arena = this.#arena.mapped ? this.#arena : undefined
     const writeNext = this.#file.openNext()
     // From here on frames go to both logs, so they define their counters again.
     const live = (this.draft = new Draft())
     const draft = new Draft()
-    draft.add(['header', { epoch, cluster: depot.space.cluster, arena: arena !== undefined }])
+    draft.add(['header', { epoch, cluster: context.space.cluster, arena: arena !== undefined }])
     if (this.#storeMs !== undefined) draft.add(['clock', this.#storeMs])
     writeNext(draft.finish())
     const pending =
       this.#failure || outbox.backlog.keys <= MAX_COPIED_KEYS
         ? copyPending(outbox)
-        : pendingInLog(this.#folder, this.#file.bytes, depot.space)
-    for (const _ of snapshot(draft, this.#subject, arena, pending)) {
+        : pendingInLog(this.#folder, this.#file.bytes, context.space)
+    for (const _ of snapshot(draft, outbox, arena, pending)) {
       if (!draft.empty) writeNext(draft.finish())
       yield
       // What has happened meanwhile must come before what the next step says.
@@ -268,7 +268,7 @@ export class Journal extends Recording {
       `cannot write to ${this.#folder.root}: ${messageOf(error)}; ${risk}`,
       options,
     )
-    if (!this.#failure) this.#subject.depot.report(failure)
+    if (!this.#failure) this.#context.report(failure)
     if (!this.#folder.failure) this.#stale.add(this.#epoch)
     this.draft = undefined
     this.#retryAt = performance.now() + RETRY_MS

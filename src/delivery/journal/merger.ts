@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto'
-import { appendTo, reading } from './files.js'
 import { removeQuietly } from '../shared/folder.js'
+import { appendTo, reading } from './files.js'
 import { frame, unframe } from './frames.js'
 
 /** Small enough that the map grows, and one part of it is written, within a few milliseconds. */

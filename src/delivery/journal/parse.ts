@@ -1,9 +1,9 @@
-import { messageOf } from '../../base/errors.js'
 import { parseDelta } from '../../base/count.js'
+import { messageOf } from '../../base/errors.js'
 import { type Definition, STEPS, WINDOWS } from '../../counter/shared/definition.js'
+import { CELLS_PER_PAGE, MAX_COUNTERS, PAGE_COST_BYTES } from '../../counter/shared/layout.js'
 import { CounterKeys, type Keyspace } from '../../counter/stores/keys.js'
 import { BOARD } from '../batch.js'
-import { CELLS_PER_PAGE, MAX_COUNTERS, PAGE_COST_BYTES } from '../../counter/shared/layout.js'
 import type { Entry, Frame } from './entries.js'
 import { Corruption } from './frames.js'
 

@@ -1,8 +1,7 @@
-import type { Event, EventLog } from '../commands.js'
 import type { Delta, PlainId } from '../../base/count.js'
-import type { CounterKeys } from '../../counter/stores/keys.js'
-import type { Batch } from '../batch.js'
-import type { Recorder } from '../outbox.js'
+import type { Batch, CounterInfo } from '../batch.js'
+import type { Event, EventLog } from '../commands.js'
+import type { Recorder } from '../settle.js'
 import type { Draft } from './draft.js'
 
 /** Turns what happens in an outbox into entries of a log. Those of one tick share a frame. */
@@ -19,7 +18,7 @@ export abstract class Recording implements Recorder, EventLog {
   /** Appends the draft to the log. It does not throw. */
   protected abstract write(): void
 
-  counted(counter: CounterKeys, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
     this.next()?.count(counter, minute, shard, id, delta)
   }
 
@@ -27,8 +26,8 @@ export abstract class Recording implements Recorder, EventLog {
     this.next()?.batch(batch)
   }
 
-  acknowledged({ writer, slot, seq }: Batch): void {
-    this.next()?.add(['acknowledged', writer, slot, seq])
+  acknowledged({ writer, partition, seq }: Batch): void {
+    this.next()?.add(['acknowledged', writer, partition, seq])
   }
 
   keep(event: Event): Promise<void> {

@@ -1,23 +1,31 @@
 import { join } from 'node:path'
-import type { Event } from '../commands.js'
 import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
+import { DefinitionList } from '../../base/definition-list.js'
+import { CellReader } from '../../counter/shared/cell-reader.js'
 import type { Definition } from '../../counter/shared/definition.js'
-import type { CounterKeys, Keyspace } from '../../counter/stores/keys.js'
-import { BOARD, type Part } from '../batch.js'
-import type { Numbers } from '../chain.js'
-import { Definitions } from '../../counter/shared/definitions.js'
-import { Labels } from '../../counter/shared/cell-reader.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
+  DEFINITIONS,
   GENERATION,
   HEADER_BYTES,
   INCOMPLETE,
   MINUTE,
   PAGE_BYTES,
 } from '../../counter/shared/layout.js'
+import type { CounterKeys, Keyspace } from '../../counter/stores/keys.js'
+import { BOARD, type Part } from '../batch.js'
+import type { Event } from '../commands.js'
 import type { Draft } from './draft.js'
-import { type Entry, type EntryOf, type Header, loadDelta, storeDelta, type StoredPart } from './entries.js'
+import {
+  type Entry,
+  type EntryOf,
+  type Header,
+  loadDelta,
+  storeDelta,
+  type StoredNumbers,
+  type StoredPart,
+} from './entries.js'
 import type { Bytes } from './files.js'
 import { Corruption, isZeroFrom, unframe } from './frames.js'
 import { Merger } from './merger.js'
@@ -76,14 +84,16 @@ export class Recovery {
 
   *readArena(file: Bytes): Generator<void> {
     if (!this.header.arena || file.size < HEADER_BYTES) return
-    const header = new Labels(file.read(0, HEADER_BYTES).buffer)
+    const header = new CellReader(file.read(0, HEADER_BYTES).buffer)
     if (header.words[INCOMPLETE] !== 0) return
     const minute = header.words[MINUTE]
     if (!isMinute(minute)) throw new Corruption(`its arena is of minute ${minute}`)
-    const definitions = orCorrupt('its arena', () => new Definitions(header).all())
+    const definitions = orCorrupt('its arena', () =>
+      new DefinitionList<Definition>(header.bytes.buffer, DEFINITIONS).all(),
+    )
     for (const [index, definition] of definitions.entries()) yield this.#define(index, definition)
     for (let page = 0, at = HEADER_BYTES; at + PAGE_BYTES <= file.size; page++, at += PAGE_BYTES) {
-      yield this.#readPage(page, new Labels(file.read(at, PAGE_BYTES).buffer), minute)
+      yield this.#readPage(page, new CellReader(file.read(at, PAGE_BYTES).buffer), minute)
       if (this.#counts.full) yield* this.#counts.spill()
     }
   }
@@ -137,7 +147,7 @@ export class Recovery {
         if (entry[1].cluster !== this.#space.cluster) throw new Corruption('it was written for another kind of store')
         return void (this.header = entry[1])
       case 'counter':
-        return this.#define(entry[1], entry[2])
+        return this.#define(entry[1], entry[2] as Definition)
       case 'counts':
         return
       case 'cells':
@@ -176,7 +186,7 @@ export class Recovery {
     this.#counts.add(`${index} ${minute} ${shard} ${id}`, storeDelta(delta))
   }
 
-  #readPage(page: number, labels: Labels, minute: number): void {
+  #readPage(page: number, labels: CellReader, minute: number): void {
     const { words } = labels
     const count = words[COUNT]
     if (count < 0 || count > CELLS_PER_PAGE) throw new Corruption(`page ${page} of its arena claims ${count} cells`)
@@ -198,7 +208,7 @@ export class Recovery {
     for (const entry of entries) {
       if (entry[0] !== 'batch' || this.#batches.get(nameOf(entry[1])) !== at) continue
       this.#batches.delete(nameOf(entry[1]))
-      draft.openBatch({ ...entry[1], parts: entry[2].map((part) => this.partOf(part)) })
+      draft.openBatch({ ...entry[1], partition: entry[1].slot, parts: entry[2].map((part) => this.partOf(part)) })
       if (draft.full) yield
     }
   }
@@ -222,6 +232,6 @@ export class Recovery {
   }
 }
 
-function nameOf({ writer, slot, seq }: Pick<Numbers, 'writer' | 'slot' | 'seq'>): string {
+function nameOf({ writer, slot, seq }: Pick<StoredNumbers, 'writer' | 'slot' | 'seq'>): string {
   return `${writer} ${slot} ${seq}`
 }

@@ -1,21 +1,13 @@
-import type { Commands } from '../commands.js'
+import type { Arena } from '../../counter/shared/arena.js'
+import { CELLS_PER_PAGE } from '../../counter/shared/layout.js'
 import type { Keyspace } from '../../counter/stores/keys.js'
 import type { Part } from '../batch.js'
 import type { Chain } from '../chain.js'
-import type { Depot, Outbox } from '../outbox.js'
-import type { Arena } from '../../counter/shared/arena.js'
-import { CELLS_PER_PAGE } from '../../counter/shared/layout.js'
+import type { Outbox } from '../outbox.js'
+import { clearScratch, type Folder, pathOf, removeQuietly } from '../shared/folder.js'
 import type { Draft } from './draft.js'
 import { reading } from './files.js'
-import { clearScratch, type Folder, pathOf, removeQuietly } from '../shared/folder.js'
 import { Recovery } from './recovery.js'
-
-/** What a journal keeps a record of. */
-export interface Subject {
-  depot: Depot
-  outbox: Outbox
-  commands: Commands
-}
 
 /** Drafts the counts that were pending at one moment, however much later it runs. */
 export type Pending = (draft: Draft) => Iterable<void>
@@ -27,17 +19,12 @@ export type Pending = (draft: Draft) => Iterable<void>
  * Counts add up in any order, so they are those of the moment when the new log was opened. For a batch, an
  * event or a cell the last word holds, so each step says what is true as it runs.
  */
-export function* snapshot(
-  draft: Draft,
-  { outbox, commands }: Subject,
-  arena: Arena | undefined,
-  pending: Pending,
-): Generator<void> {
+export function* snapshot(draft: Draft, outbox: Outbox, arena: Arena | undefined, pending: Pending): Generator<void> {
   for (const lane of outbox.lanes.values()) {
     if (lane.chain.open.length > 0) yield* draftOpen(draft, lane.chain)
   }
   yield* pending(draft)
-  for (const event of commands.events) {
+  for (const event of outbox.commands.events) {
     draft.event(event)
     if (draft.full) yield
   }
@@ -54,7 +41,7 @@ export function* snapshot(
 export function copyPending(outbox: Outbox): Pending {
   const parts: Part[] = []
   for (const lane of outbox.lanes.values()) {
-    for (const { counter, minute, shard, counts } of lane.pending()) {
+    for (const { counter, minute, shard, counts } of lane.pending.groups()) {
       const part: Part = { counter, minute, shard, ids: [], deltas: [] }
       for (const [id, delta] of counts) {
         part.ids.push(id)

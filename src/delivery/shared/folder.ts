@@ -1,8 +1,10 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { messageOf } from '../../base/errors.js'
-import { FORMAT } from '../journal/entries.js'
 import { showPresence } from './presence.js'
+
+/** docs/journal-format.md describes the folder, the manifest, the arena and the log. */
+export const FORMAT = 2
 
 /**
  * Under `journalDir`, each journal is a folder named `<writer>.<holder>`: the engine that began it, and the

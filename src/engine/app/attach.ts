@@ -1,10 +1,12 @@
 import { threadId } from 'node:worker_threads'
+import { systemClock } from '../../base/clock.js'
 import { closedError } from '../../base/errors.js'
+import { ServicePort } from '../../runtime/app/service-port.js'
 import { Control } from '../../runtime/shared/control.js'
-import { type Engine, ThreadEngine } from './engine.js'
-import { announce, checkHandle, type EngineHandle, type Shared } from './handle.js'
-import { Link } from '../../runtime/app/service-port.js'
 import { type Invitation, invitationKey } from '../../runtime/shared/protocol.js'
+import type { EngineHandle, HandleData } from '../shared/handle.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { announce, checkHandle } from './handle.js'
 
 const attached = new Map<string, AttachedEngine>()
 
@@ -21,9 +23,9 @@ export function attachEngine(handle?: EngineHandle): Engine {
 class AttachedEngine extends ThreadEngine {
   readonly #invitation: string
 
-  constructor(shared: Shared) {
+  constructor(shared: HandleData) {
     const control = new Control(shared.control)
-    super(shared, control.takeSeat(threadId), new Link(control, () => this.#detach()))
+    super(shared, control.takeSeat(threadId), new ServicePort(systemClock, control, () => this.#detach()))
     this.#invitation = invitationKey(shared.id, this.seat, this.control.turnOf(this.seat))
     // First in line, since an application's listener that throws would keep the port from those behind it.
     ;(process as NodeJS.EventEmitter).prependListener('workerMessage', this.#accept)
@@ -35,7 +37,7 @@ class AttachedEngine extends ThreadEngine {
     attached.delete(this.handle.id)
     this.closeClients()
     // A thread that only counted has nothing open on the service thread, so it need not wait for a port.
-    if (this.link.used) await this.service.call('leave').catch(() => {})
+    if (this.port.used) await this.service.call('leave').catch(() => {})
     this.control.leaveSeat(this.seat)
     this.#detach()
   }
@@ -43,13 +45,13 @@ class AttachedEngine extends ThreadEngine {
   readonly #accept = (message: Partial<Invitation> | null): void => {
     if (message?.hotlane !== this.#invitation || !message.port) return
     process.off('workerMessage', this.#accept)
-    this.link.connect(message.port)
+    this.port.connect(message.port)
   }
 
   #detach(): void {
     if (attached.get(this.handle.id) === this) attached.delete(this.handle.id)
     process.off('workerMessage', this.#accept)
     this.closeClients()
-    this.link.close()
+    this.port.close()
   }
 }

@@ -1,17 +1,13 @@
-import { allocateCacheMemory, CacheClient, type CacheMemory } from '../../cache/app/client.js'
+import { systemClock } from '../../base/clock.js'
+import { allocateCacheMemory, CacheClient } from '../../cache/app/client.js'
 import { CounterClient } from '../../counter/app/client.js'
-import { type CounterMemory, setUpCounters } from '../../counter/app/setup.js'
+import { setUpCounters } from '../../counter/app/setup.js'
 import { LockClient } from '../../lock/app/client.js'
 import { Deadlines } from '../../lock/shared/deadlines.js'
-import type { Client, ClientContext } from '../../runtime/shared/contract.js'
-import type { Settings } from './options.js'
-
-/** Each feature's shared memory. It travels in the handle, to the service thread and to every attached thread. */
-export interface FeatureMemory {
-  cache: CacheMemory
-  counter: CounterMemory
-  locks: SharedArrayBuffer
-}
+import { nameOf, SLOT_COUNT } from '../../redis/shared/target.js'
+import type { Client, ClientContext } from '../../runtime/app/client.js'
+import type { FeatureMemory } from '../shared/handle.js'
+import type { Settings } from '../shared/settings.js'
 
 /** Each feature's client on one thread. */
 export interface Clients extends Record<string, Client> {
@@ -22,7 +18,15 @@ export interface Clients extends Record<string, Client> {
 
 /** `release` is for after the service thread has ended. */
 export function allocateMemory(settings: Settings, engineId: string): { memory: FeatureMemory; release: () => void } {
-  const { memory: counter, release } = setUpCounters(settings, engineId)
+  const { redis } = settings
+  const { memory: counter, release } = setUpCounters({
+    ...settings,
+    clock: systemClock,
+    writer: engineId,
+    storeName: redis && nameOf(redis),
+    // A module may turn out to name a Cluster.
+    partitions: redis?.kind === 'cluster' || redis?.kind === 'module' ? SLOT_COUNT : 1,
+  })
   return { memory: { cache: allocateCacheMemory(), counter, locks: Deadlines.allocate() }, release }
 }
 

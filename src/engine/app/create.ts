@@ -1,23 +1,18 @@
-import { randomBytes } from 'node:crypto'
 import { existsSync } from 'node:fs'
-import { isMainThread, MessageChannel, type MessagePort, Worker } from 'node:worker_threads'
-import { HotlaneError, messageOf } from '../../base/errors.js'
+import { isMainThread, MessageChannel, Worker } from 'node:worker_threads'
 import { invalid } from '../../base/check.js'
-import { Control, type Exit, OWNER_SEAT } from '../../runtime/shared/control.js'
-import { type Engine, ThreadEngine } from './engine.js'
-import { allocateMemory } from './clients.js'
-import { announce, HANDLE_VERSION, type Shared, withdraw } from './handle.js'
+import { systemClock } from '../../base/clock.js'
+import { HotlaneError, messageOf } from '../../base/errors.js'
 import { MIB } from '../../base/heap.js'
-import { Link } from '../../runtime/app/service-port.js'
-import { checkSettings, type EngineOptions, type Settings } from './options.js'
+import { ServicePort } from '../../runtime/app/service-port.js'
 import { onShutdown } from '../../runtime/app/shutdown.js'
-
-/** What the service thread starts with. */
-export interface ServiceData {
-  settings: Settings
-  shared: Shared
-  port: MessagePort
-}
+import { Control, type Exit, OWNER_SEAT } from '../../runtime/shared/control.js'
+import type { HandleData } from '../shared/handle.js'
+import type { ServiceData, Settings } from '../shared/settings.js'
+import { allocateMemory } from './clients.js'
+import { type Engine, ThreadEngine } from './engine.js'
+import { announce, HANDLE_VERSION, withdraw } from './handle.js'
+import { checkSettings, type EngineOptions } from './options.js'
 
 /** How much longer than `shutdown.timeout` the service thread has to say what it could not do. */
 const EXIT_GRACE_MS = 500
@@ -26,9 +21,9 @@ const EXIT_GRACE_MS = 500
 export function createEngine(options?: EngineOptions): Engine {
   const settings = checkSettings(options)
   const entry = serviceEntry()
-  const id = randomBytes(9).toString('hex')
+  const id = systemClock.uniqueId()
   const { memory, release } = allocateMemory(settings, id)
-  const shared: Shared = {
+  const shared: HandleData = {
     __brand: 'EngineHandle',
     version: HANDLE_VERSION,
     id,
@@ -64,9 +59,9 @@ class OwnedEngine extends ThreadEngine {
   readonly #unhook: (() => void) | undefined
   #stopped = false
 
-  constructor(entry: URL, settings: Settings, shared: Shared, release: () => void) {
+  constructor(entry: URL, settings: Settings, shared: HandleData, release: () => void) {
     // The worker's `exit` event follows a lost port, and knows the reason.
-    super(shared, OWNER_SEAT, new Link(new Control(shared.control), () => this.#worker.ref()))
+    super(shared, OWNER_SEAT, new ServicePort(systemClock, new Control(shared.control), () => this.#worker.ref()))
     const { port1, port2: port } = new MessageChannel()
     // The application's preloads would run a second time in the service thread.
     const { NODE_OPTIONS: _, ...env } = process.env
@@ -85,7 +80,7 @@ class OwnedEngine extends ThreadEngine {
     this.#worker.on('exit', (status) => this.#died(`it exited with status ${status}`))
     this.#worker.on('exit', release)
     this.#worker.unref()
-    this.link.connect(port1)
+    this.port.connect(port1)
     const { shutdownMs } = settings
     if (shutdownMs !== undefined) this.#unhook = onShutdown((exit) => this.#exit(exit, shutdownMs))
     announce(shared)
@@ -104,10 +99,10 @@ class OwnedEngine extends ThreadEngine {
   }
 
   #exit(exit: Exit, timeoutMs: number): void {
-    this.link.send()
+    this.port.send()
     const done = this.control.awaitExit(exit, timeoutMs + EXIT_GRACE_MS)
     this.exiting = true
-    this.link.receiveNow()
+    this.port.receiveNow()
     if (!done)
       this.emit(new HotlaneError('COUNTS_LOST', `the last flush did not end in ${timeoutMs} ms; counts may be lost`))
     this.exiting = false
@@ -128,6 +123,6 @@ class OwnedEngine extends ThreadEngine {
   #stop(reason?: HotlaneError): void {
     this.#stopped = true
     this.#unhook?.()
-    this.link.close(reason)
+    this.port.close(reason)
   }
 }

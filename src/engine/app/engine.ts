@@ -1,19 +1,19 @@
 import { writeSync } from 'node:fs'
+import { checkChoice, checkInteger, invalid, show } from '../../base/check.js'
+import { systemClock } from '../../base/clock.js'
+import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/errors.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Counter, CounterOptions } from '../../counter/shared/types.js'
-import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/errors.js'
-import type { HotCalls, HotKey } from '../../hot/service/service.js'
-import { checkChoice, checkInteger, invalid, show } from '../../base/check.js'
+import type { HotCalls, HotKey } from '../../hot/shared/protocol.js'
 import type { Locks } from '../../lock/app/client.js'
-import type { ErrorNotice } from '../../runtime/service/error-reporter.js'
+import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import { Control, OWNER_SEAT } from '../../runtime/shared/control.js'
-import { type Clients, openClients } from './clients.js'
-import type { EngineHandle, Shared } from './handle.js'
-import type { EngineCalls } from '../../runtime/service/host.js'
-import type { Link, Remote } from '../../runtime/app/service-port.js'
-import { toPrometheus } from './metrics.js'
+import type { EngineCalls, ErrorNotice } from '../../runtime/shared/protocol.js'
+import type { EngineHandle, HandleData } from '../shared/handle.js'
 import type { Stats } from '../shared/stats.js'
+import { type Clients, openClients } from './clients.js'
+import { toPrometheus } from './metrics.js'
 
 export interface Engine extends AsyncDisposable {
   readonly core: 'native' | 'ts'
@@ -44,10 +44,10 @@ export interface Engine extends AsyncDisposable {
 /** The engine as one thread sees it. How it starts and ends is up to `createEngine` and `attachEngine`. */
 export abstract class ThreadEngine implements Engine {
   readonly core: 'native' | 'ts'
-  readonly handle: Shared
+  readonly handle: HandleData
   protected readonly control: Control
-  protected readonly link: Link
-  protected readonly service: Remote<EngineCalls>
+  protected readonly port: ServicePort
+  protected readonly service: Remote<EngineCalls<Stats>>
   protected readonly seat: number
   /** Set while the event loop will not turn again, so that a warning would never be printed. */
   protected exiting = false
@@ -56,18 +56,21 @@ export abstract class ThreadEngine implements Engine {
   #open = true
   #closing: Promise<void> | undefined
 
-  constructor(shared: Shared, seat: number, link: Link) {
+  constructor(shared: HandleData, seat: number, port: ServicePort) {
     this.core = shared.core
     this.handle = shared
     this.seat = seat
     this.control = new Control(shared.control)
-    this.link = link
-    this.service = link.open<EngineCalls, ErrorNotice>('engine', ({ error, heard }) =>
+    this.port = port
+    this.service = port.open<EngineCalls<Stats>, ErrorNotice>('engine', ({ error, heard }) =>
       this.emit(fromPlain(error), heard),
     )
     const assertOpen = (): void => this.#assertOpen()
     const report = (error: HotlaneError): void => this.#report(error)
-    this.#clients = openClients({ link, control: this.control, seat, assertOpen, report }, shared.memory)
+    this.#clients = openClients(
+      { clock: systemClock, port, control: this.control, seat, assertOpen, report },
+      shared.memory,
+    )
   }
 
   get locks(): Locks {
@@ -96,7 +99,7 @@ export abstract class ThreadEngine implements Engine {
   async hotKeys(limit: number = 10): Promise<HotKey[]> {
     this.#assertOpen()
     this.#clients.cache.reportHits()
-    return this.link.open<HotCalls>('hot').call('top', checkInteger('limit', limit, 1, 1000))
+    return this.port.open<HotCalls>('hot').call('top', checkInteger('limit', limit, 1, 1000))
   }
 
   async stats(): Promise<Stats> {
@@ -149,7 +152,7 @@ export abstract class ThreadEngine implements Engine {
         listener(error)
       } catch (thrown) {
         // The application's own failure, as from any emitter; but the replies behind this notice must still arrive.
-        process.nextTick(() => {
+        systemClock.endOfTick(() => {
           throw thrown
         })
       }

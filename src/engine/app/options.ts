@@ -1,10 +1,11 @@
 import { resolve } from 'node:path'
-import { MAX_TIMER_MS } from '../../base/deadline.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
+import { MAX_TIMER_MS } from '../../base/clock.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
-import { checkTarget, type RedisTarget, type Target } from '../../redis/shared/target.js'
-import { checkLockSettings, type LockSettings, type LockStoreOptions } from '../../lock/app/options.js'
 import { pendingShareOf, serviceHeapBytes } from '../../base/heap.js'
+import { checkLockSettings, type LockStoreOptions } from '../../lock/app/options.js'
+import { checkClusterPrefix, checkTarget, type RedisTarget } from '../../redis/shared/target.js'
+import type { Settings } from '../shared/settings.js'
 
 export interface EngineOptions {
   /**
@@ -27,24 +28,6 @@ export interface EngineOptions {
   /** Flush as the process ends, leaving how and when it ends to the application. Default { timeout: '5s' }. */
   shutdown?: false | { timeout?: Duration }
   locks?: LockStoreOptions
-}
-
-/** Checked options. They may hold passwords, so only the service thread is given them. */
-export interface Settings {
-  /** Undefined for the embedded store. */
-  redis: Target | undefined
-  prefix: string
-  core: 'auto' | 'native' | 'ts'
-  flushIntervalMs: number
-  journalDir: string | undefined
-  /** The option, or the share of the service thread's heap if that is less. */
-  maxPendingBytes: number
-  /** What the service thread can keep. */
-  heapBytes: number
-  timeoutMs: number
-  /** Undefined when the hook is off. */
-  shutdownMs: number | undefined
-  locks: LockSettings
 }
 
 const KNOWN = [
@@ -98,10 +81,4 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
             MAX_TIMER_MS,
           ),
   }
-}
-
-/** hotlane places its own keys with hash tags, and Redis heeds only the first tag in a key. */
-export function checkClusterPrefix(prefix: string): void {
-  if (prefix.includes('{'))
-    throw invalid('prefix', "on a Cluster it cannot contain '{', which would pin every key to one node")
 }

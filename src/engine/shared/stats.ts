@@ -4,7 +4,7 @@ import type { LockStats } from '../../lock/shared/stats.js'
 
 /** A snapshot of the whole process, all threads together. */
 export interface Stats extends CounterStats {
-  /** Whether every primary of the store is connected. */
+  /** Whether every primary of the store is connected and answers. */
   connected: boolean
   /** Threads that use the engine, the creating one included. */
   threads: number

@@ -1,18 +1,7 @@
-import type { Service, Thread } from '../../runtime/shared/contract.js'
-import { Sketch } from './sketch.js'
+import type { Service } from '../../runtime/service/service.js'
+import type { HotCalls, HotKey } from '../shared/protocol.js'
 import type { HotId } from './heavy-keys.js'
-
-export interface HotKey {
-  kind: 'counter' | 'cache'
-  name: string
-  id: string
-  /** Reads of a cache key, or the amount by which a counter's id changed. */
-  perSecond: number
-}
-
-export interface HotCalls {
-  top(thread: Thread, limit: number): Promise<HotKey[]>
-}
+import { Sketch } from './sketch.js'
 
 /** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
 export class HotService implements Service {

@@ -1,13 +1,13 @@
 import { addAbortListener } from 'node:events'
-import type { Client, ClientContext } from '../../runtime/shared/contract.js'
-import type { Remote } from '../../runtime/app/service-port.js'
-import { closedError, HotlaneError } from '../../base/errors.js'
 import { invalid, show } from '../../base/check.js'
+import { closedError, HotlaneError } from '../../base/errors.js'
+import type { Client, ClientContext } from '../../runtime/app/client.js'
+import type { Remote } from '../../runtime/app/service-port.js'
+import type { LockCalls, LossNotice } from '../service/service.js'
+import type { Grant } from '../service/tenure.js'
 import { Deadlines } from '../shared/deadlines.js'
 import { HeldLock, type Lock, nameKeys } from './lock.js'
 import { checkKeys, checkTerms, type LockOptions, type Terms } from './options.js'
-import type { LockCalls, LossNotice } from '../service/service.js'
-import type { Grant } from '../service/tenure.js'
 
 /** Not re-entrant. Too few reachable nodes is NO_QUORUM, never "busy". */
 export interface Locks {
@@ -38,7 +38,7 @@ export class LockClient implements Client {
   constructor(context: ClientContext, memory: SharedArrayBuffer) {
     this.#context = context
     this.#deadlines = new Deadlines(memory)
-    this.#service = context.link.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
+    this.#service = context.port.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
   }
 
   close(): void {

@@ -1,6 +1,6 @@
-import { HotlaneError } from '../../base/errors.js'
 import { show } from '../../base/check.js'
 import type { Duration } from '../../base/duration.js'
+import { HotlaneError } from '../../base/errors.js'
 import { checkTtl } from './options.js'
 
 export interface Lock extends AsyncDisposable {

@@ -1,7 +1,7 @@
-import { MAX_TIMER_MS } from '../../base/deadline.js'
-import type { HotlaneError } from '../../base/errors.js'
 import { checkBoolean, checkNumber, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import { MAX_TIMER_MS } from '../../base/clock.js'
 import { checkDuration, type Duration, MINUTE_MS } from '../../base/duration.js'
+import type { HotlaneError } from '../../base/errors.js'
 import { checkTarget, nameOf, placeOf, type RedisTarget, type Target } from '../../redis/shared/target.js'
 
 /** The engine's `locks` option. */

@@ -1,5 +1,5 @@
-import type { Quorum, Tally } from './quorum.js'
 import { Bug, type Place, type Request, type Vote } from '../stores/store.js'
+import type { Quorum, Tally } from './quorum.js'
 
 export type Failure =
   /** A majority names the same holder, or the same earlier waiter. */

@@ -1,4 +1,5 @@
-import { MAX_TIMER_MS, now } from '../../base/deadline.js'
+import { MAX_TIMER_MS } from '../../base/clock.js'
+import { now } from '../../base/deadline.js'
 
 /** Time, passed in so that a simulation can replace it. */
 export interface Clock {

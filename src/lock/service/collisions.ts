@@ -1,7 +1,7 @@
-import type { HotlaneError } from '../../base/errors.js'
 import { invalid, show } from '../../base/check.js'
-import type { Failure } from './claim.js'
+import type { HotlaneError } from '../../base/errors.js'
 import { INTEGER, type LockStore } from '../stores/store.js'
+import type { Failure } from './claim.js'
 
 /** The counter and the id whose total a key is, or would be. */
 export interface KeyOwner {

@@ -1,5 +1,5 @@
-import type { Clock } from './clock.js'
 import type { LockNode, Vote } from '../stores/store.js'
+import type { Clock } from './clock.js'
 
 /** Redis expires keys to the millisecond, at either end of the ttl. */
 const EXPIRY_PRECISION_MS = 2

@@ -1,22 +1,24 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isDeepStrictEqual } from 'node:util'
-import { OWNER_SEAT } from '../../runtime/shared/control.js'
-import type { Service, ServiceContext, Thread } from '../../runtime/shared/contract.js'
 import { closedError, HotlaneError } from '../../base/errors.js'
+import type { Settings } from '../../engine/shared/settings.js'
+import type { Service, ServiceContext } from '../../runtime/service/service.js'
+import type { Thread } from '../../runtime/shared/contract.js'
+import { OWNER_SEAT } from '../../runtime/shared/control.js'
+import { Deadlines, MAX_LOCKS } from '../shared/deadlines.js'
+import type { LockStats } from '../shared/stats.js'
+import { MemoryStore } from '../stores/memory.js'
+import { RedisStore } from '../stores/redis/store.js'
+import type { LockStore } from '../stores/store.js'
 import { Advice } from './advice.js'
 import { systemClock } from './clock.js'
 import { Collisions, type DataKeys } from './collisions.js'
 import { Contender, type Surroundings } from './contender.js'
 import { Crowds } from './crowds.js'
-import { Deadlines, MAX_LOCKS } from '../shared/deadlines.js'
 import { Gate } from './gate.js'
-import { MemoryStore } from '../stores/memory.js'
 import { Pacer } from './pacer.js'
 import { Quorum } from './quorum.js'
-import { RedisStore } from '../stores/redis/store.js'
-import type { LockStats } from '../shared/stats.js'
-import type { LockStore } from '../stores/store.js'
 import { type Grant, type Ledger, Tenure } from './tenure.js'
 import { hadOtherThreads } from './threads.js'
 
@@ -55,7 +57,7 @@ export class LockService implements Service {
     release: (thread, id) => this.#paced(thread, () => this.#release(thread, id)),
     leave: (thread, ids) => this.#leave(thread, ids),
   }
-  readonly #context: ServiceContext
+  readonly #context: ServiceContext & { settings: Settings }
   readonly #processId = randomBytes(9).toString('base64url')
   readonly #pacers = new WeakMap<Thread, Pacer>()
   /** Locks whose work may go on after their thread has detached. */
@@ -73,7 +75,7 @@ export class LockService implements Service {
   #opened = false
   #closed = false
 
-  constructor(context: ServiceContext, memory: SharedArrayBuffer, data: DataKeys) {
+  constructor(context: ServiceContext & { settings: Settings }, memory: SharedArrayBuffer, data: DataKeys) {
     const { locks, redis, prefix, timeoutMs } = context.settings
     const nodes = locks.nodes ?? (redis && [redis])
     const wake = (id: string): void => this.#contendersById.get(id)?.wake()

@@ -1,12 +1,12 @@
-import { deferred } from '../../base/deadline.js'
+import { deferred } from '../../base/deferred.js'
 import { HotlaneError } from '../../base/errors.js'
+import type { Terms } from '../app/options.js'
+import type { Deadlines } from '../shared/deadlines.js'
+import type { LockStats } from '../shared/stats.js'
 import type { Claim, Failure } from './claim.js'
 import type { Contender, Waiter } from './contender.js'
-import type { Deadlines } from '../shared/deadlines.js'
 import { Hold } from './hold.js'
-import type { Terms } from '../app/options.js'
 import type { Quorum } from './quorum.js'
-import type { LockStats } from '../shared/stats.js'
 
 /** The lock's cell in `Deadlines`, and its fencing token. */
 export type Grant = [cell: number, fence: number]

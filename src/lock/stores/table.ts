@@ -1,4 +1,4 @@
-import { PRESENCE_MS, type Place, type Request, type Vote } from './store.js'
+import { type Place, PRESENCE_MS, type Request, type Vote } from './store.js'
 
 type Op<Name> = Extract<Request, { op: Name }>
 

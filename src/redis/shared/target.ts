@@ -38,6 +38,9 @@ export type Target =
   | { kind: 'sentinel'; sentinels: Address[]; name: string; primary: Address }
   | { kind: 'module'; url: string }
 
+/** Of a Cluster. */
+export const SLOT_COUNT = 16_384
+
 const AUTH = ['username', 'password', 'db', 'tls'] as const
 const FORMS = 'use redis://host:port, rediss://host:port, host:port or a socket path'
 const USE_MODULE = 'cannot cross threads; pass plain data, or { module } naming a file that returns the ioredis options'
@@ -151,4 +154,10 @@ function refuseFunctions(argument: string, target: { tls?: unknown } | object): 
   for (const [key, value] of Object.entries({ ...target, ...tls })) {
     if (typeof value === 'function') throw invalid(argument, `the function in ${show(key)} ${USE_MODULE}`)
   }
+}
+
+/** hotlane places its own keys with hash tags, and Redis heeds only the first tag in a key. */
+export function checkClusterPrefix(prefix: string): void {
+  if (prefix.includes('{'))
+    throw invalid('prefix', "on a Cluster it cannot contain '{', which would pin every key to one node")
 }

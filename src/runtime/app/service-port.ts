@@ -1,9 +1,10 @@
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads'
-import { ChurnMap } from '../../base/short-lived-map.js'
-import { type Deferred, deferred } from '../../base/deadline.js'
+import type { Clock, Timer } from '../../base/clock.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import { closedError, fromPlain, HotlaneError, type PlainError } from '../../base/errors.js'
-import type { Control } from '../shared/control.js'
+import { ShortLivedMap } from '../../base/short-lived-map.js'
 import type { Calls, Thread } from '../shared/contract.js'
+import type { Control } from '../shared/control.js'
 import { NO_REPLY } from '../shared/protocol.js'
 
 type ArgumentsOf<F> = F extends (thread: Thread<never>, ...args: infer A) => unknown ? A : never
@@ -12,7 +13,7 @@ type ArgumentsOf<F> = F extends (thread: Thread<never>, ...args: infer A) => unk
 export interface Remote<C extends Calls<C>> {
   /** Keeps this thread alive until it settles. */
   call<M extends keyof C & string>(method: M, ...args: ArgumentsOf<C[M]>): Promise<Awaited<ReturnType<C[M]>>>
-  /** Wants no answer, and does nothing once the link is closed. */
+  /** Wants no answer, and does nothing once the port is closed. */
   tell<M extends keyof C & string>(method: M, ...args: ArgumentsOf<C[M]>): void
 }
 
@@ -23,19 +24,21 @@ const PORT_WAIT_MS = 30_000
 const PORT_CHECK_MS = 100
 
 /** An application thread's end of the port. */
-export class Link {
-  readonly #calls = new ChurnMap<number, Deferred<unknown>>()
+export class ServicePort {
+  readonly #calls = new ShortLivedMap<number, Deferred<unknown>>()
   readonly #listeners = new Map<string, (notice: never) => void>()
+  readonly #clock: Clock
   readonly #control: Control
   readonly #onLost: () => void
   #port: MessagePort | undefined
-  #portTimer: NodeJS.Timeout | undefined
+  #portTimer: Timer | undefined
   #outgoing: unknown[] = []
   #lastId = NO_REPLY
   #closedBy: HotlaneError | undefined
 
   /** `onLost` runs when the service thread's end closes, or will never open. */
-  constructor(control: Control, onLost: () => void) {
+  constructor(clock: Clock, control: Control, onLost: () => void) {
+    this.#clock = clock
     this.#control = control
     this.#onLost = onLost
   }
@@ -47,7 +50,7 @@ export class Link {
 
   connect(port: MessagePort): void {
     this.#port = port
-    clearInterval(this.#portTimer)
+    this.#portTimer?.cancel()
     port.on('message', (message: unknown[]) => this.#receive(message))
     port.on('close', this.#onLost)
     if (this.#calls.size === 0) port.unref()
@@ -100,15 +103,15 @@ export class Link {
     // so that time in which this thread was busy is not held against that one.
     const message = `no port to the service thread after ${PORT_WAIT_MS} ms; is the main thread blocked?`
     let checks = 0
-    this.#portTimer = setInterval(() => {
+    this.#portTimer = this.#clock.every(PORT_CHECK_MS, () => {
       if (this.#control.closed) this.#onLost()
       else if (++checks * PORT_CHECK_MS >= PORT_WAIT_MS) this.#failAll(new HotlaneError('STORE_UNAVAILABLE', message))
-    }, PORT_CHECK_MS)
+    })
   }
 
   #queue(id: number, method: string, args: unknown[]): void {
     if (this.#closedBy) return
-    if (this.#outgoing.length === 0) process.nextTick(this.send)
+    if (this.#outgoing.length === 0) this.#clock.endOfTick(this.send)
     if (this.#outgoing.push(id, method, args) === 3 * CALLS_PER_MESSAGE) this.send()
   }
 
@@ -130,7 +133,7 @@ export class Link {
   }
 
   #failAll(reason: HotlaneError): void {
-    clearInterval(this.#portTimer)
+    this.#portTimer?.cancel()
     // What wanted no answer is still worth sending; what is about to be rejected must not be.
     this.#outgoing = this.#outgoing.filter((_, i, all) => all[i - (i % 3)] === NO_REPLY)
     for (const call of this.#calls.values()) call.reject(reason)

@@ -1,32 +1,30 @@
-import { HotlaneError, type PlainError, toPlain } from '../../base/errors.js'
+import type { Clock } from '../../base/clock.js'
+import { HotlaneError, toPlain } from '../../base/errors.js'
 import { OWNER_SEAT } from '../shared/control.js'
-import type { Line } from './thread-registry.js'
-
-/** `heard`: some attached thread has a listener, so the creating thread need not warn. */
-export interface ErrorNotice {
-  error: PlainError
-  heard: boolean
-}
+import type { ErrorNotice } from '../shared/protocol.js'
+import type { ThreadPort } from './thread-port.js'
 
 const WINDOW_MS = 5000
 const MAX_PER_CODE = 20
 
 /** Sends background errors to the threads that listen, each message once per window, so an outage is no flood. */
-export class Alarm {
-  readonly listening = new Set<Line>()
-  readonly #lines: () => Line[]
+export class ErrorReporter {
+  readonly listening = new Set<ThreadPort>()
+  readonly #clock: Clock
+  readonly #threads: () => ThreadPort[]
   readonly #recent = new Map<string, Set<string>>()
   #windowEndsAt = 0
 
-  constructor(lines: () => Line[]) {
-    this.#lines = lines
+  constructor(clock: Clock, threads: () => ThreadPort[]) {
+    this.#clock = clock
+    this.#threads = threads
   }
 
   readonly report = (cause: unknown): void => {
     const error = toPlain(cause)
-    if (performance.now() > this.#windowEndsAt) {
+    if (this.#clock.now() > this.#windowEndsAt) {
       this.#recent.clear()
-      this.#windowEndsAt = performance.now() + WINDOW_MS
+      this.#windowEndsAt = this.#clock.now() + WINDOW_MS
     }
     // Bugs have an allowance of their own, which an outage cannot use up.
     const kind = cause instanceof HotlaneError ? error.code : 'bug'
@@ -34,8 +32,8 @@ export class Alarm {
     if (messages.has(error.message) || messages.size >= MAX_PER_CODE) return
     this.#recent.set(kind, messages.add(error.message))
     const notice: ErrorNotice = { error, heard: this.listening.size > 0 }
-    for (const line of this.#lines()) {
-      if (line.seat === OWNER_SEAT || this.listening.has(line)) line.notify('engine', notice)
+    for (const thread of this.#threads()) {
+      if (thread.seat === OWNER_SEAT || this.listening.has(thread)) thread.notify('engine', notice)
     }
   }
 }

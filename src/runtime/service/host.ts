@@ -1,139 +1,113 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { backoffMs, within } from '../../base/deadline.js'
+import type { MessagePort } from 'node:worker_threads'
+import type { Clock } from '../../base/clock.js'
 import { fromPlain, HotlaneError, messageOf, type PlainError } from '../../base/errors.js'
-import { RedisClient } from '../../redis/client.js'
-import { Alarm } from './error-reporter.js'
 import { Control, Exit } from '../shared/control.js'
-import type { ServiceData } from '../../engine/app/create.js'
-import type { Service, ServiceContext, Thread } from '../shared/contract.js'
-import { checkClusterPrefix, type Settings } from '../../engine/app/options.js'
-import type { Stats } from '../../engine/shared/stats.js'
-import { type Line, Switchboard } from './thread-registry.js'
+import type { EngineCalls } from '../shared/protocol.js'
+import { ErrorReporter } from './error-reporter.js'
+import type { Service } from './service.js'
+import type { Method, ThreadPort } from './thread-port.js'
+import { ThreadRegistry } from './thread-registry.js'
 
-export interface EngineCalls {
-  ready(thread: Thread): Promise<void>
-  stats(thread: Thread): Promise<Stats>
-  listen(thread: Thread, listening: boolean): void
-  report(thread: Thread, error: PlainError): void
-  leave(thread: Thread): Promise<void>
-  close(thread: Thread): Promise<void>
-}
-
-/** The features' services, by the name their clients open, and their share of `Stats`. */
-export interface Features {
+/** What the host runs, once their stores are open. */
+export interface Features<Stats> {
+  /** By the name that their clients open. */
   services: Record<string, Service>
-  stats(): Promise<Omit<Stats, 'connected' | 'threads'>>
+  /** Resolves once the engine's store answers. */
+  ready(): Promise<void>
+  stats(): Promise<Stats>
+  /** Called once every service has closed. */
+  close(): void
 }
 
-type Method = (thread: Line, ...args: unknown[]) => unknown
+export interface HostOptions {
+  clock: Clock
+  engineId: string
+  control: SharedArrayBuffer
+  /** To the creating thread. */
+  port: MessagePort
+  timeoutMs: number
+  shutdownMs: number | undefined
+}
 
-/** The service thread's centre: it starts the features, routes calls to them, and ends them. */
-export class Host implements EngineCalls {
-  readonly #settings: Settings
+/** The service thread's life: it starts the features, tells them of threads that come and go, and ends them. */
+export class Host<Stats> implements EngineCalls<Stats> {
+  readonly #options: HostOptions
   readonly #control: Control
-  readonly #switchboard: Switchboard
-  readonly #alarm = new Alarm(() => this.#switchboard.lines)
+  readonly #threads: ThreadRegistry
+  readonly #errors: ErrorReporter
   readonly #methods = new Map<string, Method>()
-  readonly #starting: Promise<Features>
+  readonly #starting: Promise<Features<Stats>>
   #services: Service[] | undefined
   #startFailure = 'its services did not start in time'
-  #redis: RedisClient | undefined
   #closing: Promise<void> | undefined
   #exiting = false
 
-  constructor(
-    { settings, shared, port }: ServiceData,
-    start: (context: ServiceContext) => Features | Promise<Features>,
-  ) {
-    this.#settings = settings
-    this.#control = new Control(shared.control)
-    const route = (line: Line, method: string, args: unknown[]): unknown => this.#route(line, method, args)
-    const handler = { route, report: this.#alarm.report }
-    this.#switchboard = new Switchboard(shared.id, this.#control, port, handler, (line) => this.#threadGone(line))
-    this.#register('engine', this, ['ready', 'stats', 'listen', 'report', 'leave', 'close'])
+  constructor(options: HostOptions, start: (report: (error: unknown) => void) => Promise<Features<Stats>>) {
+    const { clock, engineId, control, port } = (this.#options = options)
+    this.#control = new Control(control)
+    this.#errors = new ErrorReporter(clock, () => this.#threads.all)
+    const handler = { clock, methods: this.#methods, started: () => this.#started(), report: this.#errors.report }
+    this.#threads = new ThreadRegistry(engineId, this.#control, port, handler, (thread) => this.#threadGone(thread))
+    this.#register('engine', this)
     this.#starting = this.#start(start)
-    void this.#control.listen(() => this.#wake())
+    void this.#control.listen(clock, () => this.#wake())
   }
 
   async ready(): Promise<void> {
-    const { services } = await this.#started()
-    await Promise.all([this.#redis?.ready(), ...Object.values(services).map(async (service) => service.ready?.())])
+    const features = await this.#started()
+    await Promise.all([features.ready(), ...Object.values(features.services).map(async (service) => service.ready?.())])
   }
 
-  async stats(): Promise<Stats> {
-    const stats = await (await this.#started()).stats()
-    return { connected: this.#redis?.connected ?? true, threads: this.#switchboard.lines.length, ...stats }
+  async stats(): Promise<Stats & { threads: number }> {
+    return { ...(await (await this.#started()).stats()), threads: this.#threads.all.length }
   }
 
-  listen(line: Line, listening: boolean): void {
-    if (listening) this.#alarm.listening.add(line)
-    else this.#alarm.listening.delete(line)
+  listen(thread: ThreadPort, listening: boolean): void {
+    if (listening) this.#errors.listening.add(thread)
+    else this.#errors.listening.delete(thread)
   }
 
-  report(_: Line, error: PlainError): void {
-    this.#alarm.report(fromPlain(error))
+  report(_: ThreadPort, error: PlainError): void {
+    this.#errors.report(fromPlain(error))
   }
 
-  async leave(line: Line): Promise<void> {
+  async leave(thread: ThreadPort): Promise<void> {
     await this.#started()
-    this.#switchboard.dismiss(line)
-    await line.settled(1, this.#settings.timeoutMs)
+    this.#threads.dismiss(thread)
+    await thread.settled(1, this.#options.timeoutMs)
   }
 
-  close(owner: Line): Promise<void> {
+  close(owner: ThreadPort): Promise<void> {
     this.#closing ??= this.#close(owner)
     return this.#closing
   }
 
-  async #start(start: (context: ServiceContext) => Features | Promise<Features>): Promise<Features> {
-    this.#redis = await this.#openRedis()
-    const features = await start({ settings: this.#settings, redis: this.#redis, report: this.#alarm.report })
-    for (const [name, { calls }] of Object.entries(features.services)) this.#register(name, calls, methodsOf(calls))
+  async #start(start: (report: (error: unknown) => void) => Promise<Features<Stats>>): Promise<Features<Stats>> {
+    const features = await start((error) => {
+      if (!this.#services) this.#startFailure = messageOf(error)
+      this.#errors.report(error)
+    })
+    for (const [name, { calls }] of Object.entries(features.services)) this.#register(name, calls)
     this.#services = Object.values(features.services)
     this.#wake()
     return features
   }
 
-  /** A `module` target may fail for a while, as when its token service is down. Counts wait in their stripes. */
-  async #openRedis(): Promise<RedisClient | undefined> {
-    const { redis: target, timeoutMs, prefix } = this.#settings
-    for (let tries = 0; target; tries++) {
-      const opened = await RedisClient.open(target, { timeoutMs, onError: this.#alarm.report }).catch(
-        (error: unknown) => {
-          this.#startFailure = messageOf(error)
-          this.#alarm.report(error)
-        },
-      )
-      if (opened?.cluster) checkClusterPrefix(prefix)
-      if (opened) return opened
-      await sleep(backoffMs(tries, 1000))
-    }
-    return undefined
-  }
-
-  #started(timeoutMs: number = this.#settings.timeoutMs): Promise<Features> {
+  #started(timeoutMs: number = this.#options.timeoutMs): Promise<Features<Stats>> {
     if (this.#services) return this.#starting
-    return within(
-      this.#starting,
-      timeoutMs,
-      () => new HotlaneError('STORE_UNAVAILABLE', `no store: ${this.#startFailure}`),
-    )
+    const late = (): Error => new HotlaneError('STORE_UNAVAILABLE', `no store: ${this.#startFailure}`)
+    return this.#options.clock.within(this.#starting, timeoutMs, late)
   }
 
-  #register(feature: string, calls: object, names: string[]): void {
-    for (const name of names)
+  #register(feature: string, calls: object): void {
+    for (const name of methodsOf(calls)) {
       this.#methods.set(`${feature}.${name}`, (calls as Record<string, Method>)[name].bind(calls))
+    }
   }
 
-  #route(line: Line, name: string, args: unknown[]): unknown {
-    const method = this.#methods.get(name)
-    if (method) return method(line, ...args)
-    return this.#started().then(() => this.#methods.get(name)!(line, ...args))
-  }
-
-  #threadGone(line: Line): void {
-    this.#alarm.listening.delete(line)
-    for (const service of this.#services ?? []) service.threadGone?.(line)
+  #threadGone(thread: ThreadPort): void {
+    this.#errors.listening.delete(thread)
+    for (const service of this.#services ?? []) service.threadGone?.(thread)
   }
 
   #wake(): void {
@@ -141,36 +115,36 @@ export class Host implements EngineCalls {
     if (exit !== 0 && !this.#exiting) void this.#exit(exit)
     // Seats wait for the services: a freed seat is reused, and they must hear of its last occupant first.
     if (!this.#services) return
-    this.#switchboard.check()
+    this.#threads.check()
     for (const service of this.#services) service.wake?.()
   }
 
   async #exit(exit: Exit): Promise<void> {
     this.#exiting = true
-    const deadline = performance.now() + (this.#settings.shutdownMs ?? 0)
+    const deadline = this.#options.clock.now() + (this.#options.shutdownMs ?? 0)
     try {
-      const { services } = await this.#started(this.#settings.shutdownMs).catch(neverStarted)
+      const { services } = await this.#started(this.#options.shutdownMs).catch(neverStarted)
       const last = Object.values(services).map(async (service) =>
-        service.exit?.(deadline - performance.now(), exit === Exit.FINAL),
+        service.exit?.(deadline - this.#options.clock.now(), exit === Exit.FINAL),
       )
       for (const result of await Promise.allSettled(last)) {
-        if (result.status === 'rejected') this.#alarm.report(result.reason)
+        if (result.status === 'rejected') this.#errors.report(result.reason)
       }
     } catch (error) {
-      this.#alarm.report(error)
+      this.#errors.report(error)
     }
-    for (const line of this.#switchboard.lines) line.send()
+    for (const thread of this.#threads.all) thread.send()
     this.#exiting = false
     this.#control.finishExit()
   }
 
-  async #close(owner: Line): Promise<void> {
-    const { services } = await this.#started().catch(neverStarted)
-    const results = await Promise.allSettled(Object.values(services).map((service) => service.close()))
-    this.#redis?.close()
-    for (const line of this.#switchboard.lines) {
-      await line.settled(line === owner ? 1 : 0, 100)
-      line.send()
+  async #close(owner: ThreadPort): Promise<void> {
+    const features = await this.#started().catch(neverStarted)
+    const results = await Promise.allSettled(Object.values(features.services).map((service) => service.close()))
+    features.close()
+    for (const thread of this.#threads.all) {
+      await thread.settled(thread === owner ? 1 : 0, 100)
+      thread.send()
     }
     for (const result of results) if (result.status === 'rejected') throw result.reason
   }

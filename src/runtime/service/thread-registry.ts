@@ -1,85 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { MessageChannel, type MessagePort, postMessageToThread } from 'node:worker_threads'
-import { HotlaneError, toPlain } from '../../base/errors.js'
 import { type Control, OWNER_SEAT } from '../shared/control.js'
-import type { Thread } from '../shared/contract.js'
-import { type Invitation, invitationKey, NO_REPLY } from '../shared/protocol.js'
-
-export interface Handler {
-  route(thread: Line, method: string, args: unknown[]): unknown
-  /** Hears of each call that failed through a bug. */
-  report(bug: unknown): void
-}
-
-/** The service thread's end of one port. */
-export class Line implements Thread<unknown> {
-  readonly seat: number
-  gone = false
-  readonly #port: MessagePort
-  readonly #outgoing: unknown[] = []
-  #openCalls = 0
-
-  constructor(seat: number, port: MessagePort, handler: Handler) {
-    this.seat = seat
-    this.#port = port
-    port.on('message', (message: unknown[]) => {
-      for (let i = 0; i < message.length; i += 3) {
-        this.#serve(handler, message[i] as number, message[i + 1] as string, message[i + 2] as unknown[])
-      }
-    })
-  }
-
-  notify(feature: string, notice: unknown): void {
-    this.#queue(NO_REPLY, [feature, notice])
-  }
-
-  /** Waits, for `timeoutMs` at most, until no more than `others` calls are open. */
-  async settled(others: number, timeoutMs: number): Promise<void> {
-    const deadline = performance.now() + timeoutMs
-    while (this.#openCalls > others && performance.now() < deadline) await sleep(1)
-  }
-
-  readonly send = (): void => {
-    if (this.#outgoing.length === 0) return
-    // Emptied, not replaced: a discarded list in old space would keep its contents alive.
-    this.#port.postMessage(this.#outgoing.splice(0))
-  }
-
-  close(): void {
-    this.send()
-    this.#port.close()
-  }
-
-  #serve(handler: Handler, id: number, method: string, args: unknown[]): void {
-    this.#openCalls++
-    try {
-      const result = handler.route(this, method, args)
-      if (!(result instanceof Promise)) return this.#reply(id, result)
-      result.then(
-        (value) => this.#reply(id, value),
-        (error: unknown) => this.#fail(handler, id, error),
-      )
-    } catch (error) {
-      this.#fail(handler, id, error)
-    }
-  }
-
-  /** A bug is raised as an event too: its caller may want no reply, or may carry on as it would in an outage. */
-  #fail(handler: Handler, id: number, error: unknown): void {
-    if (!(error instanceof HotlaneError)) handler.report(error)
-    this.#reply(-id, toPlain(error))
-  }
-
-  #reply(id: number, value: unknown): void {
-    this.#openCalls--
-    if (id !== NO_REPLY) this.#queue(id, value)
-  }
-
-  #queue(id: number, value: unknown): void {
-    if (this.#outgoing.length === 0) process.nextTick(this.send)
-    this.#outgoing.push(id, value)
-  }
-}
+import { type Invitation, invitationKey } from '../shared/protocol.js'
+import { type Handler, ThreadPort } from './thread-port.js'
 
 /** Only bounds how long Node remembers an invitation; a late one is still delivered. */
 const INVITATION_MS = 60_000
@@ -92,75 +14,75 @@ const INVITATIONS = 4
 const INVITATION_PAUSE_MS = 20
 
 /**
- * Keeps a line to each attached thread, and learns of each one's end.
+ * Keeps a port to each attached thread, and learns of each one's end.
  *
  * A thread attaches by taking a seat in shared memory, and the service thread sends it a port. Sending in
  * this direction leaves no death unnoticed: a thread that is dead already makes the send fail, and one that
  * dies later closes the port, even if it was too busy ever to receive it. Either comes after its last write.
  */
-export class Switchboard {
-  readonly #lines = new Map<number, Line>()
+export class ThreadRegistry {
+  readonly #ports = new Map<number, ThreadPort>()
   readonly #engineId: string
   readonly #control: Control
   readonly #handler: Handler
-  readonly #onGone: (line: Line) => void
+  readonly #onGone: (thread: ThreadPort) => void
 
   constructor(
     engineId: string,
     control: Control,
     ownerPort: MessagePort,
     handler: Handler,
-    onGone: (line: Line) => void,
+    onGone: (thread: ThreadPort) => void,
   ) {
     this.#engineId = engineId
     this.#control = control
     this.#handler = handler
     this.#onGone = onGone
-    this.#lines.set(OWNER_SEAT, new Line(OWNER_SEAT, ownerPort, handler))
+    this.#ports.set(OWNER_SEAT, new ThreadPort(OWNER_SEAT, ownerPort, handler))
   }
 
-  get lines(): Line[] {
-    return [...this.#lines.values()]
+  get all(): ThreadPort[] {
+    return [...this.#ports.values()]
   }
 
   /** Catches up with the seats in shared memory. */
   check(): void {
     for (const { seat, threadId } of this.#control.seats()) {
-      const line = this.#lines.get(seat) ?? this.#invite(seat, threadId)
-      if (threadId === undefined) this.#hangUp(line)
+      const thread = this.#ports.get(seat) ?? this.#invite(seat, threadId)
+      if (threadId === undefined) this.#remove(thread)
     }
   }
 
-  /** Tells the features that a thread has gone, and keeps its line open for their last replies. */
-  dismiss(line: Line): void {
-    if (line.gone) return
-    line.gone = true
-    this.#onGone(line)
+  /** Tells the features that a thread has gone, and keeps its port open for their last replies. */
+  dismiss(thread: ThreadPort): void {
+    if (thread.gone) return
+    thread.gone = true
+    this.#onGone(thread)
   }
 
-  #invite(seat: number, threadId: number | undefined, tries: number = 1): Line {
+  #invite(seat: number, threadId: number | undefined, tries: number = 1): ThreadPort {
     const { port1, port2: port } = new MessageChannel()
-    const line = new Line(seat, port1, this.#handler)
-    this.#lines.set(seat, line)
-    if (threadId === undefined) return line
-    const hangUp = (): void => this.#hangUp(line)
-    port1.on('close', hangUp)
+    const thread = new ThreadPort(seat, port1, this.#handler)
+    this.#ports.set(seat, thread)
+    if (threadId === undefined) return thread
+    const remove = (): void => this.#remove(thread)
+    port1.on('close', remove)
     const invitation: Invitation = { hotlane: invitationKey(this.#engineId, seat, this.#control.turnOf(seat)), port }
     postMessageToThread(threadId, invitation, [port], INVITATION_MS).catch(async (error: NodeJS.ErrnoException) => {
       if (error.code !== 'ERR_WORKER_MESSAGING_FAILED') return
-      if (tries === INVITATIONS) return hangUp()
-      port1.off('close', hangUp).close()
-      await sleep(INVITATION_PAUSE_MS)
-      if (this.#lines.get(seat) === line) this.#invite(seat, threadId, tries + 1)
+      if (tries === INVITATIONS) return remove()
+      port1.off('close', remove).close()
+      await this.#handler.clock.sleep(INVITATION_PAUSE_MS)
+      if (this.#ports.get(seat) === thread) this.#invite(seat, threadId, tries + 1)
     })
-    return line
+    return thread
   }
 
-  #hangUp(line: Line): void {
-    if (this.#lines.get(line.seat) !== line) return
-    this.#lines.delete(line.seat)
-    this.dismiss(line)
-    line.close()
-    this.#control.freeSeat(line.seat)
+  #remove(thread: ThreadPort): void {
+    if (this.#ports.get(thread.seat) !== thread) return
+    this.#ports.delete(thread.seat)
+    this.dismiss(thread)
+    thread.close()
+    this.#control.freeSeat(thread.seat)
   }
 }

@@ -1,9 +1,10 @@
+import type { Clock } from '../../base/clock.js'
 import { HotlaneError } from '../../base/errors.js'
 
 /** 1 once the engine is closing or its service thread has died. */
 const CLOSED = 0
 /** Raised to wake the service thread. */
-const BELL = 1
+const WAKES = 1
 /** What an exiting process is waiting for: an `Exit`, or 0. */
 const EXIT = 2
 /** Per seat: 0 while free, the thread's id plus one while taken, `LEFT` once the thread has detached. */
@@ -42,18 +43,18 @@ export class Control {
   }
 
   /** What the caller wrote before is visible to the listener that this wakes. */
-  ring(): void {
-    Atomics.add(this.#words, BELL, 1)
-    Atomics.notify(this.#words, BELL)
+  wake(): void {
+    Atomics.add(this.#words, WAKES, 1)
+    Atomics.notify(this.#words, WAKES)
   }
 
-  /** Calls `listener` now, and after every ring. The bell is read first, so a ring during the call is not missed. */
-  async listen(listener: () => void): Promise<never> {
+  /** Calls `listener` now, and after every `wake`. Their count is read first, so one during the call is not missed. */
+  async listen(clock: Clock, listener: () => void): Promise<never> {
     for (;;) {
-      const rings = Atomics.load(this.#words, BELL)
+      const wakes = Atomics.load(this.#words, WAKES)
       listener()
-      const wait = Atomics.waitAsync(this.#words, BELL, rings)
-      await (wait.async ? wait.value : new Promise(setImmediate))
+      const wait = Atomics.waitAsync(this.#words, WAKES, wakes)
+      await (wait.async ? wait.value : clock.nextTurn())
     }
   }
 
@@ -61,7 +62,7 @@ export class Control {
   takeSeat(threadId: number): number {
     for (let seat = 0; seat < MAX_SEATS; seat++) {
       if (Atomics.compareExchange(this.#words, SEATS + seat, 0, threadId + 1) !== 0) continue
-      this.ring()
+      this.wake()
       return seat
     }
     throw new HotlaneError('FULL', `attachEngine: ${MAX_SEATS} threads are attached already`)
@@ -69,7 +70,7 @@ export class Control {
 
   leaveSeat(seat: number): void {
     Atomics.store(this.#words, SEATS + seat, LEFT)
-    this.ring()
+    this.wake()
   }
 
   /** The turn changes before the seat is free, so its next occupant reads the new one. */
@@ -95,7 +96,7 @@ export class Control {
   /** Blocks this thread until the service thread has done its last work. False if it took too long. */
   awaitExit(exit: Exit, timeoutMs: number): boolean {
     Atomics.store(this.#words, EXIT, exit)
-    this.ring()
+    this.wake()
     return Atomics.wait(this.#words, EXIT, exit, timeoutMs) !== 'timed-out'
   }
 

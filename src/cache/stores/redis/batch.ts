@@ -1,4 +1,4 @@
-import { type Deferred, deferred } from '../../../base/deadline.js'
+import { type Deferred, deferred } from '../../../base/deferred.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
 
 /** Small enough that neither Redis nor the service thread is held up, and that two batches overlap in a round trip. */

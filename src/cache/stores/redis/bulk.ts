@@ -1,7 +1,7 @@
 import { closedError } from '../../../base/errors.js'
-import type { Target } from '../../../redis/shared/target.js'
 import { type ClientOptions, RedisClient } from '../../../redis/client.js'
 import type { Request } from '../../../redis/script.js'
+import type { Target } from '../../../redis/shared/target.js'
 
 /** An entry larger than this takes over a second on a link of 1 Mbit/s. */
 export const LARGE_BYTES: number = 128 * 1024

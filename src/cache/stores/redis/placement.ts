@@ -1,6 +1,7 @@
 import type { RedisClient } from '../../../redis/client.js'
 import type { Connection } from '../../../redis/connection.js'
-import { SLOT_COUNT, slotTag } from '../../../redis/slots.js'
+import { SLOT_COUNT } from '../../../redis/shared/target.js'
+import { slotTag } from '../../../redis/slots.js'
 
 /** Where in a Cluster the hot copies of a key go. Every process with the same slot map picks the same places. */
 export class Placement {

@@ -1,12 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
-import type { ServiceContext } from '../../../runtime/shared/contract.js'
 import { HotlaneError } from '../../../base/errors.js'
 import type { RedisClient } from '../../../redis/client.js'
-import { Batch, type BatchOptions, type Send } from './batch.js'
-import { Breaker } from './breaker.js'
-import { BulkClient, LARGE_BYTES } from './bulk.js'
-import { Placement } from './placement.js'
+import type { ServiceContext } from '../../../runtime/service/service.js'
+import { type Trouble, troubleFor } from '../../service/trouble.js'
 import {
   type CacheStore,
   type Claim,
@@ -17,7 +14,10 @@ import {
   type StoreListener,
   type Written,
 } from '../store.js'
-import { type Trouble, troubleFor } from '../../service/trouble.js'
+import { Batch, type BatchOptions, type Send } from './batch.js'
+import { Breaker } from './breaker.js'
+import { BulkClient, LARGE_BYTES } from './bulk.js'
+import { Placement } from './placement.js'
 
 /** The longest that a reader waits for a silent Redis before it turns to its loader. */
 const PATIENCE_MS = 1000
@@ -72,10 +72,9 @@ export class RedisStore implements CacheStore {
   /** Holds the first requests back until invalidations flow, or it is plain that they will not. */
   #starting: Promise<void> | undefined
 
-  constructor(redis: RedisClient, { settings, report }: ServiceContext, listener: StoreListener) {
-    const { prefix, timeoutMs } = settings
+  constructor(redis: RedisClient, { prefix, timeoutMs, report }: ServiceContext, listener: StoreListener) {
     this.#trouble = troubleFor(report)
-    this.#bulk = new BulkClient(settings.redis!, { timeoutMs, onError: report })
+    this.#bulk = new BulkClient(redis.target, { timeoutMs, onError: report })
     this.#stem = `${prefix}hl:c1:`
     this.#channel = `${this.#stem}news`
     this.#listener = listener

@@ -1,3 +1,5 @@
+import type { Clock, Timer } from '../../../base/clock.js'
+
 const SWEEP_MS = 100
 const KEYS_PER_SWEEP = 5000
 /** A Map holds 2^24 entries at most, and stops the thread while it grows. */
@@ -7,8 +9,14 @@ const PARTS = 64
 export class MemoryKeys {
   readonly #parts = Array.from({ length: PARTS }, () => new Map<string, unknown>())
   readonly #expiries = new Map<string, number>()
-  readonly #timer = setInterval(() => this.#sweep(), SWEEP_MS)
+  readonly #clock: Clock
+  readonly #timer: Timer
   #sweeping = this.#expiries.keys()
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+    this.#timer = clock.every(SWEEP_MS, () => this.#sweep())
+  }
 
   get<T>(key: string): T | undefined {
     if (this.#expiries.size > 0) this.#dropIfExpired(key)
@@ -40,7 +48,7 @@ export class MemoryKeys {
   }
 
   close(): void {
-    clearInterval(this.#timer)
+    this.#timer.cancel()
   }
 
   #partOf(key: string): Map<string, unknown> {
@@ -50,7 +58,7 @@ export class MemoryKeys {
   }
 
   #dropIfExpired(key: string): void {
-    if ((this.#expiries.get(key) ?? Infinity) <= Date.now()) this.delete(key)
+    if ((this.#expiries.get(key) ?? Infinity) <= this.#clock.date()) this.delete(key)
   }
 
   /** Goes on where the last sweep stopped. */

@@ -1,11 +1,12 @@
-import { randomBytes } from 'node:crypto'
-import { HotlaneError } from '../../../base/errors.js'
 import { invalid, show } from '../../../base/check.js'
+import type { Clock, Timer } from '../../../base/clock.js'
+import { HotlaneError } from '../../../base/errors.js'
 import type { RedisClient } from '../../../redis/client.js'
 import { Script } from '../../../redis/script.js'
+import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Definition } from '../../shared/definition.js'
-import { differences, parseDefinition } from './differences.js'
 import type { Keyspace } from '../keys.js'
+import { differences, parseDefinition } from './differences.js'
 
 const DEFINE = new Script(new URL('lua/define.lua', import.meta.url))
 
@@ -41,36 +42,31 @@ export class Registry {
   readonly #redis: RedisClient
   readonly #key: string
   readonly #prefix: string
-  readonly #defined: () => readonly Definition[]
+  readonly #clock: Clock
   readonly #report: (error: unknown) => void
   readonly #repeatMs: number
-  readonly #timer: NodeJS.Timeout
+  readonly #timer: Timer
   /** The names that have been offered, the longest unvisited first. */
   readonly #entries = new Set<Entry>()
+  #defined: readonly Definition[] = []
   #looking = false
   #eventsLeft = EVENTS_PER_LOOK
   #closed = false
 
-  constructor(
-    redis: RedisClient,
-    space: Keyspace,
-    defined: () => readonly Definition[],
-    report: (error: unknown) => void,
-    pace: typeof PACE = PACE,
-  ) {
+  constructor(redis: RedisClient, space: Keyspace, { clock, report }: ServiceContext, pace: typeof PACE = PACE) {
     this.#redis = redis
     this.#key = space.key(0, 'definitions')
     this.#prefix = space.prefix
-    this.#defined = defined
+    this.#clock = clock
     this.#report = report
     this.#repeatMs = pace.repeatMs
-    this.#timer = setInterval(() => void this.#look().catch(this.#failed), pace.lookMs)
-    redis.watch(() => this.announce())
+    this.#timer = clock.every(pace.lookMs, () => void this.#look().catch(this.#failed))
+    redis.watch(() => this.announce(this.#defined))
   }
 
   /** Sends the definitions that are new, at once, so that a process that soon ends leaves them too. */
-  announce(): void {
-    const all = this.#defined()
+  announce(all: readonly Definition[]): void {
+    this.#defined = all
     while (this.#entries.size < all.length && this.#connected) {
       const fresh = all.slice(this.#entries.size, this.#entries.size + NAMES_PER_CALL)
       this.#visit(fresh.map((definition) => ({ definition }))).catch(this.#failed)
@@ -87,7 +83,7 @@ export class Registry {
 
   close(): void {
     this.#closed = true
-    clearInterval(this.#timer)
+    this.#timer.cancel()
   }
 
   get #connected(): boolean {
@@ -108,7 +104,7 @@ export class Registry {
   }
 
   async #visit(entries: Entry[]): Promise<void> {
-    const args = [randomBytes(6).toString('base64url'), `${MAX_NAMES}`, `${MAX_DEFINITIONS_PER_NAME}`]
+    const args = [this.#clock.uniqueId().slice(0, 8), `${MAX_NAMES}`, `${MAX_DEFINITIONS_PER_NAME}`]
     for (const entry of entries) {
       this.#entries.delete(entry)
       this.#entries.add(entry)
@@ -134,11 +130,11 @@ export class Registry {
 
   #compare(entry: Entry, lines: string[]): void {
     const { definition, toldAt = -Infinity } = entry
-    if (this.#closed || this.#eventsLeft === 0 || performance.now() - toldAt < this.#repeatMs) return
+    if (this.#closed || this.#eventsLeft === 0 || this.#clock.now() - toldAt < this.#repeatMs) return
     const others = lines.flatMap((line) => definitionIn(line) ?? [])
     const found = new Set(others.flatMap((other) => differences(definition, other, this.#prefix)))
     if (found.size === 0) return
-    entry.toldAt = performance.now()
+    entry.toldAt = this.#clock.now()
     this.#eventsLeft--
     const problem = `another process defines ${show(definition.name)} differently: ${[...found].join('; ')}`
     this.#report(invalid('counter', `${problem}. Each counts by its own options; give them all the same`))

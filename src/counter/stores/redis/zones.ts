@@ -1,9 +1,12 @@
-import type { HotlaneError } from '../../../base/errors.js'
 import { invalid, show } from '../../../base/check.js'
-import { Calendar } from '../calendar.js'
+import { Refusal } from '../../../redis/connection.js'
+import type { ServiceContext } from '../../../runtime/service/service.js'
 import { canonicalZone } from '../../shared/definition.js'
+import { Calendar } from '../calendar.js'
 import type { CounterKeys } from '../keys.js'
-import type { CounterStore } from '../store.js'
+
+/** A counter's stored zone. If there is none and an `offer` is given, that is stored first. */
+type GetOrInit = (counter: CounterKeys, offer?: string) => Promise<string | null>
 
 /** A claim is repeated this often, in case the store has lost it. */
 const RECLAIM_MS = 60_000
@@ -13,45 +16,44 @@ const RECLAIM_MS = 60_000
  * disagrees goes on counting, into the stored zone's buckets, and its queries about time are refused.
  */
 export class Zones {
-  readonly #store: CounterStore
-  readonly #report: (error: HotlaneError) => void
+  readonly #context: ServiceContext
+  readonly #getOrInit: GetOrInit
   readonly #claims = new WeakMap<CounterKeys, { at: number; done: Promise<void> }>()
   readonly #known = new WeakSet<CounterKeys>()
 
-  constructor(store: CounterStore, report: (error: HotlaneError) => void) {
-    this.#store = store
-    this.#report = report
+  constructor(context: ServiceContext, getOrInit: GetOrInit) {
+    this.#context = context
+    this.#getOrInit = getOrInit
   }
 
   /** Resolves once `counter.calendar` is that of the store. Only the first call waits. */
   claim(counter: CounterKeys): Promise<void> {
+    const { clock, report } = this.#context
     const last = this.#claims.get(counter)
-    if (last && performance.now() - last.at < RECLAIM_MS) return last.done
-    const asked = this.#ask(counter, { value: counter.calendar.timeZone }).then(() => {
-      const conflict = conflictOf(counter)
-      if (conflict) this.#report(conflict)
-    })
-    asked.catch(() => this.#claims.delete(counter))
+    if (last && clock.now() - last.at < RECLAIM_MS) return last.done
+    const asked = this.#ask(counter, counter.calendar.timeZone).then(
+      () => void (counter.zoneConflict && report(counter.zoneConflict)),
+      (error: unknown) => {
+        this.#claims.delete(counter)
+        // A full store takes no claim, and none of the counts either; but it must still be asked to delete.
+        if (error instanceof Refusal && error.reason === 'OOM') return this.#ask(counter)
+        throw error
+      },
+    )
+    asked.catch(() => {})
     const done = this.#known.has(counter) ? Promise.resolve() : asked
-    this.#claims.set(counter, { at: performance.now(), done })
+    this.#claims.set(counter, { at: clock.now(), done })
     return done
   }
 
   /** The calendar for a query. Reading claims nothing: a zone may change until history exists. */
   async calendarOf(counter: CounterKeys): Promise<Calendar> {
     if (!this.#known.has(counter)) await this.#ask(counter)
-    return this.agreed(counter)
+    return counter.agreedCalendar()
   }
 
-  /** Throws if the store is already known to have another zone. */
-  agreed(counter: CounterKeys): Calendar {
-    const conflict = this.#known.has(counter) && conflictOf(counter)
-    if (conflict) throw conflict
-    return counter.calendar
-  }
-
-  async #ask(counter: CounterKeys, offer?: { value: string }): Promise<void> {
-    const stored = await this.#store.settle(counter.boardSlot, counter.zone(), offer)
+  async #ask(counter: CounterKeys, offer?: string): Promise<void> {
+    const stored = await this.#getOrInit(counter, offer)
     if (stored === null) return
     if (stored !== counter.calendar.timeZone) {
       // Another version of Node may know the same zone by another name, or not at all.
@@ -68,13 +70,4 @@ function knownZone(stored: string): string {
   } catch {
     throw invalid('timeZone', `the store has the zone ${show(stored)}, which this version of Node does not know`)
   }
-}
-
-function conflictOf({ definition, calendar }: CounterKeys): HotlaneError | undefined {
-  const { name, timeZone = 'UTC' } = definition
-  if (calendar.timeZone === timeZone) return undefined
-  return invalid(
-    'timeZone',
-    `the history of ${show(name)} is in ${calendar.timeZone}, not ${timeZone}; use that zone, or another name`,
-  )
 }

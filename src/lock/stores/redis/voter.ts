@@ -2,9 +2,9 @@ import { within } from '../../../base/deadline.js'
 import { HotlaneError, messageOf } from '../../../base/errors.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
 import { type Connection, Refusal } from '../../../redis/connection.js'
-import type { Courier } from './vote-encoder.js'
 import type { LockSettings } from '../../app/options.js'
 import { Bug, INTEGER, type LockNode, type Occupant, type Request, type Vote } from '../store.js'
+import type { Courier } from './vote-encoder.js'
 
 interface Letter {
   readonly request: Request

@@ -1,4 +1,4 @@
--- Applies one batch, exactly once. `Plan` in store.ts describes the operations; memory.ts is the twin of this file.
+-- Applies one batch, exactly once. operations.ts describes the operations; memory/run.ts is the twin of this file.
 --
 -- KEYS  1 the slot's markers, then those that the operations name by position. If an ACL refuses one of them,
 --       only the markers are declared, and the whole list comes before the other arguments.

@@ -1,0 +1,38 @@
+// What the counters' client and their service say to each other. A counter is named by its place among the definitions.
+import type { PlainId } from '../../base/count.js'
+import type { Folder } from '../../delivery/shared/folder.js'
+import type { Thread } from '../../runtime/shared/contract.js'
+import type { ArenaMemory } from './arena.js'
+import type { Unit, Window } from './definition.js'
+
+/** The counters' part of an engine's handle. */
+export interface CounterMemory {
+  /** Names this engine's batches in the store, and its journal. */
+  writer: string
+  prefix: string
+  arena: ArenaMemory
+  folder: Folder | undefined
+}
+
+/** Epoch milliseconds, or ISO 8601 text that has yet to be read. */
+export type When = number | string
+
+type Call<Args extends unknown[], Result> = (thread: Thread, counter: number, ...args: Args) => Promise<Result>
+
+export interface CounterCalls {
+  flush(thread: Thread): Promise<void>
+  get: Call<[id: string], number>
+  getMany: Call<[ids: string[]], number[]>
+  incr: Call<[id: PlainId, by: number], number>
+  tryIncr: Call<[id: PlainId, by: number, bounds: [number, number]], { applied: boolean; value: number }>
+  set: Call<[id: PlainId, value: number, ifAbsent: boolean], boolean>
+  delete: Call<[id: PlainId], void>
+  record: Call<
+    [id: PlainId, eventId: string, by: number, at: When | undefined, backfill: boolean, allowJournal: boolean],
+    'counted' | 'duplicate' | 'journaled'
+  >
+  series: Call<[id: string, from: When, to: When, unit: Unit], { startMs: number; label: string; count: number }[]>
+  sum: Call<[id: string, from: When, to: When], number>
+  top: Call<[limit: number, window: Window | undefined, at: When | undefined], { id: string; count: number }[]>
+  rank: Call<[id: string, window: Window | undefined, at: When | undefined], number | null>
+}

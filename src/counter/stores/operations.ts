@@ -1,0 +1,100 @@
+// A batch as a store of keys applies it. `keys[0]` holds the markers; an operation names a key by its place, from 1.
+
+export type Operation = Add | Incr | Once | Put | Remove | Declare | Rank | Rerank
+
+/** A bucket of history: its field, when it may go (0: never), and to trim fields below `before` once that is `slack` on. */
+export type BucketSpec = [field: string, expireAtMs: number, before: number, slack: number]
+
+/** From `key` on lie, for each delta, a total and then one hash for each entry of `history`. */
+export interface Adds {
+  key: number
+  deltas: string[]
+  ttlMs?: number
+  history?: BucketSpec[]
+}
+
+/** Where a counter's highest shard count is kept: a hash, and the field in it. */
+export type ShardsRef = [key: number, name: string]
+
+/** Batched counts, from the batch's `part` with this index. No answers. A delta of '0' is passed over. */
+export interface Add extends Adds {
+  op: 'add'
+  part: number
+}
+
+/** Answers each with `Answer.YES` or `Answer.NO` and the total, or `Answer.SHARDED` if there is more to it. */
+export interface Incr extends Adds {
+  op: 'incr'
+  shards: ShardsRef
+  bounds?: [min: number, max: number]
+}
+
+/** Adds each delta unless its fingerprint is in one of the three sets from `sets[i]` on. */
+export interface Once extends Adds {
+  op: 'once'
+  fingerprints: string[]
+  sets: number[]
+  windowMs: number
+}
+
+export interface Put {
+  op: 'put'
+  key: number
+  value: string
+  ifAbsent: boolean
+  shards: ShardsRef
+  ttlMs?: number
+}
+
+/** Answers with the highest shard count. */
+export interface Remove {
+  op: 'remove'
+  key: number
+  count: number
+  shards: ShardsRef
+}
+
+/** Raises the highest shard count. */
+export interface Declare {
+  op: 'declare'
+  shards: ShardsRef
+  count: number
+  answer: boolean
+}
+
+/** Adds to scores, on one board for each of `expiries` (0: never). A member whose score comes to 0 is removed. */
+export interface Rank {
+  op: 'rank'
+  part: number
+  key: number
+  members: string[]
+  deltas: string[]
+  expiries: number[]
+}
+
+/** Sets a member's score in `count` keys; '0' removes it. */
+export interface Rerank {
+  op: 'rerank'
+  key: number
+  count: number
+  member: string
+  score: string
+  /** It is part of a `delete`. */
+  removal: boolean
+}
+
+/** Starts the answer to a command that is handed back, and the stored form of a reply that hands anything back. */
+export const HANDED_BACK = '<'
+
+/** What became of a batch, now or when it was first applied. */
+export interface Reply {
+  answers?: string[]
+  /** Counts that are lost for good. */
+  refusals?: [key: number, delta: string, complaint: string][]
+  /** Counts that are handed back. Only the first entries have a complaint. */
+  back?: [part: number, from: number, to: number, complaint: string][]
+  /** None of it was applied. */
+  cancelled?: true
+  /** Why the script broke off, with an unknown share of the batch applied. */
+  fault?: string
+}

@@ -1,0 +1,91 @@
+import type { Clock } from '../base/clock.js'
+import type { PlainId } from '../base/count.js'
+import type { HotlaneError } from '../base/errors.js'
+import type { Batch, Command, CounterInfo, Part } from './batch.js'
+
+/**
+ * Where counts go. A partition is the part of it that one step can change: a server, a Cluster slot, a database.
+ * In each partition it keeps a marker for every writer, which is the number of that writer's last batch.
+ *
+ * test/delivery/contract.test.js holds every destination to these rules.
+ */
+export interface Destination {
+  partitionOf(counter: CounterInfo, shard: number, id: PlainId): number
+  /**
+   * Applies the batch and moves its writer's marker to it, in one step, and only if the marker is at its predecessor
+   * and of its incarnation. If the predecessor handed something back, the attempt must also have `heard`.
+   *
+   * It resolves to the outcome, which the marker keeps for as long as it is at this batch; to an empty one if the
+   * marker is past it; and to undefined if the batch may not follow. It tries once. Unless it rejects with
+   * OUTCOME_UNKNOWN, a rejection means that nothing was applied.
+   */
+  apply(batch: Batch, attempt: Attempt): Promise<Outcome | undefined>
+  readMarker(partition: number, writer: string): Promise<Marker>
+
+  /** Resolves once the batch can be applied without a further question, so that batches leave in order. */
+  prepare?(batch: Batch): Promise<unknown>
+  /** Whether it has nothing at all that this content writes to, which proves that it lacks the content. */
+  lacks?(partition: number, parts: Part[], commands: Command[]): Promise<boolean>
+
+  /** Whether it can forget what it has acknowledged, so that batches are worth keeping for a replay. */
+  readonly forgetful: boolean
+  /** The server that has the partition now. */
+  nodeOf(partition: number): Node | undefined
+  /** Calls `watcher` whenever a node comes or goes, or partitions move. */
+  watch(watcher: () => void): void
+  /** Why a partition, or some partition, cannot be reached. Undefined while it can, and until that is known. */
+  outage(partition?: number): HotlaneError | undefined
+}
+
+export interface Node {
+  /** Undefined while it is down. A new object after every reconnect, and a new `serverId` after a restart. */
+  readonly session: { readonly serverId: string } | undefined
+}
+
+export interface Marker {
+  /** Changes whenever the partition loses all its markers at once, as to an eviction. */
+  incarnation: string
+  /** 0 if the writer has none. */
+  seq: number
+  /** That batch's `counted`, less what it handed back. */
+  counted: number
+}
+
+/** What one send of a batch says besides its content. */
+export interface Attempt {
+  /** The writer has taken back, for good, whatever the batch before it handed back. */
+  heard: boolean
+  /** A caller waits for this batch or a later one, so handing everything back serves better than a refusal. */
+  awaited: boolean
+  /** It is too large for the link. Unless it has been applied, all of it is to be handed back unsent. */
+  cancel: boolean
+}
+
+/** What a destination did with a batch. */
+export interface Outcome {
+  cancelled: boolean
+  /** One for each command that is not withdrawn: text that starts with an `Answer`, or why it was handed back. */
+  answers: readonly (string | HotlaneError)[]
+  /** Counts that it did not apply and may take later, by their places in the batch. */
+  handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined }[]
+  /** Counts that it will never take. */
+  dropped: readonly { size: number; reason: HotlaneError }[]
+}
+
+/** A marker older than this may be pruned, so nothing may be sent again after as long. */
+export const MARKER_LIFETIME_MS = 7 * 86_400_000
+
+/** Whether a failure lasts until somebody mends its cause, such as a lack of memory or rights. */
+export function isLasting({ code }: HotlaneError): boolean {
+  return code !== 'STORE_UNAVAILABLE' && code !== 'OUTCOME_UNKNOWN' && code !== 'CLOSED'
+}
+
+/** What the outboxes of one engine share. */
+export interface DeliveryContext {
+  clock: Clock
+  destination: Destination
+  timeoutMs: number
+  report: (error: unknown) => void
+  /** Figures for `stats`. */
+  totals: { batches: number; writes: number; retries: number; replays: number; lostCounts: number }
+}

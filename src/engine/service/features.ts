@@ -1,0 +1,45 @@
+// Gives each feature its store. Only here do features meet each other, or learn which store they have.
+import { CounterService } from '../../counter/service/service.js'
+import { MemoryCounterStore } from '../../counter/stores/memory/store.js'
+import { RedisCounterStore } from '../../counter/stores/redis/store.js'
+import { HotService } from '../../hot/service/service.js'
+import { checkClusterPrefix } from '../../redis/shared/target.js'
+import type { Features } from '../../runtime/service/host.js'
+import type { ServiceContext } from '../../runtime/service/service.js'
+import type { FeatureMemory } from '../shared/handle.js'
+import type { Settings } from '../shared/settings.js'
+import type { Stats } from '../shared/stats.js'
+import { startCache } from './cache.js'
+import { openRedis, startLocks } from './locks.js'
+
+export async function startFeatures(
+  context: ServiceContext,
+  settings: Settings,
+  memory: FeatureMemory,
+): Promise<Features<Omit<Stats, 'threads'>>> {
+  // Counts wait in their stripes for as long as this takes.
+  const redis = settings.redis && (await openRedis(settings.redis, context))
+  if (redis?.cluster) checkClusterPrefix(context.prefix)
+  const hot: HotService = new HotService(() => counter.drain())
+  const counterStore = redis ? new RedisCounterStore(context, redis) : new MemoryCounterStore(context)
+  const counter = new CounterService(
+    context,
+    counterStore,
+    memory.counter,
+    settings.flushIntervalMs,
+    hot.observeCounter,
+  )
+  const cache = startCache(context, redis, memory.cache, hot)
+  const locks = startLocks(context, settings, memory.locks, counter.totalKeys)
+  return {
+    services: { cache, counter, hot, locks },
+    ready: async () => redis?.ready(),
+    stats: async () => ({
+      ...(await counter.stats()),
+      connected: redis?.connected ?? true,
+      cache: { ...cache.stats },
+      locks: locks.stats(),
+    }),
+    close: () => redis?.close(),
+  }
+}

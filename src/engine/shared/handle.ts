@@ -1,0 +1,24 @@
+import type { CacheMemory } from '../../cache/shared/protocol.js'
+import type { CounterMemory } from '../../counter/shared/protocol.js'
+
+/** Names an engine to `attachEngine`. It survives structured cloning, so it fits in workerData or a task. */
+export interface EngineHandle {
+  readonly __brand: 'EngineHandle'
+}
+
+/** What a handle really is. It holds no credentials, so it is safe to log. */
+export interface HandleData extends EngineHandle {
+  /** Of the layouts in shared memory: another copy of hotlane may attach only if it agrees. */
+  readonly version: number
+  readonly id: string
+  readonly core: 'native' | 'ts'
+  readonly control: SharedArrayBuffer
+  readonly memory: FeatureMemory
+}
+
+/** Each feature's shared memory. It travels in the handle, to the service thread and to every attached thread. */
+export interface FeatureMemory {
+  cache: CacheMemory
+  counter: CounterMemory
+  locks: SharedArrayBuffer
+}

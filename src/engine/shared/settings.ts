@@ -1,0 +1,29 @@
+import type { MessagePort } from 'node:worker_threads'
+import type { LockSettings } from '../../lock/app/options.js'
+import type { Target } from '../../redis/shared/target.js'
+import type { HandleData } from './handle.js'
+
+/** Checked options. They may hold passwords, so only the service thread is given them. */
+export interface Settings {
+  /** Undefined for the embedded store. */
+  redis: Target | undefined
+  prefix: string
+  core: 'auto' | 'native' | 'ts'
+  flushIntervalMs: number
+  journalDir: string | undefined
+  /** The option, or the share of the service thread's heap if that is less. */
+  maxPendingBytes: number
+  /** What the service thread can keep. */
+  heapBytes: number
+  timeoutMs: number
+  /** Undefined when the hook is off. */
+  shutdownMs: number | undefined
+  locks: LockSettings
+}
+
+/** What the service thread starts with. */
+export interface ServiceData {
+  settings: Settings
+  shared: HandleData
+  port: MessagePort
+}
