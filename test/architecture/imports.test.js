@@ -4,75 +4,95 @@ import { join, posix } from 'node:path'
 import { listFiles, readJson, root } from '../../scripts/toolchain.js'
 import { suite } from '../support/suite.js'
 
-const test = suite('import rules')
+const test = suite('the layout of the source')
 
-const FEATURE = /^(counter|cache|lock)\//
-const SERVICE_SIDE =
-  /^(ioredis$|redis\/|service$|engine\/(host|switchboard)$|(counter|cache|lock)\/(service|redis|memory)$)/
+const ENTRY_POINTS = ['index', 'service', 'cli']
+const FEATURES = ['counter', 'cache', 'lock', 'hot']
+/** A module imports from its own folder, and from those in later rows. */
+const LAYERS = [['cli', 'engine'], FEATURES, ['delivery'], ['runtime'], ['redis'], ['base']]
 
-/** Each module's imports, by names such as 'engine/link' and 'ioredis'. src/ has type imports too; dist/ has none. */
-function graphOf(folder, extension) {
-  const files = listFiles(join(root, folder)).filter((file) => file.endsWith(extension))
-  const importsOf = (file) => {
-    const source = readFileSync(join(root, folder, file), 'utf8')
-    const found = source.matchAll(
+const sourceOf = (name) => readFileSync(join(root, 'src', `${name}.ts`), 'utf8')
+const modules = listFiles(join(root, 'src')).flatMap((file) => (file.endsWith('.ts') ? [file.slice(0, -3)] : []))
+/** Each module's imports, types too, by names such as 'base/clock' and 'ioredis'. */
+const graph = new Map(
+  modules.map((name) => {
+    const found = sourceOf(name).matchAll(
       /(?:^(?:import|export|\})[^\n'"]* from |^import |\b(?:import|require|createRequire\(import\.meta\.url\))\()['"]([^'"]+)['"]/gm,
     )
-    return [...found].map(([, to]) => (to.startsWith('.') ? posix.join(file, '..', to).replace(/\.js$/, '') : to))
-  }
-  return new Map(files.map((file) => [file.slice(0, -extension.length), importsOf(file)]))
+    return [name, [...found].map(([, to]) => (to[0] === '.' ? posix.join(name, '..', to).replace(/\.js$/, '') : to))]
+  }),
+)
+const edges = [...graph].flatMap(([from, imports]) => imports.map((to) => ({ from, to })))
+const folderOf = (name) => (name.includes('/') ? name.split('/')[0] : undefined)
+const layerOf = (name) => LAYERS.findIndex((folders) => folders.includes(folderOf(name)))
+
+/** Who runs a module, as its path says. */
+function sideOf(name) {
+  if (name === 'index' || name.includes('/app/')) return 'app'
+  return name.startsWith('base/') || name.includes('/shared/') ? 'shared' : 'service'
 }
 
-/** Every module that `entry` loads, with the chain of imports that leads to it. */
-function reachedFrom(graph, entry) {
-  const chains = new Map([[entry, entry]])
-  for (const [from, chain] of chains) {
-    for (const to of graph.get(from) ?? []) if (!chains.has(to)) chains.set(to, `${chain} > ${to}`)
-  }
-  return chains
+function assertNoImport(isWrong) {
+  const wrong = edges.filter(({ from, to }) => graph.has(to) && isWrong(from, to))
+  assert.deepEqual(
+    wrong.map(({ from, to }) => `${from} > ${to}`),
+    [],
+  )
 }
 
-const written = graphOf('src', '.ts')
-const loaded = graphOf('dist', '.js')
-const edges = [...written].flatMap(([from, imports]) => imports.map((to) => ({ from, to })))
-const chainsTo = (pattern, entry) =>
-  [...reachedFrom(loaded, entry)].filter(([name]) => pattern.test(name)).map(([, chain]) => chain)
-
-test('application threads load nothing of the service side, and so never ioredis', () => {
-  assert.deepEqual(chainsTo(SERVICE_SIDE, 'index'), [])
-  assert.equal(chainsTo(/^ioredis$/, 'service').length, 1, 'the same walk finds ioredis where it belongs')
+test('every module is an entry point or lies in a layer, and a feature keeps none loose', () => {
+  const sorted = /^\w+\/(app|shared|service|stores)\//
+  const needsSide = (name) => [...FEATURES, 'engine', 'runtime'].includes(folderOf(name))
+  const isLost = (name) =>
+    !ENTRY_POINTS.includes(name) && (layerOf(name) < 0 || (needsSide(name) && !sorted.test(name)))
+  assert.deepEqual(modules.filter(isLost), [])
 })
 
-test('the three features never import each other, not even for types', () => {
-  const featureOf = (name) => FEATURE.exec(name)?.[1]
+test('imports run down the layers, so features never import each other and delivery knows none', () => {
+  assertNoImport((from, to) => (folderOf(to) ? folderOf(from) !== folderOf(to) && layerOf(from) >= layerOf(to) : true))
+})
+
+test('application threads and the service thread meet only in shared modules', () => {
+  assertNoImport((from, to) => sideOf(to) !== 'shared' && sideOf(to) !== sideOf(from))
+})
+
+test('only Redis stores, the engine and the command line know Redis, and only src/redis knows ioredis', () => {
+  assertNoImport((from, to) => folderOf(to) === 'redis' && !/^(redis|engine|cli)\/|\/stores\//.test(from))
+  assertNoImport((from, to) => /\/stores\/(redis|memory)\b/.test(to) && !/^(engine|cli)\/|\/stores\//.test(from))
+  const loaders = edges.filter(({ to }) => to === 'ioredis').map(({ from }) => from)
+  assert.ok(loaders.length > 0 && loaders.every((name) => folderOf(name) === 'redis' && sideOf(name) === 'service'))
+})
+
+test('there is no cycle, not even of types', () => {
+  const clear = new Set()
+  const visit = (name, path) => {
+    assert.ok(!path.includes(name), [...path.slice(path.indexOf(name)), name].join(' > '))
+    if (!clear.has(name)) for (const to of graph.get(name) ?? []) visit(to, [...path, name])
+    clear.add(name)
+  }
+  for (const name of modules) visit(name, [])
+})
+
+test('time, timers and randomness come from the clock alone', () => {
+  const direct =
+    /\b(set(Timeout|Interval|Immediate)\b|process\.(nextTick|hrtime)|(Date|performance)\.now|Math\.random|random(Bytes|Int|UUID)\b|node:timers)/
   assert.deepEqual(
-    edges.filter(({ from, to }) => featureOf(from) && featureOf(to) && featureOf(from) !== featureOf(to)),
-    [],
+    modules.filter((name) => direct.test(sourceOf(name).replaceAll(/\/\*[^]*?\*\/|^\s*\/\/.*/gm, ''))),
+    ['base/clock'],
   )
-})
-
-test('the Redis layer knows no feature, and is the only one to import ioredis', () => {
-  assert.deepEqual(
-    edges.filter(({ from, to }) => (from.startsWith('redis/') ? FEATURE.test(to) : to === 'ioredis')),
-    [],
-  )
-})
-
-test('nothing imports an entry point, and only the command imports its parts', () => {
-  const isWrong = ({ from, to }) => /^(index|service|cli)$/.test(to) || (to.startsWith('cli/') && !/^cli\b/.test(from))
-  assert.deepEqual(edges.filter(isWrong), [])
 })
 
 test('every module is reached from an entry point', () => {
-  const reached = new Set(['index', 'service', 'cli'].flatMap((entry) => [...reachedFrom(written, entry).keys()]))
+  const reached = new Set(ENTRY_POINTS)
+  for (const name of reached) for (const to of graph.get(name) ?? []) reached.add(to)
   assert.deepEqual(
-    [...written.keys()].filter((name) => !reached.has(name)),
+    modules.filter((name) => !reached.has(name)),
     [],
   )
 })
 
 test('the packages that are imported are exactly the dependencies', () => {
-  const packages = edges.filter(({ to }) => !written.has(to) && !to.startsWith('node:') && !to.startsWith('.'))
+  const packages = edges.filter(({ to }) => !graph.has(to) && !to.startsWith('node:') && !to.startsWith('.'))
   const names = new Set(packages.map(({ to }) => /^(@[^/]+\/)?[^/]+/.exec(to)[0]))
   assert.deepEqual([...names].sort(), Object.keys(readJson(join(root, 'package.json')).dependencies).sort())
 })

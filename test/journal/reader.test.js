@@ -54,7 +54,7 @@ function write(frames) {
       draft.count(counter, 0, 0, id, delta)
       if (fate !== 'pending') {
         const parts = [{ counter, minute: 0, shard: 0, ids: [id], deltas: [delta] }]
-        draft.batch({ writer: 'w', slot: 0, after: seq, seq: ++seq, countedBefore: 0, counted: 0, parts })
+        draft.batch({ writer: 'w', partition: 0, after: seq, seq: ++seq, countedBefore: 0, counted: 0, parts })
       }
       if (fate === 'done') draft.add(['acknowledged', 'w', 0, seq])
       else owed.add(fate === 'open' ? seq : fate, counter, id, delta)

@@ -29,7 +29,7 @@ function assertBroken(faults, rule) {
 
 /** A module of the product with one piece of its source replaced. */
 function mutant(name, piece, replacement) {
-  const url = new URL(`../../dist/lock/service/${name}.js`, import.meta.url)
+  const url = new URL(`../../dist/lock/${name}.js`, import.meta.url)
   const source = readFileSync(url, 'utf8')
   assert.ok(source.includes(piece), `${name}.js no longer contains '${piece}'`)
   const mutated = source.replace(piece, replacement).replaceAll("from '.", `from '${new URL('.', url)}.`)
@@ -55,22 +55,22 @@ test('no key is left behind when every message arrives, however late', () => {
 })
 
 test('it catches a write-back that counts nodes which no longer hold the lock', async () => {
-  const parts = await mutant('table', "stillHeld ? 1 : ''", '1')
+  const parts = await mutant('stores/table', "stillHeld ? 1 : ''", '1')
   assertBroken({ ...UNTIMELY, parts }, fenced)
 })
 
 test('it catches a write-back that counts nodes whose grant did not go into the maximum', async () => {
-  const parts = await mutant('claim', 'if (wentIntoMaximum)', 'if (true)')
+  const parts = await mutant('service/claim', 'if (wentIntoMaximum)', 'if (true)')
   assertBroken({ ...UNTIMELY, parts }, fenced)
 })
 
 test('it catches a token that is not written back at all', async () => {
-  const parts = await mutant('claim', 'grants.count(this.fence) >= quorum.size', 'true')
+  const parts = await mutant('service/claim', 'grants.count(this.fence) >= quorum.size', 'true')
   assertBroken({ parts }, exclusive)
 })
 
 test('it catches an extension that counts after validity has ended', async () => {
-  const parts = await mutant('claim', '|| quorum.clock.now() >= this.validUntil', '')
+  const parts = await mutant('service/claim', '|| quorum.clock.now() >= this.validUntil', '')
   assertBroken({ parts }, exclusive)
 })
 
