@@ -1,4 +1,5 @@
 // What the doctor asks of a server. Nothing here writes.
+import { systemClock } from '../base/clock.js'
 import { messageOf } from '../base/errors.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { areDenied } from '../redis/denial.js'
@@ -86,6 +87,7 @@ function dial(endpoint: Endpoint, place: Place | undefined, timeoutMs: number): 
   return new Promise((resolve) => {
     const options = (): ReturnType<Endpoint['options']> => endpoint.options(place)
     const connection: Connection = new Connection({
+      clock: systemClock,
       options,
       cluster: true,
       timeoutMs,

@@ -1,6 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { invalid } from '../base/check.js'
-import { backoffMs, within } from '../base/deadline.js'
+import type { Clock, Timer } from '../base/clock.js'
 import { closedError, hasCode, HotlaneError } from '../base/errors.js'
 import { type Connection, Refusal } from './connection.js'
 import { type Endpoint, endpointOf } from './endpoint.js'
@@ -10,17 +9,19 @@ import { hashSlot } from './slots.js'
 import { type Listener, Subscription } from './subscription.js'
 import { type Topology, topologyOf } from './topology.js'
 
-export interface ClientOptions {
+export interface RedisContext {
+  clock: Clock
   /** The default wait of `send`, and how long a node may owe a reply before it is dialled again. */
   timeoutMs: number
-  /** Told once per outage, of a refused subscription, and of each setting of the target that has no effect. */
-  onError: (error: HotlaneError) => void
+  /** Told of an outage, a refused subscription, a `module` that fails, and each setting that has no effect. */
+  report: (error: unknown) => void
 }
 
 /** Refusals that pass by themselves. Redis gives them before it runs anything. */
 const PASSING = new Set(['ASK', 'BUSY', 'CLUSTERDOWN', 'LOADING', 'MASTERDOWN', 'MOVED', 'READONLY', 'TRYAGAIN'])
 const MAX_REDIRECTS = 5
 const MAX_BACKOFF_MS = 50
+const MAX_OPEN_BACKOFF_MS = 1000
 
 /** True if a request that failed so was not applied, and is worth sending again. */
 export function isPassing(error: unknown): boolean {
@@ -34,29 +35,44 @@ export class RedisClient {
   readonly name: string
   readonly target: Target
   readonly #endpoint: Endpoint
-  readonly #options: ClientOptions
+  readonly #context: RedisContext
   readonly #topology: Topology
   readonly #watchers = new Set<() => void>()
   readonly #subscriptions: Subscription[] = []
   #outageReported = false
   #closed = false
 
-  /** Resolves without waiting for Redis. Rejects only for a `module` target that fails. */
-  static async open(target: Target, options: ClientOptions): Promise<RedisClient> {
-    const [name, endpoint] = [nameOf(target), await endpointOf(target)]
-    for (const { setting, effect, remedy } of endpoint.ignored) {
-      options.onError(invalid(name, `${setting} is ignored: ${effect}; ${remedy}`))
+  /**
+   * Resolves without waiting for Redis. A `module` target that fails, as when its token service is down, is
+   * reported and tried again, until `signal` aborts; that alone rejects, with CLOSED.
+   */
+  static async open(target: Target, context: RedisContext, signal?: AbortSignal): Promise<RedisClient> {
+    const { clock, report } = context
+    for (let tries = 0; !signal?.aborted; tries++) {
+      const endpoint = await endpointOf(target).catch((error: unknown) => void report(error))
+      if (endpoint && !signal?.aborted) {
+        for (const { setting, effect, remedy } of endpoint.ignored) {
+          report(invalid(nameOf(target), `${setting} is ignored: ${effect}; ${remedy}`))
+        }
+        return new RedisClient(target, endpoint, context)
+      }
+      await clock.sleep(clock.backoffMs(tries, MAX_OPEN_BACKOFF_MS))
     }
-    return new RedisClient(target, endpoint, options)
+    throw closedError()
   }
 
-  private constructor(target: Target, endpoint: Endpoint, options: ClientOptions) {
+  private constructor(target: Target, endpoint: Endpoint, context: RedisContext) {
     this.name = nameOf(target)
     this.target = target
     this.cluster = endpoint.seeds !== undefined
     this.#endpoint = endpoint
-    this.#options = options
-    this.#topology = topologyOf(endpoint, options.timeoutMs, () => this.#changed())
+    this.#context = context
+    this.#topology = topologyOf(endpoint, context, () => this.#changed())
+  }
+
+  /** The same target over connections of its own, so that neither client waits behind the other. */
+  duplicate(): RedisClient {
+    return new RedisClient(this.target, this.#endpoint, this.#context)
   }
 
   /** Whether every primary is connected and answers. */
@@ -98,15 +114,13 @@ export class RedisClient {
 
   /** Resolves once every primary has answered. */
   async ready(): Promise<void> {
-    const deadline = performance.now() + this.#options.timeoutMs
-    while (!this.connected) {
-      if (this.#closed) throw closedError()
-      if (performance.now() >= deadline) throw this.unavailable()
-      await sleep(2)
-    }
+    const { clock, timeoutMs } = this.#context
+    const deadline = clock.now() + timeoutMs
+    if (!this.connected) await clock.until(() => this.connected || this.#closed, timeoutMs, 2)
+    if (!this.connected) throw this.#closed ? closedError() : this.unavailable()
     // Any reply will do, even a refusal.
     const pings = this.nodes().map((node) => node.send({ args: ['ping'] }))
-    const replies = await within(Promise.allSettled(pings), deadline - performance.now() + 100, () =>
+    const replies = await clock.within(Promise.allSettled(pings), deadline - clock.now() + 100, () =>
       this.unavailable(),
     )
     if (replies.some((reply) => reply.status === 'rejected' && !(reply.reason instanceof Refusal)))
@@ -128,27 +142,31 @@ export class RedisClient {
   async send(
     slot: number,
     request: Request,
-    { repeatable = false, timeoutMs = this.#options.timeoutMs }: { repeatable?: boolean; timeoutMs?: number } = {},
+    { repeatable = false, timeoutMs = this.#context.timeoutMs }: { repeatable?: boolean; timeoutMs?: number } = {},
   ): Promise<unknown> {
-    const deadline = performance.now() + timeoutMs
+    const { clock } = this.#context
+    const deadline = clock.now() + timeoutMs
     for (let tries = 0; ; tries++) {
       try {
         return await this.#attemptUntil(deadline, slot, request, timeoutMs)
       } catch (error) {
         if (!isPassing(error) && !(repeatable && hasCode(error, 'OUTCOME_UNKNOWN'))) throw error
         if (this.#closed) throw closedError()
-        const pauseMs = backoffMs(tries, MAX_BACKOFF_MS)
-        if (performance.now() + pauseMs >= deadline)
-          throw new HotlaneError('STORE_UNAVAILABLE', (error as Error).message)
-        await sleep(pauseMs)
+        const pauseMs = clock.backoffMs(tries, MAX_BACKOFF_MS)
+        if (clock.now() + pauseMs >= deadline) throw new HotlaneError('STORE_UNAVAILABLE', (error as Error).message)
+        await clock.sleep(pauseMs)
       }
     }
   }
 
   /** Listens until `close`. */
   subscribe(channel: string, listener: Listener): void {
-    const server = { cluster: this.cluster, options: () => this.#endpoint.options(this.#topology.anyPlace()) }
-    this.#subscriptions.push(new Subscription(server, channel, listener, this.#options.onError))
+    const server = {
+      clock: this.#context.clock,
+      cluster: this.cluster,
+      options: () => this.#endpoint.options(this.#topology.anyPlace()),
+    }
+    this.#subscriptions.push(new Subscription(server, channel, listener, this.#context.report))
   }
 
   close(): void {
@@ -159,18 +177,18 @@ export class RedisClient {
 
   #attemptUntil(deadline: number, slot: number, request: Request, timeoutMs: number): Promise<unknown> {
     const node = this.nodeOf(slot)
-    const sentAt = performance.now()
+    const { clock } = this.#context
+    const sentAt = clock.now()
     return new Promise((resolve, reject) => {
-      const wait = (ms: number): NodeJS.Timeout => setTimeout(check, Math.ceil(ms))
       const check = (): void => {
-        const leftMs = node && node.heardAt > sentAt ? node.heardAt + timeoutMs - performance.now() : 0
-        if (leftMs > 0) timer = wait(leftMs)
+        const leftMs = node && node.heardAt > sentAt ? node.heardAt + timeoutMs - clock.now() : 0
+        if (leftMs > 0) timer = clock.after(leftMs, check)
         else reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in ${timeoutMs} ms`))
       }
-      let timer = wait(Math.max(1, deadline - sentAt))
+      let timer: Timer = clock.after(deadline - sentAt, check)
       void this.attempt(slot, request)
         .then(resolve, reject)
-        .then(() => clearTimeout(timer))
+        .then(() => timer.cancel())
     })
   }
 
@@ -184,7 +202,7 @@ export class RedisClient {
 
   #changed(): void {
     const failure = this.outage()
-    if (failure && !this.#outageReported) this.#options.onError(failure)
+    if (failure && !this.#outageReported) this.#context.report(failure)
     this.#outageReported = !this.connected && (this.#outageReported || failure !== undefined)
     for (const watcher of this.#watchers) watcher()
   }

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
 import type { Command, Redis, RedisOptions } from 'ioredis'
-import { backoffMs, within } from '../base/deadline.js'
+import type { Clock, Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
 import type { Argument, Request, Script } from './script.js'
@@ -9,6 +9,7 @@ import { Watchdog } from './watchdog.js'
 import type * as IoRedis from 'ioredis'
 
 export interface ConnectionOptions {
+  clock: Clock
   options: () => Promise<RedisOptions>
   /** Whether the server is expected to be a Cluster node. */
   cluster: boolean
@@ -25,7 +26,7 @@ export interface ConnectionOptions {
 export interface Session {
   /** The server's run_id, which a restart changes. Empty where the user may not run INFO. */
   serverId: string
-  /** When the server started, on the clock of `performance.now()`. Never earlier than the truth. */
+  /** When the server started, by `clock.now()`. Never earlier than the truth. */
   startedAtMs: number
 }
 
@@ -82,14 +83,14 @@ export class Connection {
   unanswered = 0
   /** Times it has gone down or failed to come up since it was last up. */
   setbacks = 0
-  /** The server's last sign of life, on the clock of `performance.now()`. Part of a request or reply is one. */
+  /** The server's last sign of life, by `clock.now()`. Part of a request or reply is one. */
   heardAt = 0
 
   readonly #options: ConnectionOptions
   readonly #scripts = new Set<Script>()
   #watchdog: Watchdog | undefined
   #redis: Redis | undefined
-  #redial: NodeJS.Timeout | undefined
+  #redial: Timer | undefined
   #corked = false
   /** Set once a write has met a replica. One that is dialled again is then an outage, and not dropped by every write. */
   #needsPrimary = false
@@ -104,6 +105,11 @@ export class Connection {
   /** Whether it is up, and the server has not been silent for most of `timeoutMs`. */
   get responsive(): boolean {
     return this.#watchdog?.responsive ?? false
+  }
+
+  /** How long a reply has been owed with no sign of life, leaving out pauses of this process. 0 if none is owed. */
+  get silentMs(): number {
+    return this.#watchdog?.silentMs ?? 0
   }
 
   /** Rejects with STORE_UNAVAILABLE if nothing was sent, OUTCOME_UNKNOWN if no reply came, or a Refusal. */
@@ -156,7 +162,7 @@ export class Connection {
   close(): void {
     this.#closed = true
     this.#endSession()
-    clearTimeout(this.#redial)
+    this.#redial?.cancel()
     this.#redis?.disconnect()
   }
 
@@ -177,25 +183,26 @@ export class Connection {
     if (this.#corked) return
     this.#corked = true
     stream.cork()
-    process.nextTick(() => {
+    this.#options.clock.endOfTick(() => {
       this.#corked = false
       stream.uncork()
     })
   }
 
   #startSession(redis: Redis, session: Session): void {
-    const { options, cluster, timeoutMs, heartbeat } = this.#options
+    const { clock, options, cluster, timeoutMs, heartbeat } = this.#options
     this.#scripts.clear()
     this.setbacks = 0
     this.session = session
     this.failure = undefined
     this.#watchdog = new Watchdog({
+      clock,
       socket: redis.stream,
       serverId: session.serverId,
       timeoutMs,
       ping: heartbeat ? () => redis.ping() : undefined,
-      dialWitness: () => new Connection({ options, cluster, timeoutMs, heartbeat: true, onChange: () => {} }),
-      onLife: () => (this.heardAt = performance.now()),
+      dialWitness: () => new Connection({ clock, options, cluster, timeoutMs, heartbeat: true, onChange: () => {} }),
+      onLife: () => (this.heardAt = clock.now()),
       onSilence: () => this.#drop(redis, `it was silent for ${timeoutMs} ms`),
     })
   }
@@ -207,12 +214,13 @@ export class Connection {
   }
 
   async #dial(): Promise<void> {
-    const dialMs = Math.max(this.#options.timeoutMs, MIN_DIAL_MS)
+    const { clock, timeoutMs } = this.#options
+    const dialMs = Math.max(timeoutMs, MIN_DIAL_MS)
     const silent = (): Error => new Error(`it was silent for ${dialMs} ms`)
     let redis: Redis | undefined
     let socketError: string | undefined
     try {
-      const options = await within(this.#options.options(), dialMs, silent)
+      const options = await clock.within(this.#options.options(), dialMs, silent)
       if (this.#closed) return
       this.name = options.sentinels ? `the primary of ${options.name}` : placeOf(options)
       // A frozen Sentinel must not use up the whole dial.
@@ -221,7 +229,7 @@ export class Connection {
       redis = this.#redis = new ioredis.Redis({ ...options, ...limits, ...OVERRIDES })
       redis.on('error', (error) => (socketError ??= messageOf(error)))
       if (this.#options.onMessage) redis.on('message', this.#options.onMessage)
-      const session = await within(this.#handshake(redis, options), dialMs, silent)
+      const session = await clock.within(this.#handshake(redis, options), dialMs, silent)
       if (this.#closed) return
       if (redis.status !== 'ready') throw new Error('the connection ended')
       redis.once('close', () => this.#drop(redis, socketError ?? 'the connection ended'))
@@ -249,7 +257,7 @@ export class Connection {
     }
     // Uptime is a difference of whole seconds, so it can overstate by one.
     const uptimeMs = Math.max(0, Number(field('uptime_in_seconds')) - 1) * 1000
-    return { serverId: field('run_id'), startedAtMs: performance.now() - uptimeMs }
+    return { serverId: field('run_id'), startedAtMs: this.#options.clock.now() - uptimeMs }
   }
 
   #drop(redis: Redis | undefined, reason: string): void {
@@ -258,7 +266,8 @@ export class Connection {
     this.#endSession()
     this.failure = new HotlaneError('STORE_UNAVAILABLE', `cannot reach Redis at ${this.name}: ${reason}`)
     redis?.disconnect()
-    this.#redial = setTimeout(() => void this.#dial(), backoffMs(this.setbacks++, MAX_BACKOFF_MS))
+    const { clock } = this.#options
+    this.#redial = clock.after(clock.backoffMs(this.setbacks++, MAX_BACKOFF_MS), () => void this.#dial())
     this.#options.onChange()
   }
 }

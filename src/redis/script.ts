@@ -13,15 +13,28 @@ export interface Request {
   wire?: Buffer
 }
 
-/** On one line, so that the line numbers in Redis's errors are those of the script's own file. */
-const PRELUDE = readFileSync(new URL('lua/prelude.lua', import.meta.url), 'utf8').replace(/(\s|--.*)+/g, ' ')
+/** The prelude's functions, each on one line, so that line numbers in Redis's errors are those of a script's file. */
+const PRELUDE = readFileSync(new URL('lua/prelude.lua', import.meta.url), 'utf8')
+  .replace(/(\s|--.*)+/g, ' ')
+  .split(/(?=local function )/)
+  .slice(1)
+
+/** Lua builds a function anew on every run, so a script gets only those that it calls. */
+function preludeFor(body: string): string {
+  const isCalled = (definition: string, code: string): boolean => code.includes(/\w+\(/.exec(definition)![0])
+  return PRELUDE.reduceRight(
+    (later, definition) => (isCalled(definition, later + body) ? definition + later : later),
+    '',
+  )
+}
 
 export class Script {
   readonly source: string
   readonly sha: string
 
   constructor(file: URL) {
-    this.source = readFileSync(file, 'utf8').replace(/^(#!.*\r?\n)?/, (flags) => flags + PRELUDE)
+    const body = readFileSync(file, 'utf8')
+    this.source = body.replace(/^(#!.*\r?\n)?/, (flags) => flags + preludeFor(body))
     this.sha = hash('sha1', this.source)
   }
 

@@ -1,4 +1,4 @@
-import type { HotlaneError } from '../base/errors.js'
+import type { Timer } from '../base/clock.js'
 import { Connection, type ConnectionOptions, Refusal } from './connection.js'
 
 export interface Listener {
@@ -15,20 +15,21 @@ const SILENCE_MS = 2000
 export class Subscription {
   readonly #channel: string
   readonly #listener: Listener
-  readonly #onError: (error: HotlaneError) => void
+  readonly #report: (error: unknown) => void
   readonly #connection: Connection
-  readonly #heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS)
+  readonly #heartbeat: Timer
   #live = false
 
   constructor(
-    server: Pick<ConnectionOptions, 'options' | 'cluster'>,
+    server: Pick<ConnectionOptions, 'clock' | 'options' | 'cluster'>,
     channel: string,
     listener: Listener,
-    onError: (error: HotlaneError) => void,
+    report: (error: unknown) => void,
   ) {
     this.#channel = channel
     this.#listener = listener
-    this.#onError = onError
+    this.#report = report
+    this.#heartbeat = server.clock.every(HEARTBEAT_MS, () => this.#beat())
     this.#connection = new Connection({
       ...server,
       timeoutMs: SILENCE_MS,
@@ -38,7 +39,7 @@ export class Subscription {
   }
 
   close(): void {
-    clearInterval(this.#heartbeat)
+    this.#heartbeat.cancel()
     this.#connection.close()
   }
 
@@ -47,7 +48,7 @@ export class Subscription {
     const { session } = this.#connection
     this.#connection.send({ args: ['subscribe', this.#channel] }).then(
       () => this.#setLive(session === this.#connection.session),
-      (error: unknown) => error instanceof Refusal && this.#onError(error),
+      (error: unknown) => error instanceof Refusal && this.#report(error),
     )
   }
 

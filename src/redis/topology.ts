@@ -1,6 +1,6 @@
-import { within } from '../base/deadline.js'
+import type { Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
-import { Connection } from './connection.js'
+import { Connection, type ConnectionOptions } from './connection.js'
 import type { Endpoint, Place } from './endpoint.js'
 import { SLOT_COUNT } from './shared/target.js'
 
@@ -18,15 +18,12 @@ export interface Topology {
   close(): void
 }
 
-export function topologyOf(endpoint: Endpoint, timeoutMs: number, onChange: () => void): Topology {
-  if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, timeoutMs, onChange)
-  const only = new Connection({
-    options: () => endpoint.options(),
-    cluster: false,
-    heartbeat: true,
-    timeoutMs,
-    onChange,
-  })
+type Timing = Pick<ConnectionOptions, 'clock' | 'timeoutMs'>
+
+export function topologyOf(endpoint: Endpoint, { clock, timeoutMs }: Timing, onChange: () => void): Topology {
+  if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, { clock, timeoutMs }, onChange)
+  const options = (): ReturnType<Endpoint['options']> => endpoint.options()
+  const only = new Connection({ clock, timeoutMs, options, cluster: false, heartbeat: true, onChange })
   return {
     nodeOf: () => only,
     nodes: () => [only],
@@ -51,10 +48,10 @@ const MAP_TIMEOUT_MS = 1000
 class ClusterTopology implements Topology {
   readonly #endpoint: Endpoint
   readonly #seeds: Place[]
-  readonly #timeoutMs: number
+  readonly #timing: Timing
   readonly #onChange: () => void
   readonly #places = new Map<Connection, Place>()
-  readonly #timer = setInterval(() => this.#tick(), TICK_MS)
+  readonly #timer: Timer
   #owners = Array.from<Connection | undefined>({ length: SLOT_COUNT })
   #primaries: Connection[] = []
   #mapFailure: HotlaneError | undefined
@@ -64,10 +61,11 @@ class ClusterTopology implements Topology {
   #stale = true
   #closed = false
 
-  constructor(endpoint: Endpoint, seeds: Place[], timeoutMs: number, onChange: () => void) {
+  constructor(endpoint: Endpoint, seeds: Place[], timing: Timing, onChange: () => void) {
     this.#endpoint = endpoint
     this.#seeds = seeds
-    this.#timeoutMs = timeoutMs
+    this.#timing = timing
+    this.#timer = timing.clock.every(TICK_MS, () => this.#tick())
     this.#onChange = onChange
     for (const seed of seeds) this.#connect(seed)
   }
@@ -104,7 +102,7 @@ class ClusterTopology implements Topology {
 
   close(): void {
     this.#closed = true
-    clearInterval(this.#timer)
+    this.#timer.cancel()
     for (const node of this.#places.keys()) node.close()
   }
 
@@ -114,7 +112,7 @@ class ClusterTopology implements Topology {
       options: () => this.#endpoint.options(place),
       cluster: true,
       heartbeat: true,
-      timeoutMs: this.#timeoutMs,
+      ...this.#timing,
       onChange: () => {
         if (this.#primaries.length === 0) void this.#readMap()
         this.#onChange()
@@ -146,7 +144,7 @@ class ClusterTopology implements Topology {
     this.#reading = true
     try {
       const reply = source.send({ args: ['cluster', 'slots'] }) as Promise<SlotRange[]>
-      const ranges = await within(reply, MAP_TIMEOUT_MS, () => new Error('no answer'))
+      const ranges = await this.#timing.clock.within(reply, MAP_TIMEOUT_MS, () => new Error('no answer'))
       if (ranges.length === 0) throw new Error('no slot is assigned')
       if (!this.#closed) this.#adopt(ranges, source)
     } catch (error) {

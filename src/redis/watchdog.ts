@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream'
+import type { Clock, Timer } from '../base/clock.js'
 
 /** A second connection to the same address, which does nothing but ping. */
 export interface Witness {
@@ -8,6 +9,7 @@ export interface Witness {
 }
 
 export interface WatchdogOptions {
+  clock: Clock
   socket: Duplex
   serverId: string
   timeoutMs: number
@@ -24,7 +26,10 @@ const TICKS_PER_TIMEOUT = 10
 /** The silence after which an idle server is pinged, and a witness is dialled for a busy one. */
 const ASK_TICKS = 2
 /** The slowest link that is waited for: 16 kB/s. */
-const MIN_BYTES_PER_MS = 16
+export const MIN_BYTES_PER_MS = 16
+/** `silentMs` grows in steps of this size. What a step takes beyond the longest is a pause of this process. */
+const STEP_MS = 5
+const LONGEST_STEP_MS = 50
 
 /**
  * Tells a slow link from a silent server, for one socket. There are three signs of life:
@@ -36,11 +41,16 @@ const MIN_BYTES_PER_MS = 16
  *   for as long as the unanswered requests could take on the slowest link.
  */
 export class Watchdog {
+  /** How long a request has been owed its reply, with no sign of life. */
+  silentMs = 0
   readonly #options: WatchdogOptions
   readonly #tickMs: number
-  readonly #timer: NodeJS.Timeout
+  readonly #timer: Timer
   /** The size of the unanswered requests. */
   #owedBytes = 0
+  #measuring = false
+  /** Up to when `silentMs` is counted. Undefined after a sign of life. */
+  #measuredAt: number | undefined
   #pinging = false
   /** Ticks since the last sign of life. */
   #quietTicks = 0
@@ -55,7 +65,7 @@ export class Watchdog {
   constructor(options: WatchdogOptions) {
     this.#options = options
     this.#tickMs = options.timeoutMs / TICKS_PER_TIMEOUT
-    this.#timer = setInterval(() => this.#tick(), Math.ceil(this.#tickMs))
+    this.#timer = options.clock.every(this.#tickMs, () => this.#tick())
     options.socket.on('data', this.#moved)
     options.onLife()
   }
@@ -67,6 +77,7 @@ export class Watchdog {
 
   sent(bytes: number): void {
     this.#owedBytes += bytes
+    if (!this.#measuring) void this.#measure()
   }
 
   answered(bytes: number): void {
@@ -74,7 +85,8 @@ export class Watchdog {
   }
 
   close(): void {
-    clearInterval(this.#timer)
+    this.#timer.cancel()
+    this.#owedBytes = 0
     this.#witness?.close()
   }
 
@@ -84,8 +96,23 @@ export class Watchdog {
   }
 
   #alive(): void {
-    this.#quietTicks = this.#owingTicks = 0
+    this.#quietTicks = this.#owingTicks = this.silentMs = 0
+    this.#measuredAt = undefined
     this.#options.onLife()
+  }
+
+  /** A step counts only once the socket has been read after it, since the reply may be waiting there. */
+  async #measure(): Promise<void> {
+    const { clock } = this.#options
+    for (this.#measuring = true; this.#owedBytes > 0;) {
+      await clock.sleep(STEP_MS)
+      const at = clock.now()
+      await clock.nextTurn()
+      this.silentMs += Math.min(at - (this.#measuredAt ?? at), LONGEST_STEP_MS)
+      this.#measuredAt = this.#measuredAt === undefined ? clock.now() : at
+    }
+    this.#measuring = false
+    this.#measuredAt = undefined
   }
 
   #tick(): void {

@@ -58,7 +58,11 @@ test.before.each(() => redis.client.flushall())
 
 /** One process's registry, in a hurry. `looks(n)` resolves once it has begun n more looks. */
 async function start(definitions, { url = redis.url, repeatMs = 0 } = {}) {
-  const client = await RedisClient.open(checkTarget('redis', url), { timeoutMs: 10_000, onError: () => {} })
+  const client = await RedisClient.open(checkTarget('redis', url), {
+    clock: systemClock,
+    timeoutMs: 10_000,
+    report: () => {},
+  })
   const [events, sent] = [[], []]
   const attempt = client.attempt.bind(client)
   client.attempt = (slot, request) => (sent.push(request.script ? 'script' : request.args[0]), attempt(slot, request))

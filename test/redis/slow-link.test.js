@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
+import { systemClock } from '../../dist/base/clock.js'
 import { checkTarget } from '../../dist/redis/shared/target.js'
 import { RedisClient } from '../../dist/redis/client.js'
 import { eventually, rejects } from '../support/expect.js'
@@ -25,20 +26,36 @@ test.before.each(async (context) => {
 })
 
 async function open(url) {
-  const client = await RedisClient.open(checkTarget('redis', url), { timeoutMs: TIMEOUT_MS, onError: () => {} })
+  const client = await RedisClient.open(checkTarget('redis', url), {
+    clock: systemClock,
+    timeoutMs: TIMEOUT_MS,
+    report: () => {},
+  })
   defer(() => client.close())
   await eventually(() => client.ready())
   return client
 }
 
+test('silence is counted while a reply is owed, and a pause of this process is none', async ({ proxy }) => {
+  const node = (await open(proxy.url)).nodeOf(0)
+  const blocked = node.send({ args: ['blpop', 'nothing', 0.45] })
+  await eventually(() => assert.ok(node.silentMs > 0))
+  const before = node.silentMs
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200)
+  await systemClock.until(() => node.silentMs !== before)
+  assert.ok(node.silentMs < before + 150)
+  await blocked
+  assert.equal(node.silentMs, 0)
+})
+
 test('a request and a reply that each take several timeouts arrive, on one connection', async ({ proxy }) => {
   const client = await open(proxy.url)
   const { session } = client.nodeOf(0)
   proxy.throttle(RATE)
-  const startedAt = performance.now()
+  const startedAt = systemClock.now()
   assert.equal(await client.send(0, { args: ['set', 'large', LARGE] }), 'OK')
   assert.equal(await client.send(0, { args: ['get', 'large'] }), LARGE)
-  assert.ok(performance.now() - startedAt > 5 * TIMEOUT_MS)
+  assert.ok(systemClock.now() - startedAt > 5 * TIMEOUT_MS)
   assert.ok(client.nodeOf(0).heardAt > startedAt + 5 * TIMEOUT_MS)
   assert.equal(client.nodeOf(0).session, session)
 })

@@ -3,6 +3,7 @@ import { CounterService } from '../../counter/service/service.js'
 import { MemoryCounterStore } from '../../counter/stores/memory/store.js'
 import { RedisCounterStore } from '../../counter/stores/redis/store.js'
 import { HotService } from '../../hot/service/service.js'
+import { RedisClient } from '../../redis/client.js'
 import { checkClusterPrefix } from '../../redis/shared/target.js'
 import type { Features } from '../../runtime/service/host.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
@@ -10,7 +11,7 @@ import type { FeatureMemory } from '../shared/handle.js'
 import type { Settings } from '../shared/settings.js'
 import type { Stats } from '../shared/stats.js'
 import { startCache } from './cache.js'
-import { openRedis, startLocks } from './locks.js'
+import { startLocks } from './locks.js'
 
 export async function startFeatures(
   context: ServiceContext,
@@ -18,7 +19,7 @@ export async function startFeatures(
   memory: FeatureMemory,
 ): Promise<Features<Omit<Stats, 'threads'>>> {
   // Counts wait in their stripes for as long as this takes.
-  const redis = settings.redis && (await openRedis(settings.redis, context))
+  const redis = settings.redis && (await RedisClient.open(settings.redis, context))
   if (redis?.cluster) checkClusterPrefix(context.prefix)
   const hot: HotService = new HotService(() => counter.drain())
   const counterStore = redis ? new RedisCounterStore(context, redis) : new MemoryCounterStore(context)

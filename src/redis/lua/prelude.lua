@@ -1,4 +1,5 @@
--- Goes in front of every script. A script that raises keeps what it has written, so it must raise early.
+-- Each function goes in front of the scripts that call it.
+-- A script that raises keeps what it has written, so it must raise early.
 
 -- Raises if this user may not make the call. Otherwise it does nothing.
 local function need(...)
@@ -15,4 +16,14 @@ end
 -- A whole number as an argument. Redis 7.2.0 to 7.2.4 would spell 900000000 as 9e+8, which commands refuse.
 local function digits(number)
   return string.format('%.0f', number)
+end
+
+-- The server's time since the epoch. Every call asks again, so a script keeps the answer.
+local function now_us()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+local function now_ms()
+  return math.floor(now_us() / 1000)
 end

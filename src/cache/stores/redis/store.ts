@@ -16,11 +16,12 @@ import {
 } from '../store.js'
 import { Batch, type BatchOptions, type Send } from './batch.js'
 import { Breaker } from './breaker.js'
-import { BulkClient, LARGE_BYTES } from './bulk.js'
 import { Placement } from './placement.js'
 
 /** The longest that a reader waits for a silent Redis before it turns to its loader. */
 const PATIENCE_MS = 1000
+/** An entry larger than this takes over a second on a link of 1 Mbit/s. */
+const LARGE_BYTES = 128 * 1024
 const COPY_MS = 2000
 /** An entry remembers a copy until that is gone for certain: it is made within its lease, and then lives COPY_MS. */
 const ENLIST_MS = LEASE_MS + COPY_MS + 1000
@@ -57,7 +58,8 @@ export class RedisStore implements CacheStore {
   readonly #retirements: Batch<number>
   readonly #bulkReads: Batch<Buffer | 0>
   readonly #bulkWrites: Batch<WriteReply>
-  readonly #bulk: BulkClient
+  /** Connections for large entries alone, so that nothing else waits behind one. The first such entry opens them. */
+  #bulk: RedisClient | undefined
   /** Keys whose last bulk write failed, and may yet arrive. Their next write follows it, so as not to overtake it. */
   readonly #stragglers = new LRUCache<string, true>({ max: MAX_STRAGGLERS })
   readonly #prolong: (redisKey: string, ms: number) => Promise<unknown>
@@ -74,7 +76,6 @@ export class RedisStore implements CacheStore {
 
   constructor(redis: RedisClient, { prefix, timeoutMs, report }: ServiceContext, listener: StoreListener) {
     this.#trouble = troubleFor(report)
-    this.#bulk = new BulkClient(redis.target, { timeoutMs, onError: report })
     this.#stem = `${prefix}hl:c1:`
     this.#channel = `${this.#stem}news`
     this.#listener = listener
@@ -101,11 +102,15 @@ export class RedisStore implements CacheStore {
     this.#sets = batch('write', once)
     this.#deletes = batch('write', repeatable)
     this.#retirements = batch('retire', repeatable)
-    this.#bulkReads = batch('read', (slot, request) => this.#bulk.send(slot, request, true), {
-      binary: true,
-      maxKeys: 1,
-    })
-    this.#bulkWrites = batch('write', (slot, request) => this.#bulk.send(slot, request, false))
+    this.#bulkReads = batch(
+      'read',
+      (slot, request) => (this.#bulk ??= redis.duplicate()).send(slot, request, { repeatable: true }),
+      {
+        binary: true,
+        maxKeys: 1,
+      },
+    )
+    this.#bulkWrites = batch('write', (slot, request) => (this.#bulk ??= redis.duplicate()).send(slot, request))
     this.#prolong = (redisKey, ms) => prompt(redis.slotOf(redisKey), { args: ['pexpire', redisKey, ms, 'GT'] }, 1)
 
     redis.subscribe(this.#channel, { message: (text) => this.#hear(text), live: (live) => this.#setLive(live) })
@@ -170,7 +175,7 @@ export class RedisStore implements CacheStore {
   }
 
   close(): void {
-    this.#bulk.close()
+    this.#bulk?.close()
   }
 
   #entryKey(key: string): string {

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { invalid, show } from '../../../base/check.js'
+import { systemClock } from '../../../base/clock.js'
+import { endpointOf } from '../../../redis/endpoint.js'
 import { backoffMs } from '../../../base/deadline.js'
 import { deferred } from '../../../base/deferred.js'
 import { HotlaneError } from '../../../base/errors.js'
@@ -106,9 +108,10 @@ export class RedisStore implements LockStore {
 
   async #connect(node: RedisVoter, target: Target): Promise<void> {
     const { timeoutMs, nodeTimeoutMs, report } = this.#options
-    const options = { timeoutMs: Math.max(timeoutMs, nodeTimeoutMs), onError: report }
+    const options = { clock: systemClock, timeoutMs: Math.max(timeoutMs, nodeTimeoutMs), report }
     for (let tries = 0; !node.client && !this.#closed; tries++) {
       try {
+        await endpointOf(target)
         node.client = await RedisClient.open(target, options)
         node.barred = undefined
         if (this.#closed) return node.close()

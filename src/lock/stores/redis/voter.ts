@@ -1,3 +1,4 @@
+import { systemClock } from '../../../base/clock.js'
 import { within } from '../../../base/deadline.js'
 import { HotlaneError, messageOf } from '../../../base/errors.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
@@ -84,7 +85,7 @@ export class RedisVoter implements LockNode {
     const { session, name } = connection
     const { restartGuardMs, nodeTimeoutMs } = this.#settings
     if (!session) return connection.unavailable()
-    if (restartGuardMs > 0 && performance.now() - session.startedAtMs < restartGuardMs) {
+    if (restartGuardMs > 0 && systemClock.now() - session.startedAtMs < restartGuardMs) {
       return reason(`Redis at ${name} started less than locks.restartGuard, ${restartGuardMs} ms, ago`)
     }
     if (!this.#stalled(connection)) return undefined

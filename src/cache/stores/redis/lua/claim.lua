@@ -5,8 +5,7 @@
 -- KEYS   entry keys
 -- ARGV   per key: holder, the version the caller saw ('' for none), 1 to ignore a rest, lease ms, keep ms
 -- Reply  per key: {'changed' | 'granted' | 'busy' | 'resting', ticket, ms to wait, failures in a row}
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 need('PTTL', KEYS[1])
 need('PEXPIRE', KEYS[1], '1')
 need('HEXISTS', KEYS[1], 'entry')

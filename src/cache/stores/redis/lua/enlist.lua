@@ -2,8 +2,7 @@
 -- KEYS   entry keys
 -- ARGV   per key: the copy's hash tag, ms for which to remember it
 -- Reply  per key: the version that may be copied, or '' if there is no entry
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 need('PTTL', KEYS[1])
 need('PEXPIRE', KEYS[1], '1')
 

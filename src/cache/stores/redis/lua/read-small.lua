@@ -2,8 +2,7 @@
 -- KEYS   entry keys
 -- ARGV   the most bytes of an entry to send
 -- Reply  per key: as read.lua, or 1 if the entry is larger
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 local maxBytes = tonumber(ARGV[1])
 
 local function read(key)

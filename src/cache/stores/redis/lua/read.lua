@@ -3,8 +3,7 @@
 -- ARGV   none
 -- Reply  per key: 0 if there is no entry, else its age in ms, a space, its version, a space and the entry.
 --        One string is much cheaper for the client to parse than three.
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 local replies = {}
 for i, key in ipairs(KEYS) do
   local held = peek('HMGET', key, 'storedAt', 'version', 'entry')

@@ -3,8 +3,7 @@
 -- KEYS   entry keys
 -- ARGV   per key: holder, rest ms (0 if the load did not fail), channel, message
 -- Reply  per key: 1 if released, else 0
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 need('HSET', KEYS[1], 'failures', '1')
 
 local function release(key, holder, restMs, channel, message)

@@ -2,8 +2,7 @@
 -- KEYS   entry keys
 -- ARGV   per key: holder, lease ms
 -- Reply  per key: 1 if extended, else 0
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 local replies = {}
 for i, key in ipairs(KEYS) do
   replies[i] = 0

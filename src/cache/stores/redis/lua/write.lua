@@ -4,8 +4,7 @@
 -- KEYS   entry keys
 -- ARGV   per key: ticket or '', version, entry ('' deletes), its age in ms, keep ms, channel, message or ''
 -- Reply  per key: 0 if refused, else the hash tags of its hot copies, each followed by a space
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = now_ms()
 need('DEL', KEYS[1])
 need('HSET', KEYS[1], 'entry', '')
 need('HDEL', KEYS[1], 'entry')
