@@ -34,12 +34,13 @@ test('it lists exactly what the scripts and the TypeScript of each part call', a
         match.slice(1).join('').replace("', '", '|').toLowerCase(),
       )
       if (/\.subscribe\(/.test(code)) words.push('subscribe')
+      if (file.endsWith('.lua') && /\bnow_[mu]s\(/.test(code)) words.push('time')
       return words.filter((word) => known.has(word))
     })
   const sorted = (commands) => [...new Set(commands)].sort((a, b) => a.localeCompare(b))
-  // The Redis layer subscribes on behalf of a feature.
+  // The Redis layer subscribes and reads the time on behalf of a feature.
   const shared = [...commandsOf('connection'), ...commandsOf('cluster')]
-  assert.deepEqual(sorted(calledIn('redis')), sorted([...shared, 'subscribe']))
+  assert.deepEqual(sorted(calledIn('redis')), sorted([...shared, 'subscribe', 'time']))
   for (const [part, folder] of Object.entries({ counters: 'counter', cache: 'cache', locks: 'lock' })) {
     const called = calledIn(folder).filter((command) => !shared.includes(command))
     assert.deepEqual({ [part]: sorted(called) }, { [part]: sorted(commandsOf(part)) })
