@@ -1,17 +1,14 @@
 import assert from 'node:assert/strict'
-import { cpSync, existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { listFiles, root } from '../../scripts/toolchain.js'
+import { root } from '../../scripts/toolchain.js'
 import { runProgram, runScript, writeModule } from '../support/child.js'
 import { startRedis } from '../support/redis.js'
 import { defer, suite } from '../support/suite.js'
+import { pages, read } from './pages.js'
 import { samplesOf } from './samples.js'
 
-const test = suite('the docs', { timeoutMs: 120_000 })
-const pages = [...readdirSync(root), ...listFiles(join(root, 'docs')).map((file) => `docs/${file}`)].filter((file) =>
-  file.endsWith('.md'),
-)
-const read = (page) => readFileSync(join(root, page), 'utf8')
+const test = suite('the docs', { timeoutMs: 300_000 })
 
 const compilerOptions = {
   target: 'es2022',
@@ -73,49 +70,34 @@ test('a wrong sample is reported with its page and line', async () => {
   assert.match(errors.join('\n'), /^a\.md:5: error .*'inc'[^\n]*$/)
 })
 
-test("the README's samples run, each against an empty Redis", async () => {
+// The other pages' samples need an application around them, or name servers that are not here.
+test('the samples of the README and of the guides to counting run, each against an empty Redis', async () => {
   const redis = await startRedis()
   defer(() => redis.kill())
-  const readme = read('README.md').replaceAll(/redis:\/\/(localhost|127\.0\.0\.1)(:6379)?(?![:\d])/g, redis.url)
-  const samples = samplesOf(readme)
-  for (const { source } of samples) {
-    const elsewhere = /rediss?:\/\/[^'"`\s]*/.exec(source.replaceAll(redis.url, ''))
-    assert.equal(elsewhere, null, 'a sample that is run may name only redis://localhost:6379, or REDIS_URL')
+  const local = /redis:\/\/(localhost|127\.0\.0\.1)(:6379)?(?![:\d])/g
+  const guides = ['README.md', 'docs/counters.md', 'docs/durability.md'].map((page) => [
+    page,
+    read(page).replaceAll(local, redis.url),
+  ])
+  const { out } = await compile(Object.fromEntries(guides))
+  for (const [page, markdown] of guides) {
+    const samples = samplesOf(markdown)
+    for (const { source } of samples) {
+      const elsewhere = /rediss?:\/\/[^'"`\s]*/.exec(source.replaceAll(redis.url, ''))
+      assert.equal(elsewhere, null, 'a sample that is run may name only redis://localhost:6379, or REDIS_URL')
+    }
+    // A named sample that another mentions is its worker, and runs through it.
+    const isWorker = ({ file, named }) =>
+      named && samples.some((other) => other.file !== file && other.source.includes(file.slice(0, -2)))
+    const programs = samples.filter((sample) => !isWorker(sample))
+    assert.ok(programs.length > 0)
+    for (const { file, line } of programs) {
+      await redis.client.flushall()
+      const options = { cwd: join(out, page.replaceAll('/', '~')), env: { REDIS_URL: redis.url } }
+      const { status, stderr } = await runScript(file.replace(/\.ts$/, '.js'), options)
+      assert.deepEqual([status, stderr], [0, ''], `${page}:${line} failed:\n${stderr}`)
+    }
   }
-  const { out } = await compile({ 'README.md': readme })
-  // A named sample that another mentions is its worker, and runs through it.
-  const isWorker = ({ file, named }) =>
-    named && samples.some((other) => other.file !== file && other.source.includes(file.slice(0, -2)))
-  const programs = samples.filter((sample) => !isWorker(sample))
-  assert.ok(programs.length > 0)
-  for (const { file, line } of programs) {
-    await redis.client.flushall()
-    const cwd = join(out, 'README.md')
-    const { status, stderr } = await runScript(file.replace(/\.ts$/, '.js'), { cwd, env: { REDIS_URL: redis.url } })
-    assert.deepEqual([status, stderr], [0, ''], `README.md:${line} failed:\n${stderr}`)
-  }
-})
-
-test('every link within the project leads to a file, and to a heading if it names one', () => {
-  const anchorsOf = (markdown) =>
-    [...markdown.matchAll(/^#+ (.*)/gm)].map(([, title]) =>
-      title
-        .toLowerCase()
-        .replaceAll(/[^\w -]/g, '')
-        .replaceAll(' ', '-'),
-    )
-  const broken = pages.flatMap((page) =>
-    [
-      ...read(page)
-        .replaceAll(/```[^]*?```|`[^`\n]*`/g, '')
-        .matchAll(/\]\((?!\w+:)([^)#]*)#?([^)]*)\)/g),
-    ].flatMap(([link, path, anchor]) => {
-      const file = path ? join(dirname(page), path) : page
-      const leads = existsSync(join(root, file)) && (!anchor || anchorsOf(read(file)).includes(anchor))
-      return leads ? [] : [`${page}: ${link}`]
-    }),
-  )
-  assert.deepEqual(broken, [])
 })
 
 test.run()
