@@ -1,10 +1,11 @@
 // Redis prunes a marker after seven days by its own clock, and a batch without its marker would be applied again.
-import { basename } from 'node:path'
+import { readFileSync } from 'node:fs'
+import { basename, join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { CounterKeys, Keyspace } from '../../dist/counter/stores/keys.js'
 import { eventually } from '../support/expect.js'
 import { skipAhead } from './clock.js'
-import { age, editLog, isAdopted, logOf, sceneSuite } from './scene.js'
+import { age, editLog, editManifest, isAdopted, logOf, sceneSuite } from './scene.js'
 
 const test = sceneSuite("a journal's age")
 const DAY_MS = 86_400_000
@@ -63,6 +64,26 @@ test("one that never heard the store's time is set aside if its own is implausib
   assert.equal([await scene.totals('a'), fatesOf(scene)], [[5], ['expired']])
   assert.match(errors[0].message, 'its age is unknown')
 })
+
+for (const { days, manifest, total, fates } of [
+  { days: 8, manifest: {}, total: 5, fates: [] },
+  { days: -3, manifest: {}, total: 5, fates: [] },
+  { days: 8, manifest: { boot: 'an earlier one' }, total: 0, fates: ['expired'] },
+  { days: 8, manifest: { uptimeMs: -7 * DAY_MS }, total: 0, fates: ['expired'] },
+].filter(({ total }) => total === 0 || process.platform === 'linux')) {
+  test(`one that never heard it, from a clock ${days} days behind, is dated by the uptime: ${JSON.stringify(manifest)}`, async ({
+    scene,
+  }) => {
+    await scene.crash(`likes.incr('a', 5)`)
+    const [journal] = scene.journals()
+    editLog(journal, without('clock'))
+    age(journal, days * DAY_MS)
+    const { createdAtMs } = JSON.parse(readFileSync(join(journal, 'manifest.json'), 'utf8'))
+    editManifest(journal, { createdAtMs: createdAtMs - days * DAY_MS, ...manifest })
+    await scene.recover()
+    assert.equal([await scene.totals('a'), fatesOf(scene)], [[total], fates])
+  })
+}
 
 test('an adopter that dies before it has finished a batch does not make that batch younger', async ({ scene }) => {
   const journal = await loseReply(scene)

@@ -1,8 +1,10 @@
 import { appendFileSync, existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import * as assert from 'uvu/assert'
+import { systemClock as clock } from '../../dist/base/clock.js'
 import { frame } from '../../dist/delivery/journal/frames.js'
 import { Merger } from '../../dist/delivery/journal/merger.js'
+import { systemDisk as disk } from '../../dist/delivery/shared/disk.js'
 import { CORES } from '../support/cores.js'
 import { eventually } from '../support/expect.js'
 import { tempDir } from '../support/leftovers.js'
@@ -99,7 +101,7 @@ for (const core of CORES.slice(0, 1)) {
 
 test('merging goes on to a further level when one is not enough, and keeps the order of values', () => {
   const folder = tempDir()
-  const merger = new Merger(join(folder, 'rows'), (earlier, later) => earlier + later, 2000)
+  const merger = new Merger({ clock, disk }, join(folder, 'rows'), (earlier, later) => earlier + later, 2000)
   for (const value of 'abc') {
     for (const key of range(3000)) {
       merger.add(String(key), value)

@@ -1,6 +1,8 @@
 import fc from 'fast-check'
 import * as assert from 'uvu/assert'
-import { Draft } from '../../dist/delivery/journal/draft.js'
+import { systemClock as clock } from '../../dist/base/clock.js'
+import { CounterSource } from '../../dist/counter/service/journal-source.js'
+import { FrameBuilder } from '../../dist/delivery/journal/frame-builder.js'
 import { Corruption, frame } from '../../dist/delivery/journal/frames.js'
 import { Recovery } from '../../dist/delivery/journal/recovery.js'
 import { CounterKeys, Keyspace } from '../../dist/counter/stores/keys.js'
@@ -39,24 +41,24 @@ class Owed {
 
 /** A log, and for each frame where it ends and what is owed by then. The first frame is the snapshot. */
 function write(frames) {
-  const [draft, owed, chunks, marks] = [new Draft(), new Owed(), [], []]
+  const [builder, owed, chunks, marks] = [new FrameBuilder(), new Owed(), [], []]
   const finish = () => {
-    chunks.push(draft.finish())
+    chunks.push(builder.finish(clock))
     marks.push({ end: Buffer.concat(chunks).length, lines: owed.lines })
   }
-  draft.add(['header', { epoch: 0, cluster: false, arena: false }])
-  draft.add(['ready'])
+  builder.add(['header', { epoch: 0, cluster: false, arena: false }])
+  builder.add(['ready'])
   finish()
   let seq = 0
   for (const steps of frames) {
     for (const { counter: index, id, delta, fate } of steps) {
       const counter = counters[index]
-      draft.count(counter, 0, 0, id, delta)
+      builder.count(counter, 0, 0, id, delta)
       if (fate !== 'pending') {
         const parts = [{ counter, minute: 0, shard: 0, ids: [id], deltas: [delta] }]
-        draft.batch({ writer: 'w', partition: 0, after: seq, seq: ++seq, countedBefore: 0, counted: 0, parts })
+        builder.batch({ writer: 'w', partition: 0, after: seq, seq: ++seq, countedBefore: 0, counted: 0, parts })
       }
-      if (fate === 'done') draft.add(['acknowledged', 'w', 0, seq])
+      if (fate === 'done') builder.add(['acknowledged', 'w', 0, seq])
       else owed.add(fate === 'open' ? seq : fate, counter, id, delta)
     }
     finish()
@@ -68,19 +70,19 @@ function write(frames) {
 function read(log) {
   const owed = new Owed()
   const file = { size: log.length, read: (at, length) => log.subarray(at, at + length) }
-  const draft = {
+  const builder = {
     count: (counter, _minute, _shard, id, delta) => owed.add('pending', counter, id, delta),
     openBatch: ({ seq, parts: [{ counter, ids, deltas }] }) => owed.add(seq, counter, ids[0], deltas[0]),
   }
-  const recovery = new Recovery(space, scratch)
+  const recovery = new Recovery({ clock, source: new CounterSource(undefined, space) }, scratch)
   try {
     Array.from(recovery.readLog(file, true))
   } catch (error) {
     if (error instanceof Corruption) return 'corrupt'
     throw error
   }
-  Array.from(recovery.draftBatches(file, draft))
-  Array.from(recovery.draftCounts(draft))
+  Array.from(recovery.copyBatches(file, builder))
+  Array.from(recovery.copyCounts(builder))
   return owed.lines
 }
 

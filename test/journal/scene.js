@@ -117,9 +117,8 @@ export function editManifest(journal, changes) {
 /** Replaces each frame of a dead journal's log, as `[writtenAtMs, ...entries]`, with what `edit` makes of it. */
 export function editLog(journal, edit) {
   const log = readFileSync(join(journal, 'log'))
-  const frames = []
-  const take = (payload) => (frames.push(frame(JSON.stringify(edit(JSON.parse(payload))))), [])
-  Array.from(unframe({ size: log.length, read: (at, length) => log.subarray(at, at + length) }, take))
+  const found = [...unframe({ size: log.length, read: (at, length) => log.subarray(at, at + length) })].filter(Boolean)
+  const frames = found.map(({ payload }) => frame(JSON.stringify(edit(JSON.parse(payload)))))
   writeFileSync(join(journal, 'log'), Buffer.concat(frames))
 }
 

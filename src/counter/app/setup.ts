@@ -1,6 +1,8 @@
 import { invalid } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
+import { systemDisk } from '../../delivery/shared/disk.js'
 import { createFolder, pathOf } from '../../delivery/shared/folder.js'
+import { SocketPresence } from '../../delivery/shared/presence.js'
 import { Arena, type ArenaMemory } from '../shared/arena.js'
 import { GATE, Gate } from '../shared/layout.js'
 import { loadNative } from '../shared/native.js'
@@ -27,7 +29,9 @@ export function setUpCounters(settings: CounterSettings): { memory: CounterMemor
   const { clock, writer, prefix, core, journalDir, storeName, heapBytes, partitions } = settings
   const native = core === 'ts' ? undefined : loadNative()
   if (native instanceof Error && core === 'native') throw native
-  const journal = journalDir && storeName ? createFolder(journalDir, writer, storeName, prefix) : undefined
+  const createIn = (root: string, store: string): ReturnType<typeof createFolder> =>
+    createFolder({ clock, disk: systemDisk, presence: new SocketPresence(root) }, root, writer, { store, prefix })
+  const journal = journalDir && storeName ? createIn(journalDir, storeName) : undefined
   const file = journal && !journal.folder.failure ? { name: writer, path: pathOf(journal.folder, 'arena') } : undefined
   const limits = { maxBytes: settings.maxPendingBytes, heapBytes, partitions }
   let arena: ArenaMemory

@@ -4,17 +4,21 @@ import { HotlaneError, messageOf } from '../../base/errors.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import { Journal } from '../../delivery/journal/journal.js'
 import { Outbox } from '../../delivery/outbox.js'
+import { systemDisk } from '../../delivery/shared/disk.js'
+import { type Folder, pathOf } from '../../delivery/shared/folder.js'
+import { SocketPresence } from '../../delivery/shared/presence.js'
 import type { GiveUp } from '../../delivery/waiters.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
-import { PAGE_COST_BYTES } from '../shared/layout.js'
+import { INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
 import type { CounterCalls, CounterMemory } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
 import type { CounterStore } from '../stores/store.js'
 import { counterCalls } from './calls.js'
 import { Drain, type Observer } from './drain.js'
+import { CounterSource } from './journal-source.js'
 import { TotalKeys } from './total-keys.js'
 
 const DRAIN_MS = 500
@@ -49,9 +53,11 @@ export class CounterService implements Service {
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
     this.totalKeys = new TotalKeys(context, defined, async () => (await store.registry?.latest()) ?? [])
     if (memory.folder && store.journalStore) {
-      const journalContext = { ...delivery, store: store.journalStore, space: store.space }
-      const journal = (this.#journal = new Journal(journalContext, memory.folder, this.#outbox, this.#arena))
-      this.#drain.onDrained = (ordinals) => journal.drained(ordinals)
+      const source = new CounterSource(this.#arena, store.space)
+      const presence = new SocketPresence(memory.folder.root)
+      const journalContext = { ...delivery, store: store.journalStore, source, disk: systemDisk, presence }
+      this.#journal = new Journal(journalContext, memory.folder, this.#outbox)
+      this.#journalDrains(this.#journal, source, memory.folder)
       this.#adopter = new Adopter(journalContext, memory.folder)
     }
     store.watch(() => this.#outbox.reconnected())
@@ -80,7 +86,7 @@ export class CounterService implements Service {
       flush: { ...totals, pendingBytes: this.#outbox.backlog.bytes + pages * PAGE_COST_BYTES, pages },
       journal: {
         mode: this.#journal?.mode ?? 'off',
-        bytes: this.#journal?.bytes ?? 0,
+        bytes: this.#journal?.file.bytes ?? 0,
         adopted: this.#adopter?.adopted ?? 0,
       },
     }
@@ -118,6 +124,18 @@ export class CounterService implements Service {
       await this.#adopter?.close()
       await this.#journal?.close(this.#outbox.backlog.keys === 0)
       this.#store.close()
+    }
+  }
+
+  #journalDrains(journal: Journal, source: CounterSource, folder: Folder): void {
+    let reported = false
+    this.#drain.onDrained = (ordinals) => {
+      journal.drained(source.mapped ? source.entriesOf(ordinals) : [])
+      if (reported || !this.#arena.words[INCOMPLETE]) return
+      reported = true
+      const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
+      const message = `cannot reserve disk space for ${pathOf(folder, 'arena')}; ${risk}`
+      this.#context.report(new HotlaneError('JOURNAL_FAILED', message))
     }
   }
 

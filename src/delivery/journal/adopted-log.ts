@@ -1,20 +1,13 @@
 import { coalesce } from '../../base/coalesce.js'
 import { closedError, HotlaneError, messageOf } from '../../base/errors.js'
-import { Draft } from './draft.js'
-import type { LogFile } from './log-file.js'
-import { Recording } from './recording.js'
+import { FrameBuilder } from './frame-builder.js'
+import { LogRecorder } from './log-recorder.js'
 
 /** Adds to a dead engine's log while it is being sent. Nobody waits for those counts, so none leaves without the disk. */
-export class AdoptedLog extends Recording {
+export class AdoptedLog extends LogRecorder {
   /** What the disk said, once it has failed. */
   failure: unknown
-  readonly #file: LogFile
-
-  constructor(file: LogFile) {
-    super()
-    this.#file = file
-    this.draft = new Draft()
-  }
+  protected override builder: FrameBuilder | undefined = new FrameBuilder()
 
   /** To be called only once the dead engine's own batches are acknowledged, which are older. */
   noteClock(storeMs: number): void {
@@ -27,29 +20,22 @@ export class AdoptedLog extends Recording {
 
   readonly sync = coalesce(async () => {
     this.write()
-    if (this.draft) await this.#file.sync().catch((error: unknown) => this.#fail(error))
+    if (this.builder) await this.file.sync().catch((error: unknown) => this.fail(error))
     if (this.failure)
       throw new HotlaneError('JOURNAL_FAILED', `cannot write to an adopted journal: ${messageOf(this.failure)}`)
-    if (!this.draft) throw closedError()
+    if (!this.builder) throw closedError()
   })
 
-  /** Resolves once the file is no longer in use. */
+  /** Resolves once the file is closed. */
   async end(): Promise<void> {
     this.write()
-    this.draft = undefined
+    this.builder = undefined
     await this.sync().catch(() => {})
+    this.file.close()
   }
 
-  protected write(): void {
-    try {
-      if (this.draft && !this.draft.empty) this.#file.append(this.draft.finish())
-    } catch (error) {
-      this.#fail(error)
-    }
-  }
-
-  #fail(error: unknown): void {
+  protected fail(error: unknown): void {
     this.failure ??= error
-    this.draft = undefined
+    this.builder = undefined
   }
 }

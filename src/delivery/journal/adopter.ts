@@ -1,24 +1,13 @@
-import { readdir, readFile, rename, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 import { show } from '../../base/check.js'
+import type { Clock, Timer } from '../../base/clock.js'
 import { coalesce } from '../../base/coalesce.js'
 import { closedError, hasCode, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
 import type { Outbox } from '../outbox.js'
-import {
-  discard,
-  type Folder,
-  FOLDER_NAME,
-  FORMAT,
-  type Manifest,
-  pathOf,
-  removeQuietly,
-  SOCKET_NAME,
-} from '../shared/folder.js'
-import { Lookout } from '../shared/presence.js'
-import { Adoption, deathsOn, type Verdict } from './adoption.js'
+import { type Disk, isDiskError, reading, removeQuietly } from '../shared/disk.js'
+import { discard, type Folder, FOLDER_NAME, FORMAT, type Manifest, pathOf, SOCKET_NAME } from '../shared/folder.js'
+import { Adoption, type AdoptionResult, deathsOn } from './adoption.js'
 import type { JournalContext } from './context.js'
-import { isDiskError, sizeOf } from './files.js'
 import { TooLarge } from './frames.js'
 
 const SCAN_MS = 1000
@@ -32,7 +21,7 @@ const SETTLED_MS = 3000
 const STRAY_SOCKET_MS = 60_000
 
 /** A journal that could not be finished, for a reason that is its own. */
-interface Setback {
+interface Postponement {
   restMs: number
   retryAt: number
   /** What a flush rejects with meanwhile. None if the journal is beyond this engine, and has been reported. */
@@ -49,8 +38,9 @@ export class Adopter {
   adopted = 0
   readonly #own: Folder
   readonly #context: JournalContext
-  readonly #lookout: Lookout
-  readonly #timer = setInterval(() => this.#scanQuietly(), SCAN_MS)
+  readonly #clock: Clock
+  readonly #disk: Disk
+  readonly #timer: Timer
   /** The writers whose journals have been reported as left alone. */
   readonly #reported = new Set<string>()
   /** The writers who were dead at the first scan, and whose journals another engine is sending. */
@@ -59,15 +49,18 @@ export class Adopter {
   #caughtUp = false
   #adoption: Adoption | undefined
   /** By writer. */
-  readonly #setbacks = new Map<string, Setback>()
+  readonly #postponed = new Map<string, Postponement>()
   /** A process that keeps dying as it starts must not use up a sound journal's attempts. */
-  #settledAt = performance.now() + SETTLED_MS
+  #settledAt: number
   #closed = false
 
   constructor(context: JournalContext, own: Folder) {
     this.#own = own
     this.#context = context
-    this.#lookout = new Lookout(own.root, () => void sleep(RETRY_MS).then(() => this.#scanQuietly()))
+    this.#clock = context.clock
+    this.#disk = context.disk
+    this.#timer = context.clock.every(SCAN_MS, this.#scanQuietly)
+    this.#settledAt = context.clock.now() + SETTLED_MS
     context.destination.watch(() => {
       this.outbox?.reconnected()
       if (!this.#caughtUp) this.#scanQuietly()
@@ -85,52 +78,48 @@ export class Adopter {
    * It waits as long for another adopter, but only once: that one may be paused.
    */
   async flush(patienceMs: number): Promise<void> {
-    const deadline = performance.now() + patienceMs
+    const deadline = this.#clock.now() + patienceMs
     if (patienceMs > 0) this.#hurry()
     while (!this.#caughtUp || this.#elsewhere?.size) {
       try {
         await this.#scan()
-        if (performance.now() >= deadline) this.#elsewhere?.clear()
+        if (this.#clock.now() >= deadline) this.#elsewhere?.clear()
         if (!this.#elsewhere?.size) break
       } catch (error) {
-        if (this.#closed || performance.now() >= deadline) throw error
+        if (this.#closed || this.#clock.now() >= deadline) throw error
       }
-      await sleep(RETRY_MS)
+      await this.#clock.sleep(RETRY_MS)
     }
-    for (const { error } of this.#setbacks.values()) if (error) throw error
+    for (const { error } of this.#postponed.values()) if (error) throw error
   }
 
   async close(): Promise<void> {
     this.#closed = true
-    clearInterval(this.#timer)
+    this.#timer.cancel()
     this.#adoption?.stop()
     await this.#scan().catch(() => {})
-    this.#lookout.close()
+    this.#context.presence.close()
   }
 
   /** The cause of a refusal may have been mended, and whoever flushes is waiting. */
   #hurry(): void {
-    const refused = [...this.#setbacks.values()].filter(({ error }) => error)
-    for (const setback of refused) setback.retryAt = 0
-    if (refused.length > 0 || performance.now() < this.#settledAt) this.#caughtUp = false
+    const refused = [...this.#postponed.values()].filter(({ error }) => error)
+    for (const each of refused) each.retryAt = 0
+    if (refused.length > 0 || this.#clock.now() < this.#settledAt) this.#caughtUp = false
     this.#settledAt = 0
   }
 
-  #scanQuietly(): void {
-    this.#scan().catch((error: unknown) => {
-      // An outage is reported elsewhere, and the next scan tries again.
-      if (!(error instanceof HotlaneError)) this.#context.report(toHotlaneError(error))
-    })
+  /** An outage is reported elsewhere, and the next scan tries again. */
+  readonly #scanQuietly = (): void => {
+    this.#scan().catch((error: unknown) => error instanceof HotlaneError || this.#context.report(error))
   }
 
   readonly #scan = coalesce(async () => {
     if (this.#closed) throw closedError()
-    const { root, holder: self, failure } = this.#own
-    // Without a socket of its own, this engine would pass for dead while it held a journal.
-    const names = failure ? [] : await readdir(root).catch(() => [])
+    const [self, names] = [this.#own.holder, this.#listRoot()]
     const elsewhere = new Set<string>()
     const writers = new Set(names.map((name) => FOLDER_NAME.exec(name)?.[1]))
-    for (const writer of this.#setbacks.keys()) if (!writers.has(writer)) this.#setbacks.delete(writer)
+    for (const writer of this.#postponed.keys()) if (!writers.has(writer)) this.#postponed.delete(writer)
     for (const name of names) {
       const [, writer, holder] = FOLDER_NAME.exec(name) ?? []
       if (writer === undefined || writer === self) continue
@@ -144,38 +133,46 @@ export class Adopter {
     for (const name of names) await this.#sweepSocket(name, holders)
   })
 
+  #listRoot(): string[] {
+    try {
+      // Without a socket of its own, this engine would pass for dead while it held a journal.
+      return this.#own.failure ? [] : this.#disk.list(this.#own.root)
+    } catch {
+      return []
+    }
+  }
+
   #isDead(holder: string): Promise<boolean> {
-    return this.#lookout.isDead(holder).catch(() => false)
+    return this.#context.presence
+      .isDead(holder, () => this.#clock.after(RETRY_MS, this.#scanQuietly))
+      .catch(() => false)
   }
 
   /** Deals with a dead holder's journal. True if another adopter was quicker. */
   async #consider(found: Folder): Promise<boolean> {
-    if (performance.now() < (this.#setbacks.get(found.writer)?.retryAt ?? 0)) return false
+    if (this.#clock.now() < (this.#postponed.get(found.writer)?.retryAt ?? 0)) return false
     try {
-      if (performance.now() < this.#settledAt && deathsOn(found) >= SUSPECT_DEATHS) return false
-      const manifest = parseManifest(await readManifest(found))
+      if (this.#clock.now() < this.#settledAt && deathsOn(this.#disk, found) >= SUSPECT_DEATHS) return false
+      const manifest = readManifest(this.#disk, found)
       const mismatch = manifest && this.#mismatch(manifest)
       if (mismatch) this.#leave(found, mismatch)
       else await this.#claim(found, manifest)
-      this.#setbacks.delete(found.writer)
+      this.#postponed.delete(found.writer)
     } catch (error) {
-      if (isDiskError(error) && error.code === 'ENOENT' && !this.#holds(found)) return true
+      const claimed = pathOf({ ...found, holder: this.#own.holder })
+      if (isDiskError(error) && error.code === 'ENOENT' && !this.#disk.stat(claimed)) return true
       // An outage would stop the other journals too.
       if (error instanceof HotlaneError && !hasCode(error, 'STORE_REJECTED')) throw error
-      this.#setBack(found, error)
+      this.#postpone(found, error)
     }
     return false
   }
 
-  #holds(folder: Folder): boolean {
-    return sizeOf(pathOf({ ...folder, holder: this.#own.holder })) !== undefined
-  }
-
-  #setBack(folder: Folder, cause: unknown): void {
-    const last = this.#setbacks.get(folder.writer)
+  #postpone(folder: Folder, cause: unknown): void {
+    const last = this.#postponed.get(folder.writer)
     const restMs = Math.min(2 * (last?.restMs ?? SCAN_MS / 2), MAX_REST_MS)
     const error = isDiskError(cause) || cause instanceof TooLarge ? undefined : toHotlaneError(cause)
-    this.#setbacks.set(folder.writer, { restMs, retryAt: performance.now() + restMs, error })
+    this.#postponed.set(folder.writer, { restMs, retryAt: this.#clock.now() + restMs, error })
     if (error) this.#context.report(error)
     else this.#leave(folder, `cannot be taken over yet: ${messageOf(cause)}`)
   }
@@ -185,21 +182,21 @@ export class Adopter {
     const outage = this.#context.destination.outage()
     if (outage) throw outage
     const folder = { ...found, holder: this.#own.holder }
-    await rename(pathOf(found), pathOf(folder))
-    if (found.holder !== folder.holder) removeQuietly(join(found.root, `${found.holder}.sock`))
+    this.#disk.rename(pathOf(found), pathOf(folder))
+    if (found.holder !== folder.holder) removeQuietly(this.#disk, join(found.root, `${found.holder}.sock`))
     if (manifest) return this.#adopt({ ...folder, manifest })
     // With nothing else in it, its engine died while making it or deleting it.
-    if ((await readdir(pathOf(folder))).every((file) => file !== 'log' && file !== 'arena')) discard(folder)
-    else await this.#setAside(folder, { as: 'corrupt', why: 'its manifest is unreadable' })
+    if (this.#disk.list(pathOf(folder)).every((file) => file !== 'log' && file !== 'arena')) discard(this.#disk, folder)
+    else this.#setAside(folder, { as: 'corrupt', why: 'its manifest is unreadable' })
   }
 
   async #adopt(folder: Folder): Promise<void> {
     if (this.#closed) throw closedError()
-    this.#adoption = new Adoption(folder, this.#context, this.#own.manifest.boot)
-    const verdict = await this.#adoption.run().finally(() => (this.#adoption = undefined))
-    if (typeof verdict === 'object') return this.#setAside(folder, verdict)
-    discard(folder)
-    if (verdict === 'sent') this.adopted++
+    this.#adoption = new Adoption(folder, this.#context)
+    const result = await this.#adoption.run().finally(() => (this.#adoption = undefined))
+    if (typeof result === 'object') return this.#setAside(folder, result)
+    discard(this.#disk, folder)
+    if (result === 'sent') this.adopted++
   }
 
   #mismatch({ format, store, prefix }: Manifest): string | undefined {
@@ -215,23 +212,24 @@ export class Adopter {
     this.#context.report(new HotlaneError('JOURNAL_FAILED', `left the journal ${pathOf(folder)} alone: it ${why}`))
   }
 
-  async #setAside(folder: Folder, { as, why }: Exclude<Verdict, string>): Promise<void> {
+  #setAside(folder: Folder, { as, why }: Exclude<AdoptionResult, string>): void {
     const path = join(folder.root, `${folder.writer}.${as}`)
-    await rename(pathOf(folder), path)
+    this.#disk.rename(pathOf(folder), path)
     this.#context.report(new HotlaneError('JOURNAL_FAILED', `set a journal aside, uncounted, as ${path}: ${why}`))
   }
 
   async #sweepSocket(name: string, holders: Set<string | undefined>): Promise<void> {
-    const { root } = this.#own
     const [, holder] = SOCKET_NAME.exec(name) ?? []
     if (holder === undefined || holders.has(holder)) return
-    const madeAtMs = (await stat(join(root, name)).catch(() => undefined))?.mtimeMs ?? Infinity
-    if (Date.now() - madeAtMs > STRAY_SOCKET_MS && (await this.#isDead(holder))) removeQuietly(join(root, name))
+    const path = join(this.#own.root, name)
+    const ageMs = this.#clock.date() - (this.#disk.stat(path)?.mtimeMs ?? Infinity)
+    if (ageMs > STRAY_SOCKET_MS && (await this.#isDead(holder))) removeQuietly(this.#disk, path)
   }
 }
 
-/** Of a later format, only the number is known. */
-function parseManifest(text: Buffer | undefined): Manifest | undefined {
+/** Undefined if it is missing or malformed. Of a later format, only the number is known. */
+function readManifest(disk: Disk, folder: Folder): Manifest | undefined {
+  const [text] = reading(disk, pathOf(folder, 'manifest.json'), (file) => [file.read(0, MAX_MANIFEST_BYTES)])
   try {
     const manifest = JSON.parse(String(text)) as Manifest
     const { format, store, prefix, boot, createdAtMs } = manifest
@@ -240,9 +238,4 @@ function parseManifest(text: Buffer | undefined): Manifest | undefined {
   } catch {
     return undefined
   }
-}
-
-async function readManifest(folder: Folder): Promise<Buffer | undefined> {
-  const path = pathOf(folder, 'manifest.json')
-  return (sizeOf(path) ?? Infinity) > MAX_MANIFEST_BYTES ? undefined : readFile(path)
 }

@@ -1,23 +1,22 @@
-import { randomBytes } from 'node:crypto'
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { DAY_MS } from '../../base/duration.js'
 import { closedError, hasCode, type HotlaneError } from '../../base/errors.js'
 import { heapBytes } from '../../base/heap.js'
 import { MARKER_LIFETIME_MS } from '../destination.js'
 import { Outbox } from '../outbox.js'
-import { clearScratch, type Folder, FORMAT, pathOf, removeQuietly } from '../shared/folder.js'
+import { appendTo, type Disk, reading, removeQuietly } from '../shared/disk.js'
+import { type Folder, FORMAT, type Manifest, pathOf } from '../shared/folder.js'
 import { AdoptedLog } from './adopted-log.js'
 import type { JournalContext } from './context.js'
-import { Draft } from './draft.js'
 import type { Entry } from './entries.js'
-import { appendTo, reading, sizeOf } from './files.js'
+import { FrameBuilder } from './frame-builder.js'
 import { Corruption, unframe } from './frames.js'
-import { LogFile, saveManifest } from './log-file.js'
 import { parseFrame } from './parse.js'
 import { Recovery } from './recovery.js'
 
 /** Safely short of the age at which its markers could be pruned, and its batches applied again. */
 const MAX_AGE_MS = MARKER_LIFETIME_MS - DAY_MS
+/** The uptime may be told in whole seconds. */
+const UPTIME_STEP_MS = 1000
 /** How much of a journal is in the outbox at a time. */
 const PORTION_BYTES = Math.min(heapBytes() / 32, 32 * 2 ** 20)
 /** How long a portion may stand still while the store refuses some of it. */
@@ -27,11 +26,11 @@ const POLL_MS = 20
 const MAX_DEATHS = 6
 
 /** How an adoption ended. A journal that is not safe to count is to be set aside. */
-export type Verdict = 'sent' | 'empty' | { as: 'corrupt' | 'expired' | 'void' | 'fatal'; why: string }
+export type AdoptionResult = 'sent' | 'empty' | { as: 'corrupt' | 'expired' | 'void' | 'fatal'; why: string }
 
 /** How many adopters in a row have died on a journal without getting further with it. */
-export function deathsOn(folder: Folder): number {
-  return sizeOf(pathOf(folder, 'attempts')) ?? 0
+export function deathsOn(disk: Disk, folder: Folder): number {
+  return disk.stat(pathOf(folder, 'attempts'))?.size ?? 0
 }
 
 /**
@@ -44,9 +43,7 @@ export function deathsOn(folder: Folder): number {
 export class Adoption {
   readonly #folder: Folder
   readonly #context: JournalContext
-  readonly #sameBoot: boolean
   readonly #recovery: Recovery
-  readonly #file: LogFile
   readonly #log: AdoptedLog
   outbox: Outbox
   /** Whether the outbox holds batches that the dead engine had numbered. */
@@ -57,22 +54,21 @@ export class Adoption {
   #owes = false
   #stopped = false
 
-  constructor(folder: Folder, context: JournalContext, boot: string) {
+  constructor(folder: Folder, context: JournalContext) {
     this.#folder = folder
     this.#context = context
-    this.#sameBoot = boot !== '' && folder.manifest.boot === boot
-    this.#recovery = new Recovery(context.space, pathOf(folder, 'scratch'))
-    this.#file = new LogFile(folder)
-    this.#log = new AdoptedLog(this.#file)
+    this.#recovery = new Recovery(context, pathOf(folder, 'scratch'))
+    this.#log = new AdoptedLog(context, folder)
     this.outbox = this.#newOutbox()
   }
 
   /** If it rejects, what has not been sent is on disk for another attempt. */
-  async run(): Promise<Verdict> {
+  async run(): Promise<AdoptionResult> {
     // Asked first, so that a death while the store is silent is not held against the journal.
-    const nowMs = await this.#context.store.time()
+    const { store, disk } = this.#context
+    const nowMs = await store.time()
     try {
-      const deaths = deathsOn(this.#folder)
+      const deaths = deathsOn(disk, this.#folder)
       if (deaths >= MAX_DEATHS) return { as: 'fatal', why: `${deaths} engines in a row died while recovering it` }
       this.#noteAttempt()
       return await this.#recover(nowMs)
@@ -82,8 +78,7 @@ export class Adoption {
     } finally {
       this.outbox.stop()
       await this.#log.end()
-      this.#file.close()
-      for (const file of ['scratch', 'attempts'] as const) removeQuietly(pathOf(this.#folder, file))
+      for (const file of ['scratch', 'attempts'] as const) removeQuietly(disk, pathOf(this.#folder, file))
     }
   }
 
@@ -92,13 +87,16 @@ export class Adoption {
     this.outbox.stop()
   }
 
-  async #recover(nowMs: number): Promise<Verdict> {
-    const [folder, recovery, { store }] = [this.#folder, this.#recovery, this.#context]
-    clearScratch(folder)
-    await this.#inSlices(reading(pathOf(folder, 'log'), (log) => recovery.readLog(log, this.#sameBoot)))
-    if (this.#sameBoot) await this.#inSlices(reading(pathOf(folder, 'arena'), (arena) => recovery.readArena(arena)))
-    // A log that never heard the store's time has only its writer's, which is believed if it is plausible.
-    const thenMs = recovery.storeMs ?? recovery.writtenAtMs ?? folder.manifest.createdAtMs
+  async #recover(nowMs: number): Promise<AdoptionResult> {
+    const [folder, recovery, { store, disk }] = [this.#folder, this.#recovery, this.#context]
+    const { manifest } = folder
+    const boot = disk.boot()
+    const sameBoot = boot.id !== '' && manifest.boot === boot.id
+    // What an earlier attempt left there would be counted again.
+    disk.remove(pathOf(folder, 'scratch'))
+    await this.#inSlices(reading(disk, pathOf(folder, 'log'), (log) => recovery.readLog(log, sameBoot)))
+    if (sameBoot) await this.#inSlices(reading(disk, pathOf(folder, 'arena'), (arena) => recovery.readArena(arena)))
+    const thenMs = recovery.storeMs ?? dateOf(manifest, recovery.writtenAtMs, nowMs, sameBoot ? boot.uptimeMs : NaN)
     await this.#inSlices(this.#rewrite(Math.max(0, Math.floor(Math.min(thenMs, nowMs)))))
     const doubt = doubtAbout(nowMs - thenMs)
     if (doubt) return this.#owes ? { as: 'expired', why: `${doubt}, so its batches might be applied twice` } : 'empty'
@@ -106,36 +104,54 @@ export class Adoption {
       return { as: 'void', why: 'its disk had failed, and some of its counts were sent without it' }
     }
     if (!this.#owes) return 'sent'
-    // An engine of format 1 would finish its batches without looking for what the store hands back.
-    if (folder.manifest.format < FORMAT)
-      await saveManifest({ ...folder, manifest: { ...folder.manifest, format: FORMAT } })
-    await this.#file.commitNext(() => {})
+    if (manifest.format < FORMAT) await this.#raiseFormat()
+    await this.#log.file.commitNext()
     await this.#send(nowMs)
     return 'sent'
   }
 
+  /** An engine of format 1 would finish its batches without looking for what the store hands back. */
+  async #raiseFormat(): Promise<void> {
+    const [folder, { disk }] = [this.#folder, this.#context]
+    const next = pathOf(folder, 'manifest.next')
+    const file = disk.open(next, 'w')
+    try {
+      file.append(Buffer.from(JSON.stringify({ ...folder.manifest, format: FORMAT })))
+      await file.sync()
+    } finally {
+      file.close()
+    }
+    disk.rename(next, pathOf(folder, 'manifest.json'))
+    await disk.sync(pathOf(folder))
+  }
+
   /** Batches come first, in frames that hold nothing else. The header disowns the arena, whose counts are now here. */
   *#rewrite(storeMs: number): Generator<void> {
-    const [recovery, draft, writeNext] = [this.#recovery, new Draft(), this.#file.openNext()]
+    const [recovery, builder, writeNext] = [this.#recovery, new FrameBuilder(), this.#log.file.openNext()]
+    const { clock, disk, source } = this.#context
     const write = (): void => {
-      this.#owes ||= draft.size > 0
-      if (!draft.empty) writeNext(draft.finish())
+      this.#owes ||= builder.size > 0
+      if (!builder.empty) writeNext(builder.finish(clock))
     }
-    draft.add(['header', { epoch: recovery.header.epoch, cluster: this.#context.space.cluster, arena: false }])
-    draft.add(['clock', storeMs])
+    builder.add(['header', { epoch: recovery.header.epoch, cluster: source.cluster, arena: false }])
+    builder.add(['clock', storeMs])
     write()
-    const batches = reading(pathOf(this.#folder, 'log'), (log) => recovery.draftBatches(log, draft))
-    for (const steps of [batches, recovery.draftEvents(draft), recovery.draftCounts(draft)]) {
+    const batches = reading(disk, pathOf(this.#folder, 'log'), (log) => recovery.copyBatches(log, builder))
+    for (const steps of [batches, recovery.copyEvents(builder), recovery.copyCounts(builder)]) {
       for (const _ of steps) yield write()
       write()
     }
-    draft.add(['ready'])
+    builder.add(['ready'])
     write()
   }
 
   async #send(nowMs: number): Promise<void> {
+    const { clock, disk } = this.#context
     let clockNoted = false
-    for (const entries of this.#frames()) {
+    // The frames that `#rewrite` wrote, without what is added meanwhile.
+    for (const found of reading(disk, pathOf(this.#folder, 'log'), unframe, this.#log.file.bytes)) {
+      if (!found) continue
+      const [, ...entries] = parseFrame(found)
       const hasBatches = entries.some(([kind]) => kind === 'batch')
       // The dead engine's batches are as old as the log says. Only once they are through may it become younger.
       if (!clockNoted && !hasBatches && !entries.some(([kind]) => kind === 'header')) {
@@ -145,38 +161,22 @@ export class Adoption {
       }
       if (this.#stopped) throw closedError()
       this.#feed(entries, hasBatches)
-      await (this.outbox.backlog.bytes > PORTION_BYTES ? this.#deliver() : nextTurn())
+      await (this.outbox.backlog.bytes > PORTION_BYTES ? this.#deliver() : clock.nextTurn())
     }
     await this.#deliver()
     if (this.#refusal) throw this.#refusal
   }
 
-  /** Those that `#rewrite` wrote, without what is added meanwhile. */
-  *#frames(): Generator<Entry[]> {
-    const parsed: Entry[][] = []
-    const take = (payload: string, at: number): [] => {
-      const [, ...entries] = parseFrame(payload, at)
-      parsed.push(entries)
-      return []
-    }
-    for (const _ of reading(pathOf(this.#folder, 'log'), (log) => unframe(log, take), this.#file.bytes)) {
-      yield* parsed.splice(0)
-    }
-  }
-
   #feed(entries: Entry[], hasBatches: boolean): void {
     const { outbox } = this
+    const partOf = this.#recovery.partOf.bind(this.#recovery)
     // The log has these already.
     outbox.recorder = undefined
     for (const entry of entries) {
       if (entry[0] === 'event') outbox.commands.resume(this.#recovery.eventOf(entry))
-      if (entry[0] === 'batch')
-        outbox.resume(
-          { ...entry[1], partition: entry[1].slot },
-          entry[2].map((part) => this.#recovery.partOf(part)),
-        )
+      if (entry[0] === 'batch') outbox.resume({ ...entry[1], partition: entry[1].slot }, entry[2].map(partOf))
       if (entry[0] !== 'counts' || hasBatches) continue
-      const { counter, minute, shard, ids, deltas } = this.#recovery.partOf(entry[1])
+      const { counter, minute, shard, ids, deltas } = partOf(entry[1])
       ids.forEach((id, i) => outbox.add(counter, minute, shard, id, deltas[i]))
     }
     outbox.recorder = this.#log
@@ -198,18 +198,19 @@ export class Adoption {
       this.outbox = this.#newOutbox()
     }
     this.#resuming = false
-    removeQuietly(pathOf(this.#folder, 'attempts'))
+    removeQuietly(this.#context.disk, pathOf(this.#folder, 'attempts'))
     this.#noteAttempt()
   }
 
   /** Counts that are handed back, and the ranks that events bring, come after the flush that caused them. */
   async #empty(outbox: Outbox): Promise<void> {
+    const { clock, timeoutMs } = this.#context
     let [least, shrankAt] = [Infinity, 0]
     // Batches that come back whole are acknowledged too, so only a smaller backlog is progress.
     const stuck = (): HotlaneError | undefined => {
       if (this.#stopped || this.#log.failure) return closedError()
-      if (outbox.backlog.bytes < least) [least, shrankAt] = [outbox.backlog.bytes, performance.now()]
-      const trouble = performance.now() - shrankAt > REFUSAL_MS ? outbox.trouble() : undefined
+      if (outbox.backlog.bytes < least) [least, shrankAt] = [outbox.backlog.bytes, clock.now()]
+      const trouble = clock.now() - shrankAt > REFUSAL_MS ? outbox.trouble() : undefined
       return trouble?.code === 'STORE_REJECTED' ? trouble : undefined
     }
     for (;;) {
@@ -217,21 +218,21 @@ export class Adoption {
       if (problem) throw problem
       await outbox.flush((owing, stalledMs) => stuck() ?? outbox.whenStalled(owing, stalledMs))
       if (outbox.backlog.keys === 0) return
-      if (performance.now() - shrankAt > REFUSAL_MS + this.#context.timeoutMs && outbox.backlog.bytes >= least) {
+      if (clock.now() - shrankAt > REFUSAL_MS + timeoutMs && outbox.backlog.bytes >= least) {
         throw outbox.trouble()
       }
-      await sleep(POLL_MS)
+      await clock.sleep(POLL_MS)
     }
   }
 
   #newOutbox(): Outbox {
-    const outbox = new Outbox(this.#context, randomBytes(9).toString('hex'))
+    const outbox = new Outbox(this.#context, this.#context.clock.uniqueId())
     outbox.recorder = outbox.commands.log = this.#log
     return outbox
   }
 
   #noteAttempt(): void {
-    appendTo(pathOf(this.#folder, 'attempts'), '.')
+    appendTo(this.#context.disk, pathOf(this.#folder, 'attempts'), Buffer.from('.'))
   }
 
   #inSlices(steps: Iterable<void>): Promise<void> {
@@ -244,6 +245,17 @@ export class Adoption {
       yield
     }
   }
+}
+
+/**
+ * Dates, on the store's clock, a log that never heard that clock. Within one boot the uptime bounds its age, however
+ * wrong its writer's dates are, so long as they have not jumped. Otherwise they are all that there is.
+ */
+function dateOf(manifest: Manifest, writtenAtMs: number | undefined, nowMs: number, uptimeMs: number): number {
+  const ageMs = uptimeMs - (manifest.uptimeMs ?? NaN)
+  const livedMs = (writtenAtMs ?? manifest.createdAtMs) - manifest.createdAtMs
+  const steady = livedMs >= 0 && livedMs <= ageMs + UPTIME_STEP_MS
+  return steady && ageMs <= MAX_AGE_MS ? nowMs - ageMs : manifest.createdAtMs + livedMs
 }
 
 function doubtAbout(ageMs: number): string | undefined {

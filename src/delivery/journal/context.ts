@@ -1,5 +1,9 @@
-import type { Keyspace } from '../../counter/stores/keys.js'
+import type { Delta, PlainId } from '../../base/count.js'
+import type { CounterInfo } from '../batch.js'
 import type { DeliveryContext } from '../destination.js'
+import type { Bytes } from '../shared/disk.js'
+import type { Machine } from '../shared/folder.js'
+import type { EntryOf } from './entries.js'
 
 /** What a journal asks of the store, besides taking batches. */
 export interface JournalStore {
@@ -10,7 +14,30 @@ export interface JournalStore {
   isVoid(writer: string, epoch: number): Promise<boolean>
 }
 
-export interface JournalContext extends DeliveryContext {
+/** What a journal asks of the counters. Their arena is the memory that threads count into, and may be a file. */
+export interface JournalSource {
+  /** Whether partitions are a Cluster's slots. A log is of no use to the other kind of store. */
+  readonly cluster: boolean
+  /** Whether this engine's arena is a file that has every add. */
+  readonly mapped: boolean
+  /** A generous guess at what `drainedCells` takes in a log. */
+  readonly cellBytes: number
+  /** How far the cells of this engine's arena have been drained, a page at a time. */
+  drainedCells(): Iterable<EntryOf<'cells'>>
+  /** Throws if the definition is malformed. */
+  parseCounter(definition: object, index: number): CounterInfo
+  /** Tells `into` what a dead engine's arena holds, a page at each step. Throws `Corruption`. */
+  readArena(file: Bytes, into: ArenaReader): Iterable<void>
+}
+
+export interface ArenaReader {
+  define(index: number, definition: object): void
+  /** The totals up to which the log says that a page's cells were drained. */
+  drained(page: number, generation: number): Int32Array | undefined
+  count(counter: number, minute: number, id: PlainId, delta: Delta): void
+}
+
+export interface JournalContext extends DeliveryContext, Machine {
   store: JournalStore
-  space: Keyspace
+  source: JournalSource
 }

@@ -1,6 +1,9 @@
 import { type Delta, parseDelta, type PlainId } from '../../base/count.js'
 import type { Numbers, Part } from '../batch.js'
 
+/** The format's limit on the cells of one page. */
+export const PAGE_CELLS = 256
+
 export interface Header {
   /** Rises each time the log starts afresh after a failed disk. */
   epoch: number

@@ -1,6 +1,6 @@
 import { crc32 } from 'node:zlib'
 import { heapBytes } from '../../base/heap.js'
-import type { Bytes } from './files.js'
+import type { Bytes } from '../shared/disk.js'
 
 /** A frame is a payload's length, its CRC-32, the CRC-32 of those eight bytes, and the payload. */
 const HEADER_BYTES = 12
@@ -23,13 +23,14 @@ export function frame(payload: string): Buffer {
 }
 
 /**
- * Hands `take` the payloads of a log and where their frames begin, in short steps and without its torn tail.
+ * Yields the payloads of a log and where their frames begin, without its torn tail. Between them it may yield nothing,
+ * to keep its steps short.
  *
  * A write that a crash cut short was never synced, so nothing was sent on its strength, and dropping it is
  * safe. Dropping a frame that was whole could count a batch twice. So damage passes for a torn tail only
  * if nothing suggests that a whole frame lies in or behind it.
  */
-export function* unframe(file: Bytes, take: (payload: string, at: number) => Iterable<void>): Generator<void> {
+export function* unframe(file: Bytes): Generator<{ payload: string; at: number } | undefined> {
   for (let at = 0; at + HEADER_BYTES < file.size;) {
     const header = file.read(at, HEADER_BYTES)
     const [start, length, checksum] = [at + HEADER_BYTES, header.readUInt32LE(0), header.readUInt32LE(4)]
@@ -47,13 +48,12 @@ export function* unframe(file: Bytes, take: (payload: string, at: number) => Ite
       if (yield* isZeroFrom(file, start + length - 2)) return
       throw new Corruption(`the frame at byte ${at} fails its checksum`)
     }
-    yield* take(payload.toString(), at)
-    yield
+    yield { payload: payload.toString(), at }
     at = start + length
   }
 }
 
-export function* isZeroFrom(file: Bytes, start: number): Generator<void, boolean> {
+export function* isZeroFrom(file: Bytes, start: number): Generator<undefined, boolean> {
   for (let at = start; at < file.size; at += BLOCK_BYTES) {
     if (file.read(at, BLOCK_BYTES).some((byte) => byte !== 0)) return false
     yield
@@ -66,7 +66,7 @@ function isHeader(bytes: Buffer, at: number): boolean {
 }
 
 /** Whether what follows a damaged header has that header's checksum, or holds another header. */
-function* hidesFrame(file: Bytes, start: number, checksum: number): Generator<void, boolean> {
+function* hidesFrame(file: Bytes, start: number, checksum: number): Generator<undefined, boolean> {
   let sum = 0
   for (let from = start; from < file.size; from += BLOCK_BYTES) {
     const block = file.read(from - HEADER_BYTES, HEADER_BYTES + BLOCK_BYTES)

@@ -1,18 +1,15 @@
+import type { Timer } from '../../base/clock.js'
 import { coalesce } from '../../base/coalesce.js'
-import { within } from '../../base/deadline.js'
 import { HOUR_MS } from '../../base/duration.js'
-import { closedError, HotlaneError, messageOf, toHotlaneError } from '../../base/errors.js'
-import type { Arena } from '../../counter/shared/arena.js'
-import { INCOMPLETE } from '../../counter/shared/layout.js'
-import type { JournalStats } from '../../counter/shared/types.js'
+import { closedError, HotlaneError, messageOf } from '../../base/errors.js'
 import type { Outbox } from '../outbox.js'
-import { discard, type Folder, makeFolder, pathOf } from '../shared/folder.js'
+import { isDiskError } from '../shared/disk.js'
+import { discard, type Folder, makeFolder } from '../shared/folder.js'
 import type { JournalContext } from './context.js'
-import { Draft } from './draft.js'
-import { isDiskError } from './files.js'
-import { LogFile } from './log-file.js'
-import { Recording } from './recording.js'
-import { copyPending, pendingInLog, snapshot } from './snapshot.js'
+import type { EntryOf } from './entries.js'
+import { FrameBuilder } from './frame-builder.js'
+import { LogRecorder } from './log-recorder.js'
+import { countsInLog, countsInOutbox, snapshot } from './snapshot.js'
 
 const SYNC_MS = 100
 const RETRY_MS = 2000
@@ -20,7 +17,6 @@ const RETRY_MS = 2000
 const CLOCK_WAIT_MS = 500
 /** A log is compacted once it is this much larger than a generous guess at its snapshot. */
 const SLACK_BYTES = 128 * 1024
-const SNAPSHOT_BYTES_PER_PAGE = 4096
 /** So many pending counts are copied in a few milliseconds. More are worked out from the log, which is slower. */
 const MAX_COPIED_KEYS = 100_000
 const SLOW_SLACK_BYTES = 32 * 2 ** 20
@@ -44,20 +40,16 @@ interface Rewrite {
  * When the disk fails, counting goes on without it. What is on disk then goes stale with the first batch
  * sent, and may be impossible to delete. So the store is first told that this epoch of the log is void.
  */
-export class Journal extends Recording {
+export class Journal extends LogRecorder {
   readonly #folder: Folder
-  readonly #context: JournalContext
   readonly #outbox: Outbox
-  readonly #arena: Arena
-  readonly #file: LogFile
-  readonly #timer: NodeJS.Timeout
+  readonly #timer: Timer
   #rewrite: Rewrite | undefined
   #failure: HotlaneError | undefined
   /** That of the latest log. */
   #epoch = 0
   /** The epochs that have failed, that a recovery might find, and that the store does not know to be void. */
   readonly #stale = new Set<number>()
-  #unmappedReported = false
   /** What the store's clock last said. An adopter tells by it whether this log's markers can have been pruned. */
   #storeMs: number | undefined
   #askClockAt = 0
@@ -65,31 +57,23 @@ export class Journal extends Recording {
   #retryAt = 0
   #closed = false
 
-  constructor(context: JournalContext, folder: Folder, outbox: Outbox, arena: Arena) {
-    super()
+  constructor(context: JournalContext, folder: Folder, outbox: Outbox) {
+    super(context, folder)
     this.#folder = folder
-    this.#context = context
     this.#outbox = outbox
-    this.#arena = arena
-    this.#file = new LogFile(folder)
-    this.#timer = setInterval(() => void this.sync().catch(() => {}), SYNC_MS)
+    this.#timer = context.clock.every(SYNC_MS, () => void this.sync().catch(() => {}))
     outbox.recorder = outbox.commands.log = this
-    if (folder.failure) this.#fail(folder.failure)
-    else this.#guard(() => this.#begin())
+    if (folder.failure) this.fail(folder.failure)
+    else this.#begin()
   }
 
-  get mode(): JournalStats['mode'] {
-    return this.#failure ? 'failed' : this.#arena.mapped ? 'mapped' : 'log'
+  get mode(): 'failed' | 'mapped' | 'log' {
+    return this.#failure ? 'failed' : this.context.source.mapped ? 'mapped' : 'log'
   }
 
-  get bytes(): number {
-    return this.#file.bytes
-  }
-
-  /** Ends a step of the drain. */
-  drained(ordinals: Int32Array): void {
-    if (this.#arena.mapped) this.next()?.cells(this.#arena, ordinals)
-    else if (this.#arena.words[INCOMPLETE] && !this.#unmappedReported) this.#reportUnmapped()
+  /** Ends a step of the drain, which took its counts from these cells. */
+  drained(cells: EntryOf<'cells'>[]): void {
+    for (const entry of cells) this.builder?.add(entry)
     this.write()
   }
 
@@ -107,94 +91,82 @@ export class Journal extends Recording {
   readonly sync = coalesce(async () => {
     if (this.#closed) throw closedError()
     this.write()
-    if (this.#failure && performance.now() < this.#retryAt) throw this.#failure
+    if (this.#failure && this.context.clock.now() < this.#retryAt) throw this.#failure
     void this.#askClock()
     try {
       if (this.#failure) await this.#startAfresh()
       else if (!this.#rewrite && this.#wantsSnapshot()) this.#startRewrite(this.#epoch)
       if (this.#rewrite?.written) await this.#commit(this.#rewrite)
       this.#assertWriting()
-      await this.#file.sync()
+      await this.file.sync()
       this.#assertWriting()
       this.#failure = undefined
       this.#stale.clear()
     } catch (error) {
-      this.#file.close()
-      throw error === this.#failure ? error : this.#fail(error)
+      this.file.close()
+      throw error === this.#failure ? error : this.fail(error)
     }
   })
 
   /** A journal that is `finished` is deleted. Any other is left for the next engine to adopt. */
   async close(finished: boolean): Promise<void> {
-    clearInterval(this.#timer)
+    this.#timer.cancel()
     if (finished) this.write()
     else await this.sync().catch(() => {})
     this.#closed = true
     // Waits for a sync that is under way.
     await this.sync().catch(() => {})
-    this.draft = undefined
+    this.builder = undefined
     await this.#rewrite?.ended
-    this.#file.close()
-    if (finished) discard(this.#folder)
+    this.file.close()
+    if (finished) discard(this.context.disk, this.#folder)
   }
 
   readonly #void = coalesce(async () => {
     for (const epoch of this.#stale) {
-      await this.#context.store.markVoid(this.#folder.writer, epoch)
+      await this.context.store.markVoid(this.#folder.writer, epoch)
       this.#stale.delete(epoch)
     }
   })
 
-  /** Its socket then belongs to the service thread, and closes with it. */
-  #makeFolder(): void {
-    makeFolder(this.#folder)
-    this.#folder.failure = undefined
-  }
-
-  #reportUnmapped(): void {
-    this.#unmappedReported = true
-    const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
-    const path = pathOf(this.#folder, 'arena')
-    this.#context.report(new HotlaneError('JOURNAL_FAILED', `cannot reserve disk space for ${path}; ${risk}`))
-  }
-
-  protected write(): void {
-    const draft = this.draft
-    if (draft && !draft.empty) this.#guard(() => this.#file.append(draft.finish()))
-  }
-
   /** Never rejects. Until the store has answered once, the log's age rests on the local clock. */
   #askClock(): Promise<void> {
-    const { destination, store, report } = this.#context
-    if (performance.now() < this.#askClockAt || !destination.nodeOf(0)?.session) return this.#asking
-    this.#askClockAt = performance.now() + RETRY_MS
+    const { clock, destination, store, report } = this.context
+    if (clock.now() < this.#askClockAt || !destination.nodeOf(0)?.session) return this.#asking
+    this.#askClockAt = clock.now() + RETRY_MS
     const noted = store.time().then(
       (storeMs) => {
-        this.#askClockAt = performance.now() + HOUR_MS
+        this.#askClockAt = clock.now() + HOUR_MS
         this.#storeMs = storeMs
         this.next()?.add(['clock', storeMs])
       },
-      (error: unknown) => void (error instanceof HotlaneError || report(toHotlaneError(error))),
+      (error: unknown) => void (error instanceof HotlaneError || report(error)),
     )
-    return (this.#asking = within(noted, CLOCK_WAIT_MS, closedError).catch(() => {}))
+    return (this.#asking = clock.within(noted, CLOCK_WAIT_MS, closedError).catch(() => {}))
   }
 
   #wantsSnapshot(): boolean {
     const { keys, bytes } = this.#outbox.backlog
-    const guess = bytes + this.#arena.pagesInUse * SNAPSHOT_BYTES_PER_PAGE
-    return this.#file.bytes > guess + (keys > MAX_COPIED_KEYS ? SLOW_SLACK_BYTES : SLACK_BYTES)
+    const guess = bytes + this.context.source.cellBytes
+    return this.file.bytes > guess + (keys > MAX_COPIED_KEYS ? SLOW_SLACK_BYTES : SLACK_BYTES)
   }
 
   #begin(): void {
-    Array.from(this.#snapshot(0))
-    this.#file.renameNext()
+    try {
+      Array.from(this.#snapshot(0))
+      this.file.renameNext()
+    } catch (error) {
+      this.fail(error)
+    }
   }
 
   /** No batch may leave meanwhile: it would be in the new log, which is not void, without being synced there. */
   async #startAfresh(): Promise<void> {
     await this.#rewrite?.ended
-    if (this.#folder.failure) this.#makeFolder()
-    this.#file.close()
+    // Its socket then belongs to the service thread, and closes with it.
+    if (this.#folder.failure) makeFolder(this.context, this.#folder)
+    this.#folder.failure = undefined
+    this.file.close()
     await this.#startRewrite(this.#epoch + 1).ended
   }
 
@@ -203,12 +175,12 @@ export class Journal extends Recording {
     const rewrite: Rewrite = {
       epoch,
       written: false,
-      ended: this.#context.clock.inSlices(this.#snapshot(epoch)).then(
+      ended: this.context.clock.inSlices(this.#snapshot(epoch)).then(
         () => {
-          rewrite.written = this.draft !== undefined
+          rewrite.written = this.builder !== undefined
           if (rewrite.written && !this.#failure) this.sync().catch(() => {})
         },
-        (error: unknown) => void this.#fail(error),
+        (error: unknown) => void this.fail(error),
       ),
     }
     return (this.#rewrite = rewrite)
@@ -216,7 +188,7 @@ export class Journal extends Recording {
 
   async #commit({ epoch }: Rewrite): Promise<void> {
     this.#rewrite = undefined
-    await this.#file.commitNext(() => {
+    await this.file.commitNext(() => {
       this.#assertWriting()
       this.#epoch = epoch
     })
@@ -224,42 +196,34 @@ export class Journal extends Recording {
 
   /** Stops early if the journal fails or closes. */
   *#snapshot(epoch: number): Generator<void> {
-    const [context, outbox] = [this.#context, this.#outbox]
-    const arena = this.#arena.mapped ? this.#arena : undefined
-    const writeNext = this.#file.openNext()
+    const [context, outbox] = [this.context, this.#outbox]
+    const { cluster, mapped } = context.source
+    const writeNext = this.file.openNext()
     // From here on frames go to both logs, so they define their counters again.
-    const live = (this.draft = new Draft())
-    const draft = new Draft()
-    draft.add(['header', { epoch, cluster: context.space.cluster, arena: arena !== undefined }])
-    if (this.#storeMs !== undefined) draft.add(['clock', this.#storeMs])
-    writeNext(draft.finish())
-    const pending =
+    const live = (this.builder = new FrameBuilder())
+    const builder = new FrameBuilder()
+    builder.add(['header', { epoch, cluster, arena: mapped }])
+    if (this.#storeMs !== undefined) builder.add(['clock', this.#storeMs])
+    writeNext(builder.finish(context.clock))
+    const counts =
       this.#failure || outbox.backlog.keys <= MAX_COPIED_KEYS
-        ? copyPending(outbox)
-        : pendingInLog(this.#folder, this.#file.bytes, context.space)
-    for (const _ of snapshot(draft, outbox, arena, pending)) {
-      if (!draft.empty) writeNext(draft.finish())
+        ? countsInOutbox(builder, outbox)
+        : countsInLog(builder, context, this.#folder, this.file.bytes)
+    for (const _ of snapshot(builder, outbox, counts, mapped ? context.source.drainedCells() : [])) {
+      if (!builder.empty) writeNext(builder.finish(context.clock))
       yield
       // What has happened meanwhile must come before what the next step says.
       this.write()
-      if (this.draft !== live) return
+      if (this.builder !== live) return
     }
   }
 
   /** An append may have failed while a sync was under way. */
   #assertWriting(): void {
-    if (!this.draft) throw this.#failure!
+    if (!this.builder) throw this.#failure!
   }
 
-  #guard(write: () => void): void {
-    try {
-      write()
-    } catch (error) {
-      this.#fail(error)
-    }
-  }
-
-  #fail(error: unknown): HotlaneError {
+  protected fail(error: unknown): HotlaneError {
     // Only a bug has a cause, which carries its stack.
     const options = error instanceof Error && !isDiskError(error) ? { cause: error } : undefined
     const risk = 'counts still go to the store, but a crash would lose those pending'
@@ -268,10 +232,10 @@ export class Journal extends Recording {
       `cannot write to ${this.#folder.root}: ${messageOf(error)}; ${risk}`,
       options,
     )
-    if (!this.#failure) this.#context.report(failure)
+    if (!this.#failure) this.context.report(failure)
     if (!this.#folder.failure) this.#stale.add(this.#epoch)
-    this.draft = undefined
-    this.#retryAt = performance.now() + RETRY_MS
+    this.builder = undefined
+    this.#retryAt = this.context.clock.now() + RETRY_MS
     return (this.#failure = failure)
   }
 }

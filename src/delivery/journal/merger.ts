@@ -1,6 +1,6 @@
-import { randomInt } from 'node:crypto'
-import { removeQuietly } from '../shared/folder.js'
-import { appendTo, reading } from './files.js'
+import { dirname } from 'node:path'
+import { appendTo, reading, removeQuietly } from '../shared/disk.js'
+import type { Machine } from '../shared/folder.js'
 import { frame, unframe } from './frames.js'
 
 /** Small enough that the map grows, and one part of it is written, within a few milliseconds. */
@@ -14,16 +14,24 @@ const PARTS = 64
  * input costs one more pass. A key's values are merged in the order in which they came.
  */
 export class Merger<Value extends number | string> {
+  readonly #machine: Machine
   readonly #path: string
   readonly #merge: (earlier: Value, later: Value) => Value
   readonly #maxBytes: number
-  readonly #seed = randomInt(2 ** 31)
+  readonly #seed: number
   #values = new Map<string, Value>()
   #bytes = 0
   #spilled = false
 
   /** Its files' names begin with `path`, and none may exist. */
-  constructor(path: string, merge: (earlier: Value, later: Value) => Value, maxBytes: number = MAX_BYTES) {
+  constructor(
+    machine: Machine,
+    path: string,
+    merge: (earlier: Value, later: Value) => Value,
+    maxBytes: number = MAX_BYTES,
+  ) {
+    this.#machine = machine
+    this.#seed = Math.floor(machine.clock.random() * 2 ** 31)
     this.#maxBytes = maxBytes
     this.#path = path
     this.#merge = merge
@@ -50,7 +58,10 @@ export class Merger<Value extends number | string> {
       if (++rows % 1000 === 0) yield
     }
     ;[this.#values, this.#bytes, this.#spilled] = [new Map(), 0, true]
-    for (let part = 0; part < PARTS; part++) yield appendTo(`${this.#path}.${part}`, frame(JSON.stringify(parts[part])))
+    const { disk } = this.#machine
+    disk.makeFolder(dirname(this.#path))
+    for (let part = 0; part < PARTS; part++)
+      yield appendTo(disk, `${this.#path}.${part}`, frame(JSON.stringify(parts[part])))
   }
 
   /** Hands over each key once, and takes a step whenever `take` returns true. */
@@ -63,16 +74,14 @@ export class Merger<Value extends number | string> {
     yield* this.spill()
     for (let part = 0; part < PARTS; part++) {
       const path = `${this.#path}.${part}`
-      const merger = new Merger(path, this.#merge, this.#maxBytes)
-      yield* reading(path, (file) => unframe(file, (rows) => merger.#addAll(JSON.parse(rows) as [string, Value][])))
-      removeQuietly(path)
+      const merger = new Merger(this.#machine, path, this.#merge, this.#maxBytes)
+      for (const found of reading(this.#machine.disk, path, unframe)) {
+        for (const [key, value] of JSON.parse(found?.payload ?? '[]') as [string, Value][]) merger.add(key, value)
+        yield* merger.full ? merger.spill() : [undefined]
+      }
+      removeQuietly(this.#machine.disk, path)
       yield* merger.finish(take)
     }
-  }
-
-  *#addAll(rows: [string, Value][]): Generator<void> {
-    for (const [key, value] of rows) this.add(key, value)
-    if (this.full) yield* this.spill()
   }
 
   /** The seed differs at each level, or a file's keys would all fall into one part again. */

@@ -1,7 +1,8 @@
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import type { Clock } from '../../base/clock.js'
 import { messageOf } from '../../base/errors.js'
-import { showPresence } from './presence.js'
+import { appendTo, type Disk, removeQuietly } from './disk.js'
+import type { Presence } from './presence.js'
 
 /** docs/journal-format.md describes the folder, the manifest, the arena and the log. */
 export const FORMAT = 2
@@ -26,6 +27,14 @@ export interface Manifest {
   /** The arena file holds what was stored to it only until the machine restarts. */
   boot: string
   createdAtMs: number
+  /** How long that boot had lasted by then. Older engines leave it out. */
+  uptimeMs?: number
+}
+
+export interface Machine {
+  clock: Clock
+  disk: Disk
+  presence: Presence
 }
 
 export const FOLDER_NAME = /^([0-9a-f]{18})\.([0-9a-f]{18})$/
@@ -40,59 +49,38 @@ export function pathOf(
 
 /** Names an engine's own folder, and tries to make it. `release` is for when the engine has stopped. */
 export function createFolder(
+  machine: Machine,
   root: string,
   writer: string,
-  store: string,
-  prefix: string,
+  { store, prefix }: Pick<Manifest, 'store' | 'prefix'>,
 ): { folder: Folder; release: () => void } {
-  const manifest = { format: FORMAT, store, prefix, boot: bootId(), createdAtMs: Date.now() }
+  const { id: boot, uptimeMs } = machine.disk.boot()
+  const manifest = { format: FORMAT, store, prefix, boot, createdAtMs: machine.clock.date(), uptimeMs }
   const folder: Folder = { root, writer, holder: writer, manifest }
   try {
-    return { folder, release: makeFolder(folder) }
+    return { folder, release: makeFolder(machine, folder) }
   } catch (error) {
     return { folder: { ...folder, failure: messageOf(error) }, release: () => {} }
   }
 }
 
 /** The socket comes first, so that nobody ever finds the folder without it. Returns what closes the socket. */
-export function makeFolder(folder: Folder): () => void {
-  mkdirSync(folder.root, { recursive: true, mode: 0o700 })
-  const withdraw = showPresence(folder.root, folder.holder)
+export function makeFolder({ disk, presence }: Machine, folder: Folder): () => void {
+  disk.makeFolder(folder.root)
+  const withdraw = presence.show(folder.holder)
   try {
-    mkdirSync(pathOf(folder), { mode: 0o700 })
-    writeFileSync(pathOf(folder, 'manifest.json'), JSON.stringify(folder.manifest), { mode: 0o600 })
+    disk.remove(pathOf(folder))
+    disk.makeFolder(pathOf(folder))
+    appendTo(disk, pathOf(folder, 'manifest.json'), Buffer.from(JSON.stringify(folder.manifest)))
     return withdraw
   } catch (error) {
-    removeQuietly(pathOf(folder))
+    removeQuietly(disk, pathOf(folder))
     withdraw()
     throw error
   }
 }
 
 /** The arena goes first: a crash that left it without its log would have all of it counted again. */
-export function discard(folder: Folder): void {
-  for (const file of ['arena', 'log', ''] as const) if (!removeQuietly(pathOf(folder, file))) return
-}
-
-/** False on a read-only disk. What stays behind is harmless, and a later engine removes it. */
-export function removeQuietly(path: string): boolean {
-  try {
-    rmSync(path, { recursive: true, force: true })
-    return true
-  } catch {
-    return false
-  }
-}
-
-function bootId(): string {
-  try {
-    return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim()
-  } catch {
-    return ''
-  }
-}
-
-/** What an earlier run left there would be counted again, so this throws if it cannot. */
-export function clearScratch(folder: Folder): void {
-  rmSync(pathOf(folder, 'scratch'), { recursive: true, force: true })
+export function discard(disk: Disk, folder: Folder): void {
+  for (const file of ['arena', 'log', ''] as const) if (!removeQuietly(disk, pathOf(folder, file))) return
 }

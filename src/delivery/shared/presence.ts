@@ -2,77 +2,78 @@ import { chmodSync, closeSync, openSync } from 'node:fs'
 import { connect, createServer, type Socket } from 'node:net'
 import { join } from 'node:path'
 
-// An engine lives for as long as `<holder>.sock` accepts connections. Process ids would not do, as they
-// repeat in containers; nor would a heartbeat, which a paused process misses. The kernel keeps a paused
-// process's socket open, and closes a dead one's.
+/** Who is alive among the engines that share a `journalDir`. */
+export interface Presence {
+  /** Shows that `holder` is alive, until this thread ends or the returned function is called. */
+  show(holder: string): () => void
+  /** Whatever leaves room for doubt, such as a missing right, counts as alive. `onDeath` is a hint to ask again. */
+  isDead(holder: string, onDeath: () => void): Promise<boolean>
+  /** Stops watching. */
+  close(): void
+}
 
 const MAX_SOCKET_PATH_BYTES = 103
 const PROBE_MS = 1000
 
-/** Shows that `holder` is alive, until this thread ends or the returned function is called. */
-export function showPresence(root: string, holder: string): () => void {
-  const address = socketAddress(root, holder)
-  const watchers = new Set<Socket>()
-  const server = createServer((socket) => {
-    watchers.add(socket.unref().resume())
-    socket.on('error', () => {}).on('close', () => watchers.delete(socket))
-  })
-  const withdraw = (): void => {
-    server.close(address.release)
-    for (const socket of watchers) socket.destroy()
-  }
-  // Without `exclusive`, node:cluster would have its primary listen, and outlive this process.
-  server.on('error', () => {}).listen({ path: address.path, exclusive: true })
-  server.unref()
-  try {
-    if (!server.listening) throw new Error('cannot listen on a socket there')
-    if (process.platform !== 'win32') chmodSync(address.path, 0o600)
-  } catch (error) {
-    withdraw()
-    throw error
-  }
-  return withdraw
-}
-
 /**
- * Tells dead holders from live ones. It stays connected to those that live, and so hears of a death at once.
- * Asking again and again would fill a paused holder's backlog, which macOS answers as if it were dead.
+ * An engine lives for as long as `<holder>.sock` accepts connections. Process ids would not do, as they
+ * repeat in containers; nor would a heartbeat, which a paused process misses. The kernel keeps a paused
+ * process's socket open, and closes a dead one's.
  */
-export class Lookout {
+export class SocketPresence implements Presence {
   readonly #root: string
-  readonly #onDeath: () => void
+  /** Kept open. Asking again and again would fill a paused holder's backlog, which macOS answers as if it were dead. */
   readonly #alive = new Map<string, Socket>()
 
-  constructor(root: string, onDeath: () => void) {
+  constructor(root: string) {
     this.#root = root
-    this.#onDeath = onDeath
   }
 
-  /** Whatever leaves room for doubt, such as a missing right, counts as alive. */
-  async isDead(holder: string): Promise<boolean> {
+  show(holder: string): () => void {
+    const address = socketAddress(this.#root, holder)
+    const watchers = new Set<Socket>()
+    const server = createServer((socket) => {
+      watchers.add(socket.unref().resume())
+      socket.on('error', () => {}).on('close', () => watchers.delete(socket))
+    })
+    const withdraw = (): void => {
+      server.close(address.release)
+      for (const socket of watchers) socket.destroy()
+    }
+    // Without `exclusive`, node:cluster would have its primary listen, and outlive this process.
+    server.on('error', () => {}).listen({ path: address.path, exclusive: true })
+    server.unref()
+    try {
+      if (!server.listening) throw new Error('cannot listen on a socket there')
+      if (process.platform !== 'win32') chmodSync(address.path, 0o600)
+    } catch (error) {
+      withdraw()
+      throw error
+    }
+    return withdraw
+  }
+
+  async isDead(holder: string, onDeath: () => void): Promise<boolean> {
     if (this.#alive.has(holder)) return false
     const address = socketAddress(this.#root, holder)
-    const socket = connect(address.path).setTimeout(PROBE_MS)
+    const socket = connect({ path: address.path, timeout: PROBE_MS })
     const answer = await new Promise<string | undefined>((resolve) => {
       socket.on('connect', () => resolve('connected')).on('timeout', () => resolve('silent'))
       socket.on('error', ({ code }: NodeJS.ErrnoException) => resolve(code))
     })
     address.release()
-    if (answer === 'connected') this.#watch(holder, socket)
-    else socket.destroy()
+    if (answer !== 'connected') socket.destroy()
+    else
+      this.#alive.set(
+        holder,
+        socket.resume().on('close', () => this.#alive.delete(holder) && onDeath()),
+      )
     return answer === 'ECONNREFUSED' || answer === 'ENOENT'
   }
 
   close(): void {
     for (const socket of this.#alive.values()) socket.destroy()
-  }
-
-  #watch(holder: string, socket: Socket): void {
-    this.#alive.set(holder, socket.setTimeout(0).resume())
-    socket.on('close', () => {
-      this.#alive.delete(holder)
-      this.#onDeath()
-    })
+    this.#alive.clear()
   }
 }
 

@@ -1,6 +1,5 @@
+import type { Clock } from '../../base/clock.js'
 import type { Delta, PlainId } from '../../base/count.js'
-import type { Arena } from '../../counter/shared/arena.js'
-import { CELLS_PER_PAGE, GENERATION, pageStart } from '../../counter/shared/layout.js'
 import { type CounterInfo, groupKey, type Numbers, type Part } from '../batch.js'
 import type { Event } from '../commands.js'
 import { type Entry, type Frame, storePart } from './entries.js'
@@ -12,7 +11,7 @@ type NumberedParts = Numbers & { parts: Part[] }
 const FULL_SIZE = 2000
 
 /** The entries of a log's next frame. */
-export class Draft {
+export class FrameBuilder {
   /** Counts, cells and events in it. */
   size = 0
   /** The counters that this log has defined. */
@@ -30,6 +29,7 @@ export class Draft {
 
   add(entry: Entry): void {
     this.#entries.push(entry)
+    if (entry[0] === 'cells') this.size += entry[3].length / 2
   }
 
   count(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
@@ -39,20 +39,6 @@ export class Draft {
     part.ids.push(id)
     part.deltas.push(delta)
     this.size++
-  }
-
-  /** `ordinals` are in order. */
-  cells({ words, seen }: Arena, ordinals: Iterable<number>): void {
-    let page = -1
-    let totals: number[] = []
-    for (const ordinal of ordinals) {
-      if (Math.floor(ordinal / CELLS_PER_PAGE) !== page) {
-        page = Math.floor(ordinal / CELLS_PER_PAGE)
-        this.add(['cells', page, words[pageStart(page) + GENERATION], (totals = [])])
-      }
-      totals.push(ordinal % CELLS_PER_PAGE, seen[ordinal])
-      this.size++
-    }
   }
 
   batch({ writer, partition: slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
@@ -75,9 +61,9 @@ export class Draft {
   }
 
   /** Returns the frame, and starts the next. */
-  finish(): Buffer {
+  finish(clock: Clock): Buffer {
     const counts = Array.from(this.#parts.values(), (part): Entry => ['counts', storePart(part)])
-    const payload: Frame = [Date.now(), ...this.#entries, ...counts]
+    const payload: Frame = [clock.date(), ...this.#entries, ...counts]
     this.#entries = []
     this.#parts.clear()
     this.size = 0

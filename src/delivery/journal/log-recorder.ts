@@ -2,21 +2,31 @@ import type { Delta, PlainId } from '../../base/count.js'
 import type { Batch, CounterInfo } from '../batch.js'
 import type { Event, EventLog } from '../commands.js'
 import type { Recorder } from '../settle.js'
-import type { Draft } from './draft.js'
+import type { Folder } from '../shared/folder.js'
+import type { JournalContext } from './context.js'
+import type { FrameBuilder } from './frame-builder.js'
+import { LogFile } from './log-file.js'
 
 /** Turns what happens in an outbox into entries of a log. Those of one tick share a frame. */
-export abstract class Recording implements Recorder, EventLog {
+export abstract class LogRecorder implements Recorder, EventLog {
+  readonly file: LogFile
+  protected readonly context: JournalContext
   /** Undefined while nothing is being written. */
-  protected draft: Draft | undefined
+  protected builder: FrameBuilder | undefined
   #writeScheduled = false
+
+  constructor(context: JournalContext, folder: Folder) {
+    this.context = context
+    this.file = new LogFile(context.disk, folder)
+  }
 
   /** Resolves once all that it has been told is on disk. */
   abstract readonly sync: () => Promise<void>
 
   abstract secured(): Promise<void>
 
-  /** Appends the draft to the log. It does not throw. */
-  protected abstract write(): void
+  /** The disk has refused a write. */
+  protected abstract fail(error: unknown): void
 
   counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
     this.next()?.count(counter, minute, shard, id, delta)
@@ -39,15 +49,24 @@ export abstract class Recording implements Recorder, EventLog {
     this.next()?.add(['released', counter.index, fingerprint])
   }
 
-  /** The draft of the next frame, which is written by the end of this tick. */
-  protected next(): Draft | undefined {
-    if (!this.#writeScheduled && this.draft) {
+  /** Appends the frame that has been built. It does not throw. */
+  protected write(): void {
+    try {
+      if (this.builder && !this.builder.empty) this.file.append(this.builder.finish(this.context.clock))
+    } catch (error) {
+      this.fail(error)
+    }
+  }
+
+  /** The builder of the next frame, which is written by the end of this tick. */
+  protected next(): FrameBuilder | undefined {
+    if (!this.#writeScheduled && this.builder) {
       this.#writeScheduled = true
-      process.nextTick(() => {
+      this.context.clock.endOfTick(() => {
         this.#writeScheduled = false
         this.write()
       })
     }
-    return this.draft
+    return this.builder
   }
 }

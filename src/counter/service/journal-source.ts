@@ -1,0 +1,118 @@
+import { DefinitionList } from '../../base/definition-list.js'
+import type { ArenaReader, JournalSource } from '../../delivery/journal/context.js'
+import type { EntryOf } from '../../delivery/journal/entries.js'
+import { Corruption } from '../../delivery/journal/frames.js'
+import {
+  between,
+  type Check,
+  isMinute,
+  isText,
+  listOf,
+  optional,
+  orCorrupt,
+  record,
+} from '../../delivery/journal/parse.js'
+import type { Bytes } from '../../delivery/shared/disk.js'
+import type { Arena } from '../shared/arena.js'
+import { CellReader } from '../shared/cell-reader.js'
+import { type Definition, STEPS, WINDOWS } from '../shared/definition.js'
+import {
+  CELLS_PER_PAGE,
+  COUNT,
+  DEFINITIONS,
+  GENERATION,
+  HEADER_BYTES,
+  INCOMPLETE,
+  MINUTE,
+  PAGE_BYTES,
+  pageStart,
+} from '../shared/layout.js'
+import { CounterKeys, type Keyspace } from '../stores/keys.js'
+
+const LOG_BYTES_PER_PAGE = 4096
+
+const isDuration: Check = (value) => typeof value === 'number' && value > 0
+const isDefinition = record({
+  name: isText,
+  keyPattern: optional((value) => typeof value === 'string' && value.split('*').length === 2),
+  shards: optional(between(1, 1024)),
+  expireAfterMs: optional(isDuration),
+  retentionMs: optional(record(Object.fromEntries(STEPS.map((step) => [step, (ms) => ms === null || isDuration(ms)])))),
+  windows: optional(listOf((value) => WINDOWS.some((window) => window === value))),
+  timeZone: optional(isText),
+  dedupeMs: optional(isDuration),
+})
+
+/** The counters' definitions and cells, as a journal writes and reads them. */
+export class CounterSource implements JournalSource {
+  readonly cluster: boolean
+  readonly #arena: Arena
+  readonly #space: Keyspace
+
+  constructor(arena: Arena, space: Keyspace) {
+    this.cluster = space.cluster
+    this.#arena = arena
+    this.#space = space
+  }
+
+  get mapped(): boolean {
+    return this.#arena.mapped
+  }
+
+  get cellBytes(): number {
+    return this.#arena.pagesInUse * LOG_BYTES_PER_PAGE
+  }
+
+  /** How far these cells have been drained. `ordinals` are in order. */
+  entriesOf(ordinals: Iterable<number>): EntryOf<'cells'>[] {
+    const { words, seen } = this.#arena
+    const entries: EntryOf<'cells'>[] = []
+    let [page, totals] = [-1, [] as number[]]
+    for (const ordinal of ordinals) {
+      if (Math.floor(ordinal / CELLS_PER_PAGE) !== page) {
+        page = Math.floor(ordinal / CELLS_PER_PAGE)
+        entries.push(['cells', page, words[pageStart(page) + GENERATION], (totals = [])])
+      }
+      totals.push(ordinal % CELLS_PER_PAGE, seen[ordinal])
+    }
+    return entries
+  }
+
+  *drainedCells(): Generator<EntryOf<'cells'>> {
+    for (const page of this.#arena.listPages()) {
+      const ordinals = Array.from({ length: CELLS_PER_PAGE }, (_, place) => page * CELLS_PER_PAGE + place)
+      yield* this.entriesOf(ordinals.filter((ordinal) => this.#arena.seen[ordinal] !== 0))
+    }
+  }
+
+  parseCounter(definition: object, index: number): CounterKeys {
+    if (!isDefinition(definition)) throw new Error('it is malformed')
+    return new CounterKeys(definition as Definition, index, this.#space)
+  }
+
+  *readArena(file: Bytes, into: ArenaReader): Generator<void> {
+    if (file.size < HEADER_BYTES) return
+    const { words, bytes } = new CellReader(file.read(0, HEADER_BYTES).buffer)
+    if (words[INCOMPLETE] !== 0) return
+    if (!isMinute(words[MINUTE])) throw new Corruption(`its arena is of minute ${words[MINUTE]}`)
+    const definitions = orCorrupt('its arena', () => new DefinitionList<Definition>(bytes.buffer, DEFINITIONS).all())
+    for (const [index, definition] of definitions.entries()) yield into.define(index, definition)
+    for (let page = 0, at = HEADER_BYTES; at + PAGE_BYTES <= file.size; page++, at += PAGE_BYTES) {
+      yield readPage(page, new CellReader(file.read(at, PAGE_BYTES).buffer), words[MINUTE], into)
+    }
+  }
+}
+
+function readPage(page: number, cells: CellReader, minute: number, into: ArenaReader): void {
+  const { words } = cells
+  const count = words[COUNT]
+  if (count < 0 || count > CELLS_PER_PAGE) throw new Corruption(`page ${page} of its arena claims ${count} cells`)
+  const drained = into.drained(page, words[GENERATION])
+  for (let cell = 0; cell < count; cell++) {
+    const units = words[cell] - (drained?.[cell] ?? 0)
+    if (units === 0) continue
+    const [id, delta] = orCorrupt('its arena', () => [cells.idOf(cell), cells.deltaOf(cell, units)] as const)
+    if (!Number.isSafeInteger(delta)) throw new Corruption(`page ${page} of its arena holds ${delta}`)
+    into.count(cells.counterOf(cell), minute, id, delta)
+  }
+}
