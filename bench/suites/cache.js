@@ -1,6 +1,7 @@
 // The cost of a hit, over 10,000 Zipf ids. Each case adds up the values it got, and checks the sum afterwards.
 import assert from 'node:assert/strict'
 import { LRUCache } from 'lru-cache'
+import { systemClock } from '../../dist/base/clock.js'
 import { HotService } from '../../dist/hot/service/service.js'
 import { createEngine } from '../../dist/index.js'
 import { zipf } from '../../test/support/random.js'
@@ -97,7 +98,7 @@ export const cases = {
     const texts = Array.from({ length: 1e6 }, (_, id) => `post-${id}`)
     let hot
     function loop() {
-      hot = new HotService()
+      hot = new HotService(systemClock)
       for (let i = 0; i < texts.length; i++) hot.observeCounter('likes', texts[i], i === 765_432 ? 5000 : 1)
     }
     return time(loop, {

@@ -30,7 +30,7 @@ export interface Examination {
   skewMs?: number
 }
 
-export interface Visit {
+export interface ExamineOptions {
   role: Role
   prefix: string
   timeoutMs: number
@@ -39,23 +39,23 @@ export interface Visit {
 const CLOCK_SAMPLES = 3
 
 /** Examines a target's one server, or each primary if it is a Cluster. */
-export async function examine(target: Target, visit: Visit): Promise<Examination[]> {
+export async function examine(target: Target, asked: ExamineOptions): Promise<Examination[]> {
   const endpoint = await endpointOf(target)
-  const first = await examineServer(endpoint, endpoint.seeds?.[0], visit)
-  if (first.primaries.length === 0 || visit.role !== 'store') return [first.examination]
+  const first = await examineServer(endpoint, endpoint.seeds?.[0], asked)
+  if (first.primaries.length === 0 || asked.role !== 'store') return [first.examination]
   const cluster = target.kind === 'server' ? await endpointOf({ kind: 'cluster', seeds: [target.address] }) : endpoint
-  const all = await Promise.all(first.primaries.map((place) => examineServer(cluster, place, visit)))
+  const all = await Promise.all(first.primaries.map((place) => examineServer(cluster, place, asked)))
   return all.map(({ examination }) => examination)
 }
 
 async function examineServer(
   endpoint: Endpoint,
   place: Place | undefined,
-  visit: Visit,
+  asked: ExamineOptions,
 ): Promise<{ examination: Examination; primaries: Place[] }> {
-  const connection = await dial(endpoint, place, visit.timeoutMs)
+  const connection = await dial(endpoint, place, asked.timeoutMs)
   const examination: Examination = {
-    role: visit.role,
+    role: asked.role,
     address: connection.name,
     ignored: endpoint.ignored,
     info: {},
@@ -71,9 +71,9 @@ async function examineServer(
     const { cluster_enabled: enabled = endpoint.seeds && '1' } = examination.info
     const primaries = enabled === '0' ? [] : await primariesOf(connection)
     const parts: Part[] =
-      visit.role === 'store' ? ['connection', 'counters', 'cache', 'locks'] : ['connection', 'locks']
+      asked.role === 'store' ? ['connection', 'counters', 'cache', 'locks'] : ['connection', 'locks']
     if (enabled === '1' || primaries.length > 0) parts.push('cluster')
-    Object.assign(examination, await checkRights(connection, parts, `${visit.prefix}hl:doctor`))
+    Object.assign(examination, await checkRights(connection, parts, `${asked.prefix}hl:doctor`))
     return { examination, primaries }
   } catch (error) {
     return { examination: { ...examination, failure: messageOf(error) }, primaries: [] }
@@ -113,11 +113,11 @@ function parseInfo(text: string): Record<string, string> {
 async function measureSkew(connection: Connection): Promise<number | undefined> {
   let [least, most] = [-Infinity, Infinity]
   for (let sample = 0; sample < CLOCK_SAMPLES; sample++) {
-    const sentAt = Date.now()
+    const sentAt = systemClock.date()
     const time = await ask<[string, string]>(connection, 'time')
     if (!time) return undefined
     const serverMs = Number(time[0]) * 1000 + Math.floor(Number(time[1]) / 1000)
-    least = Math.max(least, serverMs - Date.now())
+    least = Math.max(least, serverMs - systemClock.date())
     most = Math.min(most, serverMs - sentAt)
   }
   return least > 0 ? least : Math.min(most, 0)

@@ -13,7 +13,7 @@ interface Way {
   waitingReads: number
 }
 
-interface Plan extends Load {
+interface Comparison extends Load {
   /** The reads that arrive while the value is being recomputed. */
   concurrentMisses: number
   unprotected: Way
@@ -32,16 +32,16 @@ export const planCache: Command = {
     servers: { value: 'N', help: 'processes that read (default 1)' },
   },
   run(given) {
-    const plan = compare({
+    const result = compare({
       readsPerSecond: valueOf(given, 'reads', readRate),
       recomputeMs: valueOf(given, 'recompute', readDuration),
       servers: valueOf(given, 'servers', readCount, '1'),
     })
-    return { text: describe(plan), json: plan, status: EXIT.ok }
+    return { text: describe(result), json: result, status: EXIT.ok }
   },
 }
 
-function compare(load: Load): Plan {
+function compare(load: Load): Comparison {
   const concurrentMisses = (load.readsPerSecond * load.recomputeMs) / 1000
   const waitingReads = Math.max(1, concurrentMisses)
   const protect = concurrentMisses > 1
@@ -59,26 +59,26 @@ function compare(load: Load): Plan {
   }
 }
 
-function describe(plan: Plan): string {
+function describe(result: Comparison): string {
   const row = (name: string, way: Way, price: string): string[] => [
     name,
     figure(way.loadsPerExpiry),
     figure(way.waitingReads),
     price,
   ]
-  const given = `${figure(plan.readsPerSecond)} reads/s and a ${duration(plan.recomputeMs)} recompute`
-  const misses = `${figure(plan.concurrentMisses)} concurrent ${plan.concurrentMisses === 1 ? 'miss' : 'misses'}`
+  const given = `${figure(result.readsPerSecond)} reads/s and a ${duration(result.recomputeMs)} recompute`
+  const misses = `${figure(result.concurrentMisses)} concurrent ${result.concurrentMisses === 1 ? 'miss' : 'misses'}`
   const ways = table([
     ['Protection', 'Loads per expiry', 'Reads that wait', 'Price'],
-    row('none', plan.unprotected, 'the origin takes them all'),
-    row('one load per process', plan.perProcess, `grows with the fleet (${counted(plan.servers, 'server')})`),
-    row('one load per fleet', plan.fleetWide, 'a lease in Redis for each miss'),
+    row('none', result.unprotected, 'the origin takes them all'),
+    row('one load per process', result.perProcess, `grows with the fleet (${counted(result.servers, 'server')})`),
+    row('one load per fleet', result.fleetWide, 'a lease in Redis for each miss'),
     row(
       'and a stale value meanwhile',
-      plan.staleMeanwhile,
-      `values up to ${duration(plan.recomputeMs)} past their ttl`,
+      result.staleMeanwhile,
+      `values up to ${duration(result.recomputeMs)} past their ttl`,
     ),
   ])
-  const { protect, reason } = plan.recommendation
+  const { protect, reason } = result.recommendation
   return [`${given} give ${misses} at each expiry.`, ...(protect ? [ways] : []), reason].join('\n\n')
 }

@@ -19,7 +19,7 @@ interface Way {
   lateMs: number
 }
 
-interface Plan extends Load {
+interface Comparison extends Load {
   atomic: Way
   sharded: Way & { minimumShards: number }
   batched: Way & { countsPerWrite: number; countsAtRiskPerServer: number }
@@ -42,17 +42,17 @@ export const planCounter: Command = {
     'flush-interval': { value: 'TIME', help: 'how often each process flushes (default 1s)' },
   },
   run(given) {
-    const plan = compare({
+    const result = compare({
       writesPerSecond: valueOf(given, 'writes', readRate),
       keyCapacity: valueOf(given, 'capacity', readRate),
       servers: valueOf(given, 'servers', readCount, '1'),
       flushIntervalMs: valueOf(given, 'flush-interval', readDuration, '1s'),
     })
-    return { text: describe(plan), json: plan, status: EXIT.ok }
+    return { text: describe(result), json: result, status: EXIT.ok }
   },
 }
 
-function compare(load: Load): Plan {
+function compare(load: Load): Comparison {
   const { writesPerSecond: writes, keyCapacity, servers, flushIntervalMs } = load
   const shardsFor = (rate: number): number => 2 ** Math.max(0, Math.ceil(Math.log2((rate * HEADROOM) / keyCapacity)))
   const way = (rate: number, shards: number, lateMs: number): Way => ({
@@ -78,7 +78,7 @@ function compare(load: Load): Plan {
   return { ...load, ...ways, recommendation: recommend(load, ways.sharded.shards, ways.batched) }
 }
 
-function recommend(load: Load, atomicShards: number, batched: Plan['batched']): Plan['recommendation'] {
+function recommend(load: Load, atomicShards: number, batched: Comparison['batched']): Comparison['recommendation'] {
   if (atomicShards === 1) {
     const share = figure((load.writesPerSecond * 100) / load.keyCapacity)
     const reason = `One key takes this at ${share}% of its capacity, so incrNow() can give exact totals at once.`
@@ -92,8 +92,8 @@ function recommend(load: Load, atomicShards: number, batched: Plan['batched']): 
   return { way: 'batched', shards: batched.shards, reason: `incr()${options} ${effect}.` }
 }
 
-function describe(plan: Plan): string {
-  const { atomic, sharded, batched, rolledUp, recommendation } = plan
+function describe(result: Comparison): string {
+  const { atomic, sharded, batched, rolledUp, recommendation } = result
   const row = (name: string, way: Way): string[] => [
     name,
     figure(way.storeWritesPerSecond),
@@ -104,9 +104,9 @@ function describe(plan: Plan): string {
   ]
   const overload = atomic.fits
     ? ''
-    : ` It asks ${figure(plan.writesPerSecond / plan.keyCapacity)} times what one key can take.`
+    : ` It asks ${figure(result.writesPerSecond / result.keyCapacity)} times what one key can take.`
   return [
-    `${figure(plan.writesPerSecond)} writes/s to one id from ${counted(plan.servers, 'server')}; one key takes ${figure(plan.keyCapacity)}/s.`,
+    `${figure(result.writesPerSecond)} writes/s to one id from ${counted(result.servers, 'server')}; one key takes ${figure(result.keyCapacity)}/s.`,
     table([
       ['Way', 'Store writes/s', 'Busiest key/s', 'Shards', 'Late', 'Fits'],
       row('atomic', atomic),

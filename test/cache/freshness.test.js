@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import {
-  backoffMs,
+  restMsAfter,
   jittered,
   servesOnError,
   servesWhileLoading,
@@ -74,7 +74,7 @@ test("jitter spreads a ttl either way, but a loader's own ttl only downwards", (
   )
   const { policy } = checkDefinition('c', { ttl: 1000 })
   const range = (policy) => {
-    const drawn = Array.from({ length: 2000 }, () => drawLifetime(policy, 0).freshMs)
+    const drawn = Array.from({ length: 2000 }, () => drawLifetime(policy, 0, Math.random()).freshMs)
     return [Math.floor(Math.min(...drawn) / 10) * 10, Math.ceil(Math.max(...drawn) / 10) * 10]
   }
   assert.deepEqual(range(policy), [900, 1100])
@@ -84,7 +84,7 @@ test("jitter spreads a ttl either way, but a loader's own ttl only downwards", (
 
 test("an origin's rest doubles up to ten seconds", () => {
   assert.deepEqual(
-    [1, 2, 3, 7, 5000].map((failures) => backoffMs(failures, 0.5)),
+    [1, 2, 3, 7, 5000].map((failures) => restMsAfter(failures, 0.5)),
     [250, 500, 1000, 10_000, 10_000],
   )
 })

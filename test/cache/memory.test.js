@@ -101,8 +101,10 @@ test('the embedded store frees expired and voided entries that nobody reads', as
   const left = await runWith(
     '--expose-gc',
     `import { packEntry } from '${new URL('../../dist/cache/shared/entry.js', import.meta.url)}'
-    import { MemoryStore } from '${new URL('../../dist/cache/stores/memory.js', import.meta.url)}'
-    const store = new MemoryStore({})
+    import { systemClock } from '${new URL('../../dist/base/clock.js', import.meta.url)}'
+    import { MemoryCacheStore } from '${new URL('../../dist/cache/stores/memory.js', import.meta.url)}'
+    const store = new MemoryCacheStore(systemClock)
+    store.open({})
     const lifetime = { freshMs: 1, staleWhileRevalidateMs: 0, staleIfErrorMs: 0, loadMs: 0 }
     const write = async (name, id, keepMs) => {
       const lineage = [['', await store.keepGeneration(name + ':', 'g')]]

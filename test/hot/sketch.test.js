@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
+import { systemClock } from '../../dist/base/clock.js'
 import { HotService } from '../../dist/hot/service/service.js'
-import { Tally } from '../../dist/hot/service/heavy-keys.js'
+import { Tally } from '../../dist/hot/service/sketch.js'
 import { random, zipf } from '../support/random.js'
 import { suite } from '../support/suite.js'
 
@@ -47,7 +48,7 @@ test('a key that turns hot gets in behind a million cold ones, and beside a gian
 })
 
 test("a counter's 42 and '42' are one key, and a decrement is activity too", () => {
-  const hot = new HotService()
+  const hot = new HotService(systemClock)
   for (const [id, amount] of [
     [42, 3],
     ['42', -3],

@@ -1,20 +1,18 @@
 import { types } from 'node:util'
 import { invalid, show } from '../../base/check.js'
 import { checkId, type Id } from '../../base/id.js'
-import type { ClientContext } from '../../runtime/app/client.js'
-import { Budget } from './budget.js'
 import { type Decoded, seal, take } from './codec.js'
-import { Fetcher, type Plumbing, type Want } from './fetcher.js'
-import type { Loader, Source } from './loader.js'
-import { LocalLayer } from './local.js'
+import { type CacheClientContext, Fetcher, type Miss } from './fetcher.js'
+import type { Source } from './loader.js'
+import { budgetOf, LocalLayer } from './local.js'
 import {
-  checkPlan,
+  type CacheDefinition,
   checkTag,
-  type Definition,
   drawLifetime,
   type LoadContext,
-  type Plan,
   READ_KEYS,
+  type ResolvedOptions,
+  resolveOptions,
   WRITE_KEYS,
   type WriteOptions,
 } from './options.js'
@@ -49,34 +47,31 @@ const MAX_IDS = 10_000
 /** The public face of a cache: it checks input, and tries the local layer before the fetcher. */
 export class ThreadCache<T> implements Cache<T> {
   readonly local: LocalLayer<T>
-  readonly definition: Definition<T>
+  readonly definition: CacheDefinition<T>
   readonly #fetcher: Fetcher<T>
-  readonly #service: Plumbing['service']
-  readonly #loader: Loader
-  readonly #assertOpen: () => void
+  readonly #context: CacheClientContext
 
-  constructor(definition: Definition<T>, plumbing: Plumbing, { port, assertOpen }: ClientContext) {
-    const { name, beta } = definition.terms
-    const budget = definition.maxBytes === undefined ? plumbing.budget : new Budget(definition.maxBytes)
-    this.local = new LocalLayer(plumbing.stamps, definition.maxEntries, budget, beta, (ids, counts, ageMs) => {
-      plumbing.service.tell('served', 'localHits', name, ids, counts, ageMs)
+  constructor(context: CacheClientContext, definition: CacheDefinition<T>) {
+    const { clock, stamps, service, port } = context
+    const { params, maxEntries, maxBytes } = definition
+    const budget = maxBytes === undefined ? context.budget : budgetOf(maxBytes)
+    this.local = new LocalLayer(clock, stamps, maxEntries, budget, params.beta, (ids, counts, ageMs) => {
+      service.tell('served', 'localHits', params.name, ids, counts, ageMs)
       // A thread that computes, or that piscina parks, does not reach the end of its tick.
       port.send()
     })
     this.definition = definition
-    this.#fetcher = new Fetcher(plumbing, this.local, definition)
-    this.#service = plumbing.service
-    this.#loader = plumbing.loader
-    this.#assertOpen = assertOpen
+    this.#fetcher = new Fetcher(context, this.local, definition)
+    this.#context = context
   }
 
   /** Not async, so that a hit can return the promise that its copy has ready. */
   getOrSet(id: Id, load: Load<T>, options?: ReadOptions): Promise<T> {
     try {
       checkLoad(load)
-      const plan = options === undefined ? this.definition : checkPlan(this.definition, options, READ_KEYS)
+      const resolved = options === undefined ? this.definition : resolveOptions(this.definition, options, READ_KEYS)
       options?.signal?.throwIfAborted()
-      return (this.local.quick(id)?.promise ?? this.#getOrSet(id, load, plan, options?.signal)) as Promise<T>
+      return (this.local.quick(id)?.promise ?? this.#getOrSet(id, load, resolved, options?.signal)) as Promise<T>
     } catch (error) {
       return Promise.reject(error as Error)
     }
@@ -87,23 +82,23 @@ export class ThreadCache<T> implements Cache<T> {
     load: LoadMany<K, T>,
     options?: WriteOptions,
   ): Promise<(T | undefined)[]> {
-    this.#assertOpen()
+    this.#context.assertOpen()
     if (!Array.isArray(ids)) throw invalid('ids', `expected an array, got ${show(ids)}`)
     if (ids.length > MAX_IDS) throw invalid('ids', `there are ${ids.length}; the limit is ${MAX_IDS} per call`)
     checkLoad(load)
-    const plan = checkPlan(this.definition, options, WRITE_KEYS)
+    const resolved = resolveOptions(this.definition, options, WRITE_KEYS)
     const texts = Array.from(ids, (id, index) => checkId(`ids[${index}]`, id))
     const spellings = new Map<string, K>(texts.map((text, index) => [text, ids[index]]))
 
     const values = new Map<string, Decoded<T | undefined>>()
-    const wants: Want<T>[] = []
+    const misses: Miss<T>[] = []
     for (const [id, given] of spellings) {
       const found = this.local.find(given, id, true)
       if (found && !found.due) values.set(id, found.copy.decoded)
-      else wants.push({ id, due: found?.copy })
+      else misses.push({ id, due: found?.copy })
     }
-    const fetched = await Promise.all(this.#fetcher.many(wants, sourceOf(load, spellings), plan))
-    for (const [index, { id }] of wants.entries()) values.set(id, fetched[index])
+    const fetched = await Promise.all(this.#fetcher.many(misses, sourceOf(load, spellings), resolved))
+    for (const [index, { id }] of misses.entries()) values.set(id, fetched[index])
     return texts.map((id) => take(values.get(id)!))
   }
 
@@ -118,39 +113,45 @@ export class ThreadCache<T> implements Cache<T> {
 
   async set(given: Id, value: T, options?: WriteOptions): Promise<void> {
     const id = this.#checkId(given)
-    const { terms, policy } = checkPlan(this.definition, options, WRITE_KEYS)
+    const { params, policy } = resolveOptions(this.definition, options, WRITE_KEYS)
     if (value === undefined) throw invalid('value', 'undefined cannot be cached; use delete, or cache null')
     const sealed = seal(value, this.definition.codec)
-    this.#fetcher.keep(id, sealed, await this.#service.call('set', terms, id, sealed.payload, drawLifetime(policy, 0)))
+    const lifetime = drawLifetime(policy, 0, this.#context.clock.random())
+    this.#fetcher.keep(id, sealed, await this.#context.service.call('set', params, id, sealed.payload, lifetime))
   }
 
   async delete(id: Id): Promise<void> {
-    await this.#service.call('delete', this.definition.terms.name, this.#checkId(id))
+    await this.#context.service.call('delete', this.definition.params.name, this.#checkId(id))
   }
 
   async deleteByTag(tag: string): Promise<void> {
-    this.#assertOpen()
-    await this.#service.call('retire', this.definition.terms.name, checkTag('tag', tag))
+    this.#context.assertOpen()
+    await this.#context.service.call('retire', this.definition.params.name, checkTag('tag', tag))
   }
 
   async clear(): Promise<void> {
-    this.#assertOpen()
-    await this.#service.call('retire', this.definition.terms.name, '')
+    this.#context.assertOpen()
+    await this.#context.service.call('retire', this.definition.params.name, '')
   }
 
-  #getOrSet(given: Id, load: Load<T>, plan: Plan, signal: AbortSignal | undefined): Promise<T | undefined> {
+  #getOrSet(
+    given: Id,
+    load: Load<T>,
+    resolved: ResolvedOptions,
+    signal: AbortSignal | undefined,
+  ): Promise<T | undefined> {
     const id = this.#checkId(given)
     const found = this.local.find(given, id, true)
     if (found && !found.due) return Promise.resolve(take(found.copy.decoded))
-    const result = this.#fetcher.one({ id, due: found?.copy }, async (_, context) => [await load(context)], plan)
-    return (signal ? unlessAborted(result, signal, () => this.#loader.desert(result)) : result).then(take)
+    const result = this.#fetcher.one({ id, due: found?.copy }, async (_, context) => [await load(context)], resolved)
+    return (signal ? unlessAborted(result, signal, () => this.#context.loader.desert(result)) : result).then(take)
   }
 
   async #get(given: Id): Promise<T | undefined> {
     const id = this.#checkId(given)
     const decoded =
       this.local.find(given, id, false)?.copy.decoded ??
-      this.#fetcher.accept(id, await this.#service.call('get', this.definition.terms, id))
+      this.#fetcher.accept(id, await this.#context.service.call('get', this.definition.params, id))
     return decoded && take(decoded)
   }
 
@@ -160,7 +161,7 @@ export class ThreadCache<T> implements Cache<T> {
   }
 
   #checkId(id: Id): string {
-    this.#assertOpen()
+    this.#context.assertOpen()
     return checkId('id', id)
   }
 }

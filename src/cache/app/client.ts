@@ -1,35 +1,39 @@
 import { invalid, show } from '../../base/check.js'
+import { DefinitionList } from '../../base/definition-list.js'
+import { heapBytes } from '../../base/heap.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { CacheCalls, CacheMemory } from '../shared/protocol.js'
 import { Stamps } from '../shared/stamps.js'
 import { Warnings } from '../shared/warnings.js'
-import { Budget } from './budget.js'
 import { type Cache, ThreadCache } from './cache.js'
-import { Catalogue } from './catalogue.js'
 import type { Codec } from './codec.js'
-import type { Plumbing } from './fetcher.js'
+import type { CacheClientContext } from './fetcher.js'
 import { Loader } from './loader.js'
-import { type CacheOptions, checkDefinition, type Definition, sameDefinition } from './options.js'
+import { budgetOf } from './local.js'
+import { type CacheDefinition, type CacheOptions, checkDefinition, sameDefinition } from './options.js'
+
+/** Once the list is full, further caches need their options in every thread. */
+const LAYOUT = DefinitionList.layoutFor(2048, 1024)
 
 export function allocateCacheMemory(): CacheMemory {
-  return { stamps: Stamps.allocate(), catalogue: Catalogue.allocate() }
+  return { stamps: Stamps.allocate(), definitions: new SharedArrayBuffer(LAYOUT.textEnd) }
 }
 
 /** One thread's caches. */
 export class CacheClient implements Client {
   readonly #caches = new Map<string, ThreadCache<unknown>>()
-  readonly #context: ClientContext
-  readonly #plumbing: Plumbing
-  readonly #catalogue: Catalogue
+  readonly #context: CacheClientContext
+  /** Each cache's first definition on any thread. A codec cannot cross threads, so one that has it is left out. */
+  readonly #definitions: DefinitionList<{ name: string; definition: CacheDefinition<never> | undefined }>
 
   constructor(context: ClientContext, memory: CacheMemory) {
-    const { port, report } = context
-    const service = port.open<CacheCalls>('cache')
-    this.#context = context
-    this.#catalogue = new Catalogue(memory.catalogue)
-    const warnings = new Warnings(report)
-    const loader = new Loader(service, port, warnings)
-    this.#plumbing = { service, report, warnings, loader, stamps: new Stamps(memory.stamps), budget: new Budget() }
+    const service = context.port.open<CacheCalls>('cache')
+    const warnings = new Warnings(context.report)
+    const loader = new Loader(context, service, warnings)
+    // Decoded objects take several times their encoded size, and the heap is the application's first.
+    const budget = budgetOf(Math.floor(heapBytes() / 32))
+    this.#context = { ...context, service, warnings, loader, budget, stamps: new Stamps(memory.stamps) }
+    this.#definitions = new DefinitionList(memory.definitions, LAYOUT)
   }
 
   cache<T>(name: string, options: CacheOptions<T> | undefined): Cache<T> {
@@ -43,12 +47,13 @@ export class CacheClient implements Client {
     }
     if (known && !sameFunctions(known.definition.codec, definition.codec)) {
       const why = `cache ${show(name)} keeps its first codec; this one has the same source, but may close over other values`
-      this.#plumbing.warnings.ignored('codec', `${why}. Pass the same object each time, or use another name`)
+      this.#context.warnings.ignored('codec', `${why}. Pass the same object each time, or use another name`)
     }
     if (known) return known
-    if (definition.terms.hotCopies > 0) this.#plumbing.service.tell('wantCopies', name)
-    if (options !== undefined) this.#catalogue.add(definition)
-    const cache = new ThreadCache(definition, this.#plumbing, this.#context)
+    if (definition.params.hotCopies > 0) this.#context.service.tell('wantCopies', name)
+    if (options !== undefined)
+      this.#definitions.define({ name, definition: given.codec ? undefined : { ...given, codec: undefined } })
+    const cache = new ThreadCache(this.#context, definition)
     this.#caches.set(name, cache as ThreadCache<unknown>)
     return cache
   }
@@ -60,14 +65,13 @@ export class CacheClient implements Client {
 
   close(): void {
     for (const cache of this.#caches.values()) cache.local.close()
-    this.#plumbing.loader.close()
+    this.#context.loader.close()
   }
 
-  #inherited<T>(name: string): Definition<T> | undefined {
-    const listing = this.#catalogue.find(name)
-    if (listing?.codec)
-      throw invalid('options', `cache ${show(name)} has a codec, so each thread must pass its options`)
-    return listing && { ...listing, codec: undefined }
+  #inherited<T>(name: string): CacheDefinition<T> | undefined {
+    const first = this.#definitions.find(name)
+    if (!first || first.definition) return first?.definition as CacheDefinition<T> | undefined
+    throw invalid('options', `cache ${show(name)} has a codec, so each thread must pass its options`)
   }
 }
 

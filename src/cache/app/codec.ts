@@ -3,7 +3,6 @@ import { parse, stringify } from 'devalue'
 import { invalid, show } from '../../base/check.js'
 import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
 import type { Payload } from '../shared/entry.js'
-import { freezeDeep, freezeJson } from './freeze.js'
 
 const MAX_VALUE_BYTES = 16 * 2 ** 20
 const MAX_DEPTH = 100
@@ -16,7 +15,7 @@ export interface Codec<T> {
 /** A decoded, frozen value. One that holds binary data cannot be frozen, so each caller gets it from `anew`. */
 export type Decoded<T> = Shared<T> | { value?: undefined; anew: () => T }
 
-/** A class, or V8 would learn from long-lived values to put all in old space, as with `Resolvers` in deadline.ts. */
+/** A class, or V8 would learn from long-lived values to put all in old space. */
 class Shared<T> {
   readonly value: T
   declare readonly anew?: undefined
@@ -167,4 +166,52 @@ class Survey {
     const place = this.#path.map((step) => `[${show(step)}]`).join('')
     return invalid(`value${place}`, `cannot cache ${what}; turn it into plain data, or give the cache a codec`)
   }
+}
+
+/** Object.freeze does not reach what these classes keep inside, so their changing methods are shadowed. */
+const DATE_GUARDS = guards(Object.getOwnPropertyNames(Date.prototype).filter((name) => name.startsWith('set')))
+const MAP_GUARDS = guards(['set', 'delete', 'clear', 'getOrInsert', 'getOrInsertComputed'])
+const SET_GUARDS = guards(['add', 'delete', 'clear'])
+
+function guards(methods: string[]): PropertyDescriptorMap {
+  return Object.fromEntries(methods.map((name) => [name, { value: refuseChange }]))
+}
+
+function refuseChange(): never {
+  throw new TypeError('cached values are frozen; change a copy, such as one from structuredClone')
+}
+
+/** Freezes a tree that JSON.parse made. */
+function freezeJson(value: unknown): void {
+  if (typeof value !== 'object' || value === null) return
+  if (Array.isArray(value)) for (const item of value) freezeJson(item)
+  else for (const key in value) freezeJson((value as Record<string, unknown>)[key])
+  Object.freeze(value)
+}
+
+/** Freezes any value. False if it holds binary data, which cannot be frozen and so must not be shared. */
+function freezeDeep(root: unknown): boolean {
+  let shareable = true
+  const reached = new Set<unknown>([root])
+  for (const value of reached) {
+    if (typeof value !== 'object' || value === null) continue
+    if (ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value)) {
+      shareable = false
+      continue
+    }
+    let shadows: PropertyDescriptorMap | undefined
+    if (types.isDate(value)) {
+      shadows = DATE_GUARDS
+    } else if (types.isMap(value)) {
+      shadows = MAP_GUARDS
+      for (const [key, item] of value) reached.add(key).add(item)
+    } else if (types.isSet(value)) {
+      shadows = SET_GUARDS
+      for (const item of value) reached.add(item)
+    }
+    for (const item of Object.values(value)) if (typeof item === 'object') reached.add(item)
+    if (shadows && Object.isExtensible(value)) Object.defineProperties(value, shadows)
+    Object.freeze(value)
+  }
+  return shareable
 }

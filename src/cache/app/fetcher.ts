@@ -1,51 +1,40 @@
 import { show } from '../../base/check.js'
-import { now } from '../../base/deadline.js'
 import { type Deferred, deferred } from '../../base/deferred.js'
 import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
 import { ShortLivedMap } from '../../base/short-lived-map.js'
+import type { ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import { unreadable } from '../shared/entry.js'
-import {
-  type CacheCalls,
-  expand,
-  HEARTBEAT_MS,
-  type Hit,
-  type Receipt,
-  type Reply,
-  type Wish,
-} from '../shared/protocol.js'
-import { anyScopeSlot, keySlot, type Stamps } from '../shared/stamps.js'
+import { keyOf, unreadable } from '../shared/entry.js'
+import { type CacheCalls, expand, type FetchReply, HEARTBEAT_MS, type Hit, type Receipt } from '../shared/protocol.js'
+import { anyScopeStamp, keyStamp, type Stamps } from '../shared/stamps.js'
 import type { Warnings } from '../shared/warnings.js'
-import { keyOf } from '../stores/store.js'
-import type { Budget } from './budget.js'
 import { type Codec, decode, type Decoded, type Sealed } from './codec.js'
-import type { Grant, Loaded, Loader, Source } from './loader.js'
-import type { Copy, LocalLayer } from './local.js'
-import type { Definition, Plan } from './options.js'
+import type { Loaded, Loader, LoadJob, Source } from './loader.js'
+import type { Budget, Copy, LocalLayer } from './local.js'
+import type { CacheDefinition, ResolvedOptions } from './options.js'
 
 /** What the caches of one thread share. */
-export interface Plumbing {
+export interface CacheClientContext extends ClientContext {
   service: Remote<CacheCalls>
   stamps: Stamps
   loader: Loader
   /** For the caches without a `local.maxBytes` of their own. */
   budget: Budget
   warnings: Warnings
-  report: (error: HotlaneError) => void
 }
 
 /** An id that the local layer cannot answer for. `due` is its fresh copy, if that is only to be refreshed. */
-export interface Want<T> {
+export interface Miss<T> {
   id: string
   due: Copy<T> | undefined
 }
 
 type Result<T> = Promise<Decoded<T | undefined>>
 
-interface Request<T> {
+interface SharedFetch<T> {
   result: Result<T>
   asOf: number
-  slots: number[] | undefined
+  stamps: number[] | undefined
   joiners: number
 }
 
@@ -57,64 +46,64 @@ interface Request<T> {
  * slept on, as a worker does that piscina parks: its answer may be of any age.
  */
 export class Fetcher<T> {
-  readonly #requests = new ShortLivedMap<string, Request<T>>()
-  readonly #plumbing: Plumbing
+  readonly #requests = new ShortLivedMap<string, SharedFetch<T>>()
+  readonly #context: CacheClientContext
   readonly #local: LocalLayer<T>
   readonly #name: string
   readonly #codec: Codec<T> | undefined
   /** When the event loop was last seen to turn. Undefined while nothing watches it. */
   #awakeAt: number | undefined
 
-  constructor(plumbing: Plumbing, local: LocalLayer<T>, { terms, codec }: Definition<T>) {
-    this.#plumbing = plumbing
+  constructor(context: CacheClientContext, local: LocalLayer<T>, { params, codec }: CacheDefinition<T>) {
+    this.#context = context
     this.#local = local
-    this.#name = terms.name
+    this.#name = params.name
     this.#codec = codec
   }
 
-  one(want: Want<T>, source: Source<T>, plan: Plan): Result<T> {
-    const joined = this.#join(want.id)
+  one(miss: Miss<T>, source: Source<T>, resolved: ResolvedOptions): Result<T> {
+    const joined = this.#join(miss.id)
     if (joined) return joined
-    const { service, stamps, loader } = this.#plumbing
+    const { service, stamps, loader } = this.#context
     const asOf = stamps.latest
-    const answer = service.call('fetch', plan.terms, want.id, want.due && { refresh: want.due.version })
-    const load = (grant: Grant): Promise<Loaded<T>> => loader.run([grant], source, plan, this.#codec)[0]
-    return this.#share(want.id, asOf, this.#follow(want, plan, answer, load))
+    const answer = service.call('fetch', resolved.params, miss.id, miss.due && { refresh: miss.due.version })
+    const load = (job: LoadJob): Promise<Loaded<T>> => loader.run([job], source, resolved, this.#codec)[0]
+    return this.#share(miss.id, asOf, this.#follow(miss, resolved, answer, load))
   }
 
   /**
-   * The first round never waits for another's load, and its grants go to one call of `source`. Were it to
-   * wait, two callers who each hold a grant that the other needs would wait for ever.
+   * The first round never waits for another's load, and its jobs go to one call of `source`. Were it to
+   * wait, two callers who each hold a job that the other needs would wait for ever.
    */
-  many(wants: Want<T>[], source: Source<T>, plan: Plan): Result<T>[] {
-    const asOf = this.#plumbing.stamps.latest
-    const answers: Promise<Reply>[] = []
-    const gathered = new Map<Grant, Deferred<Loaded<T>>>()
+  many(misses: Miss<T>[], source: Source<T>, resolved: ResolvedOptions): Result<T>[] {
+    const asOf = this.#context.stamps.latest
+    const answers: Promise<FetchReply>[] = []
+    const gathered = new Map<LoadJob, Deferred<Loaded<T>>>()
     let places: Map<string, number> | undefined
     const runGathered = (): void => {
       // In the caller's order, not that in which the nodes of a Cluster answered.
-      const order = (places ??= new Map(wants.map(({ id }, place) => [id, place])))
-      const grants = [...gathered.keys()].sort((a, b) => order.get(a.id)! - order.get(b.id)!)
-      const outcomes = this.#plumbing.loader.run(grants, source, plan, this.#codec)
+      const order = (places ??= new Map(misses.map(({ id }, place) => [id, place])))
+      const jobs = [...gathered.keys()].sort((a, b) => order.get(a.id)! - order.get(b.id)!)
+      const outcomes = this.#context.loader.run(jobs, source, resolved, this.#codec)
       for (const [index, outcome] of outcomes.entries()) {
-        const { resolve, reject } = gathered.get(grants[index])!
+        const { resolve, reject } = gathered.get(jobs[index])!
         outcome.then(resolve, reject)
       }
       gathered.clear()
     }
-    const gather = (grant: Grant): Promise<Loaded<T>> => {
+    const gather = (job: LoadJob): Promise<Loaded<T>> => {
       if (gathered.size === 0) void firstRound.then(runGathered)
       const outcome = deferred<Loaded<T>>()
-      gathered.set(grant, outcome)
+      gathered.set(job, outcome)
       return outcome.promise
     }
-    const results = wants.map((want) => {
-      const joined = this.#join(want.id)
+    const results = misses.map((miss) => {
+      const joined = this.#join(miss.id)
       if (joined) return joined
-      const wish: Wish = { impatient: true, crowd: wants.length, refresh: want.due?.version }
-      const answer = this.#plumbing.service.call('fetch', plan.terms, want.id, wish)
+      const hints = { impatient: true, crowd: misses.length, refresh: miss.due?.version }
+      const answer = this.#context.service.call('fetch', resolved.params, miss.id, hints)
       answers.push(answer)
-      return this.#share(want.id, asOf, this.#follow(want, plan, answer, gather))
+      return this.#share(miss.id, asOf, this.#follow(miss, resolved, answer, gather))
     })
     const firstRound = Promise.allSettled(answers)
     return results
@@ -127,81 +116,81 @@ export class Fetcher<T> {
     try {
       decoded = decode(hit.payload, this.#codec)
     } catch (cause) {
-      this.#plumbing.report(unreadable(keyOf(this.#name, id), cause))
+      this.#context.report(unreadable(keyOf(this.#name, id), cause))
       return undefined
     }
     return this.keep(id, { payload: hit.payload, decoded }, hit)
   }
 
   keep(id: string, { payload, decoded }: Sealed<T>, receipt: Receipt | undefined): Decoded<T | undefined> {
-    if (!receipt?.label) return decoded
-    this.#local.keep(id, decoded as Decoded<T>, receipt.version, receipt.label, Buffer.byteLength(payload.data))
+    if (!receipt?.validity) return decoded
+    this.#local.keep(id, decoded as Decoded<T>, receipt.version, receipt.validity, Buffer.byteLength(payload.data))
     return decoded
   }
 
   #join(id: string): Result<T> | undefined {
     const request = this.#requests.get(id)
     if (!request || this.#forgetIfSlept()) return undefined
-    request.slots ??= [keySlot(keyOf(this.#name, id)), anyScopeSlot(this.#name)]
-    if (!this.#plumbing.stamps.unchanged(request.slots, request.asOf)) return undefined
+    request.stamps ??= [keyStamp(keyOf(this.#name, id)), anyScopeStamp(this.#name)]
+    if (!this.#context.stamps.unchanged(request.stamps, request.asOf)) return undefined
     request.joiners++
     return request.result
   }
 
   /** `asOf` is from before the request was sent. */
   #share(id: string, asOf: number, result: Result<T>): Result<T> {
-    const request: Request<T> = { result, asOf, slots: undefined, joiners: 0 }
+    const request: SharedFetch<T> = { result, asOf, stamps: undefined, joiners: 0 }
     this.#requests.set(id, request)
     if (this.#awakeAt === undefined) this.#watchLoop()
     const end = (): void => {
       if (this.#requests.get(id) === request) this.#requests.delete(id)
-      if (request.joiners > 0)
-        this.#plumbing.service.tell('served', 'coalesced', this.#name, [id], [request.joiners], 0)
+      if (request.joiners > 0) this.#context.service.tell('served', 'coalesced', this.#name, [id], [request.joiners], 0)
     }
     result.then(end, end)
     return result
   }
 
   #watchLoop(): void {
-    this.#awakeAt = now()
-    setTimeout(() => {
+    this.#awakeAt = this.#context.clock.now()
+    const look = (): void => {
       this.#forgetIfSlept()
       this.#awakeAt = undefined
       if (this.#requests.size > 0) this.#watchLoop()
-    }, HEARTBEAT_MS).unref()
+    }
+    this.#context.clock.after(HEARTBEAT_MS, look).unref()
   }
 
   #forgetIfSlept(): boolean {
-    if (now() - this.#awakeAt! <= 2 * HEARTBEAT_MS) return false
+    if (this.#context.clock.now() - this.#awakeAt! <= 2 * HEARTBEAT_MS) return false
     this.#requests.clear()
-    this.#awakeAt = now()
+    this.#awakeAt = this.#context.clock.now()
     return true
   }
 
   async #follow(
-    { id, due }: Want<T>,
-    { terms }: Plan,
-    first: Promise<Reply>,
-    load: (grant: Grant) => Promise<Loaded<T>>,
+    { id, due }: Miss<T>,
+    { params }: ResolvedOptions,
+    first: Promise<FetchReply>,
+    load: (job: LoadJob) => Promise<Loaded<T>>,
   ): Result<T> {
-    const { service, warnings } = this.#plumbing
+    const { service, warnings } = this.#context
     try {
       // Each further round takes another process's write of something unreadable.
       for (let answer = expand(await first); ;) {
-        const stands = answer.offline && due && now() < due.label.usableUntil
+        const stands = answer.offline && due && this.#context.clock.now() < due.validity.usableUntil
         const ready = stands ? due.decoded : this.accept(id, answer.hit)
         if (answer.retry) this.#requests.delete(id)
         if (answer.load !== undefined) {
-          const grant = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
-          const kept = load(grant).then(({ sealed, receipt }) => this.keep(id, sealed, receipt))
+          const job = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
+          const kept = load(job).then(({ sealed, receipt }) => this.keep(id, sealed, receipt))
           if (!ready) return await kept
           kept.catch((error: unknown) => this.#reportFailure(id, error))
         }
         if (ready) return ready
-        answer = expand(await service.call('fetch', terms, id, { again: true, unreadable: answer.hit?.version }))
+        answer = expand(await service.call('fetch', params, id, { again: true, unreadable: answer.hit?.version }))
       }
     } catch (error) {
-      const stale = this.accept(id, await service.call('fallback', terms, id).catch(warnings.failed))
+      const stale = this.accept(id, await service.call('fallback', params, id).catch(warnings.failed))
       if (!stale) throw error
       this.#reportFailure(id, error)
       return stale
@@ -211,6 +200,6 @@ export class Fetcher<T> {
   #reportFailure(id: string, cause: unknown): void {
     if (hasCode(cause, 'CLOSED')) return
     const message = `cache ${show(this.#name)}: could not refresh ${show(id)}: ${messageOf(cause)}`
-    this.#plumbing.report(hasCode(cause, 'LOAD_TIMEOUT') ? cause : new HotlaneError('LOAD_FAILED', message, { cause }))
+    this.#context.report(hasCode(cause, 'LOAD_TIMEOUT') ? cause : new HotlaneError('LOAD_FAILED', message, { cause }))
   }
 }

@@ -1,16 +1,17 @@
 import { show } from '../../base/check.js'
-import { now } from '../../base/deadline.js'
+import type { Clock } from '../../base/clock.js'
 import { deferred } from '../../base/deferred.js'
 import { closedError } from '../../base/errors.js'
+import type { ClientContext } from '../../runtime/app/client.js'
 import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import type { Lifetime } from '../shared/freshness.js'
 import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from '../shared/protocol.js'
 import type { Warnings } from '../shared/warnings.js'
 import { type Codec, seal, type Sealed } from './codec.js'
-import { checkLoadedFreshness, drawLifetime, type LoadContext, type Plan } from './options.js'
+import { checkLoadedFreshness, drawLifetime, type LoadContext, type ResolvedOptions } from './options.js'
 
 /** The service's leave to load one id. */
-export interface Grant {
+export interface LoadJob {
   id: string
   load: number
   background: boolean
@@ -31,6 +32,7 @@ const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfEr
 /** Runs one thread's loaders under their time limit, and tells the service how each load ended. */
 export class Loader {
   readonly #service: Remote<CacheCalls>
+  readonly #clock: Clock
   readonly #port: ServicePort
   readonly #warnings: Warnings
   readonly #running = new Set<AbortController>()
@@ -39,16 +41,22 @@ export class Loader {
   #beatDue = false
   #closed = false
 
-  constructor(service: Remote<CacheCalls>, port: ServicePort, warnings: Warnings) {
+  constructor({ clock, port }: ClientContext, service: Remote<CacheCalls>, warnings: Warnings) {
+    this.#clock = clock
     this.#service = service
     this.#port = port
     this.#warnings = warnings
   }
 
-  /** One call of `source`, and an outcome for each grant. */
-  run<T>(grants: Grant[], source: Source<T>, plan: Plan, codec: Codec<T> | undefined): Promise<Loaded<T>>[] {
-    const loading = this.#load(grants, source, plan)
-    return grants.map(async ({ load, background }, index) => {
+  /** One call of `source`, and an outcome for each job. */
+  run<T>(
+    jobs: LoadJob[],
+    source: Source<T>,
+    resolved: ResolvedOptions,
+    codec: Codec<T> | undefined,
+  ): Promise<Loaded<T>>[] {
+    const loading = this.#load(jobs, source, resolved)
+    return jobs.map(async ({ load, background }, index) => {
       let sealed: Sealed<T>
       let lifetime: Lifetime
       try {
@@ -61,7 +69,7 @@ export class Loader {
       }
       const stored = this.#service.call('finish', load, sealed.payload, lifetime)
       // Nobody awaits a background load, so piscina may park this thread before the tick ends.
-      if (background && index === grants.length - 1) this.#port.send()
+      if (background && index === jobs.length - 1) this.#port.send()
       // The value is good even if the engine closed before it could be stored.
       return { sealed, receipt: await stored.catch(this.#warnings.failed) }
     })
@@ -83,18 +91,18 @@ export class Loader {
   }
 
   async #load<T>(
-    grants: Grant[],
+    jobs: LoadJob[],
     source: Source<T>,
-    { terms, policy }: Plan,
+    { params, policy }: ResolvedOptions,
   ): Promise<{ values: (T | undefined)[]; draw: () => Lifetime }> {
     if (this.#closed) throw closedError()
     const controller = new AbortController()
     const { signal } = controller
     const aborted = deferred<never>()
     signal.addEventListener('abort', () => aborted.reject(signal.reason as Error))
-    const leftMs = terms.loadTimeoutMs - Math.max(...grants.map((grant) => grant.waitedMs))
-    const timer = setTimeout(() => controller.abort(loadTimeout(terms, grants[0].id)), Math.max(leftMs, 1))
-    if (grants.every((grant) => grant.background)) timer.unref()
+    const leftMs = params.loadTimeoutMs - Math.max(...jobs.map((job) => job.waitedMs))
+    const timer = this.#clock.after(leftMs, () => controller.abort(loadTimeout(params, jobs[0].id)))
+    if (jobs.every((job) => job.background)) timer.unref()
     this.#running.add(controller)
     this.#keepBeating()
     const context: LoadContext = {
@@ -102,18 +110,18 @@ export class Loader {
       setFreshness: (freshness) => {
         policy = checkLoadedFreshness(policy, freshness)
         if (this.#running.has(controller) || signal.aborted) return
-        const why = `a loader of cache ${show(terms.name)} called it after it had ended, which has no effect`
+        const why = `a loader of cache ${show(params.name)} called it after it had ended, which has no effect`
         this.#warnings.ignored('setFreshness', `${why}; call it before returning the value`)
       },
     }
-    const ids = grants.map((grant) => grant.id)
-    const startedAt = now()
+    const ids = jobs.map((job) => job.id)
+    const startedAt = this.#clock.now()
     try {
       const values = await Promise.race([aborted.promise, source(ids, context)])
-      const loadMs = Math.round(now() - startedAt)
-      return { values, draw: () => drawLifetime(policy, loadMs) }
+      const loadMs = Math.round(this.#clock.now() - startedAt)
+      return { values, draw: () => drawLifetime(policy, loadMs, this.#clock.random()) }
     } finally {
-      clearTimeout(timer)
+      timer.cancel()
       this.#running.delete(controller)
     }
   }
@@ -126,9 +134,10 @@ export class Loader {
   #keepBeating(): void {
     if (this.#beatDue || this.#running.size + this.#deserted.size === 0) return
     this.#beatDue = true
-    setTimeout(() => {
+    const beat = (): void => {
       this.#beatDue = false
       this.#beat()
-    }, HEARTBEAT_MS).unref()
+    }
+    this.#clock.after(HEARTBEAT_MS, beat).unref()
   }
 }

@@ -1,9 +1,8 @@
-import { now } from '../../base/deadline.js'
+import type { Clock, Timer } from '../../base/clock.js'
 import type { Id } from '../../base/id.js'
 import { earliestRefreshMs, isFresh, shouldRefresh } from '../shared/freshness.js'
-import { type Label, RECHECK_MS } from '../shared/protocol.js'
+import { RECHECK_MS, type Validity } from '../shared/protocol.js'
 import { type Stamps, TICK_MS, tickAt } from '../shared/stamps.js'
-import type { Budget, Spender } from './budget.js'
 import type { Decoded } from './codec.js'
 
 /** A copy skips the clock only with this much time in hand, so the service thread may miss two ticks. */
@@ -35,29 +34,38 @@ export class Copy<T> {
   readonly id: string
   readonly decoded: Decoded<T>
   readonly version: string
-  readonly label: Label
+  readonly validity: Validity
   /** The size of its encoding. */
   readonly bytes: number
   /** Its index in the ring. */
   place = 0
 
-  constructor(id: string, decoded: Decoded<T>, version: string, label: Label, bytes: number) {
+  constructor(id: string, decoded: Decoded<T>, version: string, validity: Validity, bytes: number) {
     this.value = decoded.value
     this.promise = Promise.resolve(decoded.value)
     this.id = id
     this.decoded = decoded
     this.version = version
-    this.label = label
+    this.validity = validity
     this.bytes = bytes
   }
 }
 
-export type ReportHits = (ids: string[], counts: number[], ageMs: number) => void
+/** The encoded bytes that some local layers may keep between them. The one that keeps most makes room. */
+export interface Budget {
+  readonly maxBytes: number
+  readonly layers: Set<{ readonly bytes: number; evict(): void }>
+  bytes: number
+}
+
+export const budgetOf = (maxBytes: number): Budget => ({ maxBytes, layers: new Set(), bytes: 0 })
+
+type ReportHits = (ids: string[], counts: number[], ageMs: number) => void
 
 /**
  * One thread's decoded values for one cache.
  *
- * `quick` is the hit: a Map lookup and plain reads of pulse and tick. Everything else (the clock, the slots,
+ * `quick` is the hit: a Map lookup and plain reads of pulse and tick. Everything else (the clock, the stamps,
  * eviction marks, reporting) is in `find`, which a copy passes once per report or invalidation. That is why
  * this is not lru-cache: its `get` alone costs more than all of `peek` (bench/suites/cache.js). Eviction is CLOCK,
  * and a timer sweeps out the copies that have expired or been invalidated, whether or not anyone reads.
@@ -66,7 +74,7 @@ export type ReportHits = (ids: string[], counts: number[], ageMs: number) => voi
  * reply to its `delete`. The weakness accepted: while the service thread stands still, so does time for a
  * copy that has passed `find`.
  */
-export class LocalLayer<T> implements Spender {
+export class LocalLayer<T> {
   bytes = 0
   /** By id as text. */
   readonly #copies = new Map<string, Copy<T>>()
@@ -75,6 +83,7 @@ export class LocalLayer<T> implements Spender {
   readonly #signs: Int32Array
   /** Hits left before a report. It doubles, so that a burst is mostly reported even if the thread then sleeps. */
   #allowance = LEAST_ALLOWANCE
+  readonly #clock: Clock
   readonly #stamps: Stamps
   readonly #maxEntries: number
   readonly #budget: Budget
@@ -82,21 +91,22 @@ export class LocalLayer<T> implements Spender {
   readonly #reportHits: ReportHits
   readonly #ring: Copy<T>[] = []
   #hand = 0
-  #sweeper: NodeJS.Timeout | undefined
+  #sweeper: Timer | undefined
   /** The copies that have hits to report. */
   #touched: Copy<T>[] = []
   #lingeringBytes = 0
   #touchedAt = 0
   #reportedAt = 0
-  #timer: NodeJS.Timeout | undefined
+  #timer: Timer | undefined
 
-  constructor(stamps: Stamps, maxEntries: number, budget: Budget, beta: number, reportHits: ReportHits) {
+  constructor(clock: Clock, stamps: Stamps, maxEntries: number, budget: Budget, beta: number, report: ReportHits) {
+    this.#clock = clock
     this.#signs = stamps.signs
     this.#stamps = stamps
     this.#maxEntries = maxEntries
     this.#budget = budget
     this.#beta = beta
-    this.#reportHits = reportHits
+    this.#reportHits = report
   }
 
   /** A fresh, shareable copy, counted as a hit. Only a valid id can be here, so `id` needs no check. */
@@ -116,18 +126,14 @@ export class LocalLayer<T> implements Spender {
   find(given: Id, id: string, loading: boolean): { copy: Copy<T>; due: boolean } | undefined {
     const copy = this.#copies.get(id)
     if (copy === undefined) return undefined
-    const { lifetime, storedAt, usableUntil } = copy.label
+    const { lifetime, storedAt, usableUntil } = copy.validity
     const pulse = this.#stamps.readPulse()
-    const at = now()
+    const at = this.#clock.now()
     if (this.#isDead(copy, at)) return undefined
     const fresh = isFresh(lifetime, at - storedAt)
     if (!fresh && !loading) return undefined
-    if (
-      fresh &&
-      loading &&
-      at >= copy.quietUntil &&
-      shouldRefresh(lifetime, at - storedAt, this.#beta, Math.random())
-    ) {
+    const mayRefresh = fresh && loading && at >= copy.quietUntil
+    if (mayRefresh && shouldRefresh(lifetime, at - storedAt, this.#beta, this.#clock.random())) {
       copy.quietUntil = at + RECHECK_MS
       return { copy, due: true }
     }
@@ -140,30 +146,34 @@ export class LocalLayer<T> implements Spender {
     return { copy, due: false }
   }
 
-  keep(id: string, decoded: Decoded<T>, version: string, label: Label, bytes: number): void {
+  keep(id: string, decoded: Decoded<T>, version: string, validity: Validity, bytes: number): void {
     // A late answer must not displace a newer one.
-    if (!this.#stamps.unchanged(label.slots, label.asOf)) return
+    if (!this.#stamps.unchanged(validity.stamps, validity.asOf)) return
     const previous = this.#copies.get(id)
     if (previous) this.#drop(previous)
     if (bytes > this.#budget.maxBytes) return
     if (this.#ring.length === this.#maxEntries) this.evict()
-    this.#budget.makeRoom(bytes)
+    while (this.#budget.bytes + bytes > this.#budget.maxBytes) {
+      let largest
+      for (const layer of this.#budget.layers) if (layer.bytes > (largest?.bytes ?? 0)) largest = layer
+      largest!.evict()
+    }
 
-    const copy = new Copy(id, decoded, version, label, bytes)
+    const copy = new Copy(id, decoded, version, validity, bytes)
     copy.pulse = this.#pastPulse()
     copy.visited = previous !== undefined
-    if (previous?.version === version) copy.quietUntil = now() + RECHECK_MS
+    if (previous?.version === version) copy.quietUntil = this.#clock.now() + RECHECK_MS
     if (previous?.number !== undefined) this.#numbered.set((copy.number = previous.number), copy)
     this.#copies.set(id, copy)
     copy.place = this.#ring.push(copy) - 1
     this.bytes += bytes
     this.#budget.bytes += bytes
-    this.#budget.spenders.add(this)
-    this.#sweeper ??= setTimeout(this.#sweep, SWEEP_MS, Infinity).unref()
+    this.#budget.layers.add(this)
+    this.#sweeper ??= this.#clock.after(SWEEP_MS, this.#sweep).unref()
   }
 
   evict(): void {
-    const at = now()
+    const at = this.#clock.now()
     for (;;) {
       if (this.#hand >= this.#ring.length) this.#hand = 0
       const copy = this.#ring[this.#hand++]
@@ -176,10 +186,10 @@ export class LocalLayer<T> implements Spender {
   readonly report = (): void => {
     const touched = this.#touched
     if (touched.length === 0) return
-    clearTimeout(this.#timer)
+    this.#timer?.cancel()
     this.#touched = []
     this.#lingeringBytes = 0
-    this.#reportedAt = now()
+    this.#reportedAt = this.#clock.now()
     const ids = touched.map((copy) => copy.id)
     const counts = touched.map((copy) => copy.hits)
     const pastPulse = this.#pastPulse()
@@ -197,7 +207,7 @@ export class LocalLayer<T> implements Spender {
 
   close(): void {
     this.report()
-    clearTimeout(this.#sweeper)
+    this.#sweeper?.cancel()
     while (this.#ring.length > 0) this.#drop(this.#ring.at(-1)!)
   }
 
@@ -208,27 +218,27 @@ export class LocalLayer<T> implements Spender {
   #count(copy: Copy<T>, at: number): void {
     // Timers do not fire in a thread that computes, or that piscina has parked.
     if (at - this.#reportedAt >= REPORT_MS || this.#touched.length === MAX_REPORTED_IDS) this.report()
-    if (this.#touched.length === 0) this.#timer = setTimeout(this.report, REPORT_MS).unref()
+    if (this.#touched.length === 0) this.#timer = this.#clock.after(REPORT_MS, this.report).unref()
     if (copy.hits++ === 0) this.#touched.push(copy)
     this.#touchedAt = at
     if (--this.#allowance === 0) this.report()
   }
 
-  #isDead({ label }: Copy<T>, at: number): boolean {
-    return at >= label.usableUntil || !this.#stamps.unchanged(label.slots, label.asOf)
+  #isDead({ validity }: Copy<T>, at: number): boolean {
+    return at >= validity.usableUntil || !this.#stamps.unchanged(validity.stamps, validity.asOf)
   }
 
   /** Goes downwards, since `#drop` fills a gap from the top. */
-  readonly #sweep = (below: number): void => {
-    const at = now()
+  readonly #sweep = (below: number = Infinity): void => {
+    const at = this.#clock.now()
     const top = Math.min(below, this.#ring.length)
     const bottom = Math.max(top - SWEEP_SLICE, 0)
     for (let place = top - 1; place >= bottom; place--) {
       if (this.#isDead(this.#ring[place], at)) this.#drop(this.#ring[place])
     }
     if (this.#ring.length === 0) this.#sweeper = undefined
-    else if (bottom > 0) this.#sweeper = setTimeout(this.#sweep, 1, bottom).unref()
-    else this.#sweeper = setTimeout(this.#sweep, SWEEP_MS, Infinity).unref()
+    else if (bottom > 0) this.#sweeper = this.#clock.after(1, () => this.#sweep(bottom)).unref()
+    else this.#sweeper = this.#clock.after(SWEEP_MS, this.#sweep).unref()
   }
 
   #drop(copy: Copy<T>): void {
@@ -238,7 +248,7 @@ export class LocalLayer<T> implements Spender {
     if (last !== copy) this.#ring[(last.place = copy.place)] = last
     this.bytes -= copy.bytes
     this.#budget.bytes -= copy.bytes
-    if (this.#ring.length === 0) this.#budget.spenders.delete(this)
+    if (this.#ring.length === 0) this.#budget.layers.delete(this)
     if (copy.hits > 0 && (this.#lingeringBytes += copy.bytes) > MAX_LINGERING_BYTES) this.report()
   }
 }

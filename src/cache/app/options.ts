@@ -2,7 +2,7 @@ import { checkInteger, checkNumber, checkOptions, checkText, invalid, show } fro
 import { checkDuration, DAY_MS, type Duration, MINUTE_MS } from '../../base/duration.js'
 import { MAX_ID_BYTES } from '../../base/id.js'
 import { jittered, type Lifetime } from '../shared/freshness.js'
-import type { Terms } from '../shared/protocol.js'
+import type { CacheParams } from '../shared/protocol.js'
 import type { Codec } from './codec.js'
 
 export interface Freshness {
@@ -47,18 +47,18 @@ export interface Policy {
   ttlMs: number
   jitter: number
   /** The most that jitter may make of the ttl. */
-  capMs: number
+  capMs?: number | undefined
   staleWhileRevalidateMs: number
   staleIfErrorMs: number
 }
 
 /** How one call reads and writes. */
-export interface Plan {
-  terms: Terms
+export interface ResolvedOptions {
+  params: CacheParams
   policy: Policy
 }
 
-export interface Definition<T> extends Plan {
+export interface CacheDefinition<T> extends ResolvedOptions {
   maxEntries: number
   maxBytes: number | undefined
   codec: Codec<T> | undefined
@@ -69,13 +69,7 @@ const CACHE_KEYS = [...FRESHNESS_KEYS, 'beta', 'local', 'hotCopies', 'loadTimeou
 export const WRITE_KEYS = [...FRESHNESS_KEYS, 'tags'] as const
 export const READ_KEYS = [...WRITE_KEYS, 'signal'] as const
 
-const DEFAULT_POLICY: Policy = {
-  ttlMs: 5 * MINUTE_MS,
-  jitter: 0.1,
-  capMs: Infinity,
-  staleWhileRevalidateMs: 0,
-  staleIfErrorMs: 0,
-}
+const DEFAULT_POLICY: Policy = { ttlMs: 5 * MINUTE_MS, jitter: 0.1, staleWhileRevalidateMs: 0, staleIfErrorMs: 0 }
 const MAX_NAME_BYTES = 200
 const MAX_TAGS = 64
 const MAX_HOT_COPIES = 15
@@ -83,7 +77,7 @@ const MAX_LOCAL_ENTRIES = 10_000_000
 const MAX_PERIODS = 256
 const periods = new Map<Duration, number>()
 
-export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): Definition<T> {
+export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): CacheDefinition<T> {
   checkText('name', name, MAX_NAME_BYTES)
   const given = checkOptions('options', options, CACHE_KEYS)
   const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', codec } = given
@@ -93,7 +87,7 @@ export function checkDefinition<T>(name: string, options: CacheOptions<T> | unde
     throw invalid('codec', `expected an object with encode and decode functions, got ${show(codec)}`)
   }
   const policy = amend(DEFAULT_POLICY, given, 1)
-  const terms: Terms = {
+  const params: CacheParams = {
     name,
     beta: checkNumber('beta', beta, 0, 100),
     localTtlMs: layer ? checkDuration('local.ttl', ttl) : 0,
@@ -104,22 +98,22 @@ export function checkDefinition<T>(name: string, options: CacheOptions<T> | unde
   }
   checkInteger('local.maxEntries', maxEntries, 1, MAX_LOCAL_ENTRIES)
   if (maxBytes !== undefined) checkInteger('local.maxBytes', maxBytes, 1, Number.MAX_SAFE_INTEGER)
-  return { terms, policy, codec, maxEntries, maxBytes }
+  return { params, policy, codec, maxEntries, maxBytes }
 }
 
 /** Codecs compare by their source, since an inline one is a new object on every call. */
-export function sameDefinition<T>(a: Definition<T>, b: Definition<T>): boolean {
-  const describe = ({ codec, ...rest }: Definition<T>): string =>
+export function sameDefinition<T>(a: CacheDefinition<T>, b: CacheDefinition<T>): boolean {
+  const describe = ({ codec, ...rest }: CacheDefinition<T>): string =>
     JSON.stringify([rest, codec?.encode.toString(), codec?.decode.toString()])
   return describe(a) === describe(b)
 }
 
 /** A local hit with options pays for this, so it does without spreads and `Array.from` (bench/suites/cache.js). */
-export function checkPlan(
-  base: Plan,
+export function resolveOptions(
+  base: ResolvedOptions,
   options: (WriteOptions & { signal?: AbortSignal }) | undefined,
   known: typeof WRITE_KEYS | typeof READ_KEYS,
-): Plan {
+): ResolvedOptions {
   if (options === undefined) return base
   const given = checkOptions('options', options, known)
   const { tags = [], signal } = given
@@ -131,9 +125,9 @@ export function checkPlan(
   const policy = amend(base.policy, given, 1)
   const checked: string[] = []
   for (const tag of tags) checked.push(checkTag('tags', tag))
-  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs } = base.terms
+  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs } = base.params
   const retentionMs = longestMs(policy)
-  return { policy, terms: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, tags: checked, retentionMs } }
+  return { policy, params: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, tags: checked, retentionMs } }
 }
 
 export function checkTag(argument: string, tag: unknown): string {
@@ -144,13 +138,13 @@ export function checkTag(argument: string, tag: unknown): string {
 export function checkLoadedFreshness(policy: Policy, freshness: Freshness): Policy {
   const given = checkOptions('setFreshness', freshness, FRESHNESS_KEYS)
   const amended = amend(policy, given, 0)
-  if (given.ttl !== undefined) amended.capMs = given.jitter === undefined ? amended.ttlMs : Infinity
+  if (given.ttl !== undefined) amended.capMs = given.jitter === undefined ? amended.ttlMs : undefined
   return amended
 }
 
-export function drawLifetime(policy: Policy, loadMs: number): Lifetime {
-  const { ttlMs, jitter, capMs, staleWhileRevalidateMs, staleIfErrorMs } = policy
-  const drawnMs = jittered(ttlMs, jitter, Math.random())
+export function drawLifetime(policy: Policy, loadMs: number, uniform: number): Lifetime {
+  const { ttlMs, jitter, capMs = Infinity, staleWhileRevalidateMs, staleIfErrorMs } = policy
+  const drawnMs = jittered(ttlMs, jitter, uniform)
   // Reflected rather than cut off, so that capped lifetimes are still spread.
   return { freshMs: drawnMs > capMs ? 2 * capMs - drawnMs : drawnMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }
 }

@@ -1,14 +1,11 @@
-import { now } from '../../base/deadline.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import type { Thread } from '../../runtime/shared/contract.js'
-import { packEntry, type Payload } from '../shared/entry.js'
-import { backoffMs, leaseMsFor, type Lifetime, retentionMs } from '../shared/freshness.js'
-import { type CacheStats, HEARTBEAT_MS } from '../shared/protocol.js'
-import { scopeSlot, type Stamps } from '../shared/stamps.js'
-import { type CacheStore, type Claim, keyOf, LEASE_MS } from '../stores/store.js'
-import { type Bid, Flight } from './flight.js'
-import type { Generations } from './generations.js'
-import type { Found } from './reader.js'
-import type { Trouble } from './trouble.js'
+import { keyOf, type Lineage, packEntry, type Payload } from '../shared/entry.js'
+import { LEASE_MS, leaseMsFor, type Lifetime, restMsAfter, retentionMs } from '../shared/freshness.js'
+import { type CacheParams, HEARTBEAT_MS } from '../shared/protocol.js'
+import { scopeStamp } from '../shared/stamps.js'
+import type { LeaseReply } from '../stores/store.js'
+import type { CacheServiceContext, Found } from './reader.js'
 
 const RENEWALS_PER_LEASE = 5
 /** Even a value that is not to be cached stays this long, for the processes that waited for it. */
@@ -16,7 +13,48 @@ const HANDOVER_MS = 1000
 /** A silent thread may be computing the value, so it gets as long as the last load took, within these bounds. */
 const LEAST_SILENCE_MS = 2 * HEARTBEAT_MS
 const MOST_SILENCE_MS = 5000
-const OFFLINE: Claim = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
+const OFFLINE: LeaseReply = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
+
+/** Who misses to load what. */
+export interface LoadRequest {
+  thread: Thread
+  params: CacheParams
+  key: string
+  /** As in `Lookup`. */
+  seen: string | undefined
+  urgent: boolean
+  /** For a load that its caller will not wait for: how long the last one took. */
+  backgroundMs: number | undefined
+  /** How many keys are being asked for along with this one. */
+  crowd: number
+}
+
+/** This process's one attempt to load a key, or its one wait for another process's. */
+export class Flight {
+  readonly request: LoadRequest
+  readonly number: number
+  readonly holder: string
+  readonly asOf: number
+  reply!: Promise<LeaseReply>
+  /** What was loaded here; or undefined, which means look again. */
+  readonly outcome: Deferred<Found | undefined> = deferred()
+  state: 'asking' | 'watching' | 'loading' | 'storing' | 'over' = 'asking'
+  /** Undefined for a load without the store. */
+  lease: (LeaseReply & { lineage: Lineage }) | undefined
+  /** A load ended elsewhere while the request for the lease was on its way. */
+  woken = false
+  grantedAt = 0
+  renewAt = 0
+  /** When another's lease lapses, or this load times out. */
+  deadline = Infinity
+
+  constructor(request: LoadRequest, number: number, { stamps, newToken }: CacheServiceContext) {
+    this.holder = newToken()
+    this.request = request
+    this.number = number
+    this.asOf = stamps.latest
+  }
+}
 
 /**
  * The loads that this process runs or waits for.
@@ -31,56 +69,49 @@ export class Flights {
   /** The flights that the end of each scope concerns. */
   readonly #byScope = new Map<string, Set<Flight>>()
   readonly #heartbeats = new WeakMap<Thread, { at: number; deserted: boolean }>()
-  readonly #store: CacheStore
-  readonly #generations: Generations
-  readonly #stamps: Stamps
-  readonly #stats: CacheStats
-  readonly #trouble: Trouble
+  readonly #context: CacheServiceContext
   #lastNumber = 0
 
-  constructor(store: CacheStore, generations: Generations, stamps: Stamps, stats: CacheStats, trouble: Trouble) {
-    this.#store = store
-    this.#generations = generations
-    this.#stamps = stamps
-    this.#stats = stats
-    this.#trouble = trouble
+  constructor(context: CacheServiceContext) {
+    this.#context = context
   }
 
-  /** The key's open flight, which is a new one for this very `bid` if there was none. */
-  board(bid: Bid): Flight {
-    const open = this.#open.get(bid.key)
+  /** The key's open flight, which is a new one for this very `request` if there was none. */
+  join(request: LoadRequest): Flight {
+    const open = this.#open.get(request.key)
     if (open) return open
-    const flight = new Flight(bid, ++this.#lastNumber, this.#stamps.latest)
-    this.#open.set(bid.key, flight)
+    const flight = new Flight(request, ++this.#lastNumber, this.#context)
+    this.#open.set(request.key, flight)
     this.#all.set(flight.number, flight)
     for (const scope of scopesOf(flight)) this.#enlist(scope, flight)
-    flight.claim = this.#claim(flight)
+    flight.reply = this.#begin(flight)
     return flight
   }
 
   /** Stores a load's value. Undefined if it must not be kept. */
-  async finish(number: number, payload: Payload, lifetime: Lifetime): Promise<{ bid: Bid; found: Found } | undefined> {
+  async finish(number: number, payload: Payload, lifetime: Lifetime): Promise<[Found, LoadRequest] | undefined> {
     const flight = this.#all.get(number)
     if (flight?.state !== 'loading') return undefined
     flight.state = 'storing'
-    const { bid, lease, asOf } = flight
-    const lineage = lease?.lineage ?? ['', ...bid.terms.tags].map((tag): [string, string] => [tag, ''])
+    const { request, lease, asOf } = flight
+    const lineage = lease?.lineage ?? ['', ...request.params.tags].map((tag): [string, string] => [tag, ''])
     const version = lease?.ticket ?? flight.holder
-    const found: Found = { lifetime, lineage, payload, version, storedAt: now(), confirmedAt: now(), asOf }
+    const at = this.#context.clock.now()
+    const found: Found = { lifetime, lineage, payload, version, storedAt: at, confirmedAt: at, asOf }
     const kept = !lease || (await this.#fill(flight, found))
     this.#end(flight, kept ? found : undefined)
-    return kept ? { bid, found } : undefined
+    return kept ? [found, request] : undefined
   }
 
   fail(number: number): void {
     const flight = this.#all.get(number)
     if (flight?.state !== 'loading') return
-    this.#stats.loadFailures++
-    void this.#abandon(flight, backoffMs((flight.lease?.failures ?? 0) + 1, Math.random()))
+    this.#context.stats.loadFailures++
+    void this.#abandon(flight, restMsAfter((flight.lease?.failures ?? 0) + 1, this.#context.clock.random()))
   }
 
   heard(thread: Thread, deserted: boolean): void {
-    this.#heartbeats.set(thread, { at: now(), deserted })
+    this.#heartbeats.set(thread, { at: this.#context.clock.now(), deserted })
   }
 
   written(key: string): void {
@@ -101,7 +132,7 @@ export class Flights {
     for (const flight of flights) {
       this.#close(flight)
       this.#dropIfVoid(flight, scope).catch((error: unknown) => {
-        this.#trouble(error)
+        this.#context.absorb(error)
         this.#enlist(scope, flight)
       })
     }
@@ -115,8 +146,7 @@ export class Flights {
     }
   }
 
-  tick(): void {
-    const at = now()
+  tick(at: number): void {
     for (const flight of this.#all.values()) {
       if (flight.state === 'watching' && at >= flight.deadline) this.#end(flight)
       if (flight.state === 'storing') this.#renewIfDue(flight, at)
@@ -129,59 +159,57 @@ export class Flights {
 
   /** Hands over the loads of one thread, or of all. */
   async abandonAll(thread?: Thread): Promise<void> {
-    const flights = [...this.#all.values()].filter(({ bid }) => !thread || bid.thread === thread)
+    const flights = [...this.#all.values()].filter(({ request }) => !thread || request.thread === thread)
     for (const flight of flights) if (!thread) this.#close(flight)
     await Promise.all(flights.filter(({ state }) => state === 'loading').map((flight) => this.#abandon(flight, 0)))
   }
 
-  async #claim(flight: Flight): Promise<Claim> {
-    const { thread, terms, backgroundMs } = flight.bid
-    const claim = await this.#askStore(flight)
-    if (claim.state === 'granted') {
+  async #begin(flight: Flight): Promise<LeaseReply> {
+    const { clock, stats } = this.#context
+    const { thread, params, backgroundMs } = flight.request
+    const reply = await this.#askStore(flight)
+    if (reply.state === 'granted') {
       flight.state = 'loading'
-      flight.grantedAt = now()
-      flight.deadline = flight.grantedAt + terms.loadTimeoutMs
-      this.#stats.loads++
-      this.#stats.loading++
-      if (backgroundMs !== undefined) this.#stats.backgroundLoads++
+      flight.grantedAt = clock.now()
+      flight.deadline = flight.grantedAt + params.loadTimeoutMs
+      stats.loads++
+      stats.loading++
+      if (backgroundMs !== undefined) stats.backgroundLoads++
       if (thread.gone) void this.#abandon(flight, 0)
-    } else if (claim.state === 'busy' && !flight.woken) {
+    } else if (reply.state === 'busy' && !flight.woken) {
       flight.state = 'watching'
-      flight.deadline = now() + claim.waitMs
+      flight.deadline = clock.now() + reply.waitMs
     } else {
       this.#end(flight)
     }
-    return claim
+    return reply
   }
 
-  async #askStore(flight: Flight): Promise<Claim> {
-    const { holder, bid } = flight
-    const { key, terms, seen, urgent } = bid
+  async #askStore(flight: Flight): Promise<LeaseReply> {
+    const { clock, store, generations, absorb } = this.#context
+    const { holder, request } = flight
+    const { key, params, seen, urgent } = request
     if (seen === undefined) return OFFLINE
     const leaseMs = this.#leaseMs(flight)
-    const keepMs = terms.loadTimeoutMs + leaseMs
-    flight.renewAt = now() + leaseMs / RENEWALS_PER_LEASE
+    const keepMs = params.loadTimeoutMs + leaseMs
+    const generationMs = params.loadTimeoutMs + LEASE_MS + params.retentionMs + HANDOVER_MS
+    flight.renewAt = clock.now() + leaseMs / RENEWALS_PER_LEASE
     try {
-      const [claim, lineage] = await Promise.all([
-        this.#store.claim(key, { holder, seen, urgent, leaseMs, keepMs }),
-        this.#generations.begin(
-          terms.name,
-          terms.tags,
-          terms.loadTimeoutMs + LEASE_MS + terms.retentionMs + HANDOVER_MS,
-          false,
-        ),
+      const [reply, lineage] = await Promise.all([
+        store.lease(key, { holder, seen, urgent, leaseMs, keepMs }),
+        generations.begin(params.name, params.tags, generationMs, false),
       ])
-      if (claim.state === 'granted') flight.lease = { ...claim, lineage }
-      return claim
+      if (reply.state === 'granted') flight.lease = { ...reply, lineage }
+      return reply
     } catch (error) {
       // A lease that was granted all the same lapses by itself.
-      this.#trouble(error)
+      absorb(error)
       return OFFLINE
     }
   }
 
-  #leaseMs({ bid }: Flight): number {
-    return leaseMsFor(Math.max(bid.crowd, this.#all.size), bid.terms.loadTimeoutMs)
+  #leaseMs({ request }: Flight): number {
+    return leaseMsFor(Math.max(request.crowd, this.#all.size), request.params.loadTimeoutMs)
   }
 
   /** One at a time, so that renewals do not pile up in front of a slow store. */
@@ -189,9 +217,9 @@ export class Flights {
     if (!flight.lease || at < flight.renewAt) return
     const leaseMs = this.#leaseMs(flight)
     flight.renewAt = Infinity
-    void this.#store
-      .renew(flight.bid.key, flight.holder, leaseMs)
-      .catch(this.#trouble)
+    void this.#context.store
+      .renew(flight.request.key, flight.holder, leaseMs)
+      .catch(this.#context.absorb)
       .then(() => (flight.renewAt = at + leaseMs / RENEWALS_PER_LEASE))
   }
 
@@ -200,34 +228,36 @@ export class Flights {
    * A store that cannot be reached is no reason to withhold the value from this process.
    */
   async #fill(flight: Flight, found: Found): Promise<boolean> {
-    const { key, terms } = flight.bid
+    const { generations, store, absorb } = this.#context
+    const { key, params } = flight.request
     const keepMs = Math.max(retentionMs(found.lifetime), HANDOVER_MS)
     try {
-      if (keepMs > terms.retentionMs + HANDOVER_MS) {
-        await this.#generations.begin(terms.name, terms.tags, keepMs + LEASE_MS, false)
+      if (keepMs > params.retentionMs + HANDOVER_MS) {
+        await generations.begin(params.name, params.tags, keepMs + LEASE_MS, false)
       }
       const [filled, confirmedAt] = await Promise.all([
-        this.#store.fill(key, { version: found.version, bytes: packEntry(found), keepMs }),
-        this.#generations.confirm(terms.name, found.lineage, terms.localTtlMs),
+        store.fill(key, { version: found.version, bytes: packEntry(found), keepMs }),
+        generations.confirm(params.name, found.lineage, params.localTtlMs),
       ])
       if (confirmedAt === undefined) return false
       found.confirmedAt = confirmedAt
       return filled
     } catch (error) {
-      this.#trouble(error)
-      this.#store.release(key, flight.holder, 0).catch(this.#trouble)
+      absorb(error)
+      store.release(key, flight.holder, 0).catch(absorb)
       return true
     }
   }
 
   /** The flight is off the scope's list meanwhile, so that a run of invalidations does not visit it once each. */
   async #dropIfVoid(flight: Flight, scope: string): Promise<void> {
-    await flight.claim
+    const { stamps, generations } = this.#context
+    await flight.reply
     while (flight.lease && flight.state === 'loading') {
-      const asOf = this.#stamps.latest
-      const confirmedAt = await this.#generations.confirm(flight.bid.terms.name, flight.lease.lineage, 0)
+      const asOf = stamps.latest
+      const confirmedAt = await generations.confirm(flight.request.params.name, flight.lease.lineage, 0)
       if (confirmedAt === undefined && flight.state === 'loading') return this.#abandon(flight, 0)
-      if (this.#stamps.unchanged([scopeSlot(scope)], asOf)) return this.#enlist(scope, flight)
+      if (stamps.unchanged([scopeStamp(scope)], asOf)) return this.#enlist(scope, flight)
     }
   }
 
@@ -236,27 +266,27 @@ export class Flights {
   }
 
   /** piscina parks an idle worker, and with it any load that nobody there awaits. Its lease is then left to lapse. */
-  #isStranded({ bid: { thread, backgroundMs }, grantedAt }: Flight, at: number): boolean {
+  #isStranded({ request: { thread, backgroundMs }, grantedAt }: Flight, at: number): boolean {
     const heartbeat = this.#heartbeats.get(thread)
     if (backgroundMs === undefined && !heartbeat?.deserted) return false
     const silenceMs = at - Math.max(grantedAt, heartbeat?.at ?? 0)
     return silenceMs > Math.min(Math.max(backgroundMs ?? 0, LEAST_SILENCE_MS), MOST_SILENCE_MS)
   }
 
-  /** The release goes out before the waiters wake, so that their claims come after it. */
+  /** The release goes out before the waiters wake, so that their requests come after it. */
   async #abandon(flight: Flight, restMs: number): Promise<void> {
-    const released = flight.lease && this.#store.release(flight.bid.key, flight.holder, restMs)
+    const released = flight.lease && this.#context.store.release(flight.request.key, flight.holder, restMs)
     this.#end(flight)
-    await released?.catch(this.#trouble)
+    await released?.catch(this.#context.absorb)
   }
 
   #close(flight: Flight, found?: Found): void {
-    if (this.#open.get(flight.bid.key) === flight) this.#open.delete(flight.bid.key)
+    if (this.#open.get(flight.request.key) === flight) this.#open.delete(flight.request.key)
     flight.outcome.resolve(found)
   }
 
   #end(flight: Flight, found?: Found): void {
-    if (flight.state === 'loading' || flight.state === 'storing') this.#stats.loading--
+    if (flight.state === 'loading' || flight.state === 'storing') this.#context.stats.loading--
     flight.state = 'over'
     this.#all.delete(flight.number)
     for (const scope of scopesOf(flight)) {
@@ -267,6 +297,6 @@ export class Flights {
   }
 }
 
-function scopesOf({ bid: { terms } }: Flight): string[] {
-  return ['', ...terms.tags].map((tag) => keyOf(terms.name, tag))
+function scopesOf({ request: { params } }: Flight): string[] {
+  return ['', ...params.tags].map((tag) => keyOf(params.name, tag))
 }

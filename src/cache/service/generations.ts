@@ -1,10 +1,11 @@
 import { LRUCache } from 'lru-cache'
-import { now } from '../../base/deadline.js'
-import type { Lineage } from '../shared/entry.js'
-import { HEAP_BYTES } from '../shared/heap.js'
-import { type CacheStore, keyOf, newToken } from '../stores/store.js'
+import type { Clock } from '../../base/clock.js'
+import { heapBytes, MIB } from '../../base/heap.js'
+import { keyOf, type Lineage } from '../shared/entry.js'
+import { type CacheStore, tokenSource } from '../stores/store.js'
 
-const MAX_SCOPES = 50_000
+/** Some 50,000 readings. */
+const MAX_BYTES = 16 * MIB
 /** About what the objects of one reading cost. */
 const READING_BYTES = 300
 /** The longest that a generation is believed without asking, in case news of its end was lost. */
@@ -28,13 +29,16 @@ interface Reading {
  */
 export class Generations {
   readonly #readings = new LRUCache<string, Reading>({
-    max: MAX_SCOPES,
-    maxSize: Math.floor(HEAP_BYTES / 32),
+    maxSize: Math.min(MAX_BYTES, Math.floor(heapBytes() / 32)),
     sizeCalculation: (_, scope) => scope.length + READING_BYTES,
   })
   readonly #store: CacheStore
+  readonly #clock: Clock
+  readonly #newToken: () => string
 
-  constructor(store: CacheStore) {
+  constructor(clock: Clock, store: CacheStore) {
+    this.#clock = clock
+    this.#newToken = tokenSource(clock)
     this.#store = store
   }
 
@@ -48,7 +52,7 @@ export class Generations {
       const scope = keyOf(name, tag)
       const pending = patient ? undefined : this.#readings.get(scope)
       if (pending?.keepMs !== undefined && pending.keepMs >= keepMs) return [tag, await pending.answer]
-      const answer = this.#store.keepGeneration(scope, newToken(), keepMs, patient)
+      const answer = this.#store.keepGeneration(scope, this.#newToken(), keepMs, patient)
       if (!patient) this.#remember(scope, answer).keepMs = keepMs
       return [tag, await answer]
     })
@@ -60,7 +64,7 @@ export class Generations {
    * A memory is good for a quarter of `localTtlMs`, since its age comes off the life of local copies.
    */
   confirm(name: string, lineage: Lineage, localTtlMs: number): number | Promise<number | undefined> {
-    const at = now()
+    const at = this.#clock.now()
     const since = at - Math.min(TRUST_MS, localTtlMs / 4 || TRUST_MS)
     let oldest = at
     for (const [tag, generation] of lineage) {
@@ -95,7 +99,7 @@ export class Generations {
 
   /** Filed when asked rather than when answered, so that `forget` also discards an answer that is on its way. */
   #remember(scope: string, answer: Promise<string>): Reading {
-    const reading: Reading = { askedAt: now(), answer }
+    const reading: Reading = { askedAt: this.#clock.now(), answer }
     this.#readings.set(scope, reading)
     answer.then(
       (generation) => Object.assign(reading, { generation, keepMs: undefined }),

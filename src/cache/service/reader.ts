@@ -1,12 +1,21 @@
-import { now } from '../../base/deadline.js'
-import type { HotlaneError } from '../../base/errors.js'
 import { ShortLivedMap } from '../../base/short-lived-map.js'
+import type { ServiceContext } from '../../runtime/service/service.js'
 import { type Entry, unpackEntry, unreadable } from '../shared/entry.js'
-import type { Hit, Label, Terms } from '../shared/protocol.js'
-import { keySlot, scopeSlot, type Stamps } from '../shared/stamps.js'
-import { type CacheStore, keyOf } from '../stores/store.js'
+import type { CacheParams, CacheStats } from '../shared/protocol.js'
+import type { Stamps } from '../shared/stamps.js'
+import type { CacheStore } from '../stores/store.js'
 import type { Generations } from './generations.js'
-import type { Trouble } from './trouble.js'
+
+/** What the parts of the cache's service share. */
+export interface CacheServiceContext extends ServiceContext {
+  store: CacheStore
+  generations: Generations
+  stamps: Stamps
+  stats: CacheStats
+  newToken: () => string
+  /** Takes a failure of the store that the cache goes on without. */
+  absorb: (error: unknown) => void
+}
 
 /** An entry, and what was known when it was read or written. */
 export interface Found extends Entry {
@@ -23,50 +32,13 @@ export interface Lookup {
   seen?: string
 }
 
-export function ageOf(found: Found): number {
-  return now() - found.storedAt
-}
-
-export function hitOf(found: Found, terms: Terms, key: string, untilAgeMs?: number): Hit {
-  return { payload: found.payload, version: found.version, label: labelOf(found, terms, key, untilAgeMs) }
-}
-
-/** A thread may keep the value while it is fresh, or else until the age given. */
-export function labelOf(
-  found: Found,
-  { name, localTtlMs }: Terms,
-  key: string,
-  untilAgeMs?: number,
-): Label | undefined {
-  if (localTtlMs === 0) return undefined
-  const { lifetime, lineage, storedAt, confirmedAt, asOf } = found
-  const usableUntil = Math.min(storedAt + (untilAgeMs ?? lifetime.freshMs), confirmedAt + localTtlMs)
-  if (usableUntil <= now()) return undefined
-  const slots = [keySlot(key), ...lineage.map(([tag]) => scopeSlot(keyOf(name, tag)))]
-  return { lifetime, storedAt, usableUntil, asOf, slots }
-}
-
 /** Reads entries and checks their generations: one read per key at a time, however many threads ask. */
 export class Reader {
   readonly #reads = new ShortLivedMap<string, Promise<Lookup>>()
-  readonly #store: CacheStore
-  readonly #generations: Generations
-  readonly #stamps: Stamps
-  readonly #report: (error: HotlaneError) => void
-  readonly #trouble: Trouble
+  readonly #context: CacheServiceContext
 
-  constructor(
-    store: CacheStore,
-    generations: Generations,
-    stamps: Stamps,
-    report: (error: HotlaneError) => void,
-    trouble: Trouble,
-  ) {
-    this.#store = store
-    this.#generations = generations
-    this.#stamps = stamps
-    this.#report = report
-    this.#trouble = trouble
+  constructor(context: CacheServiceContext) {
+    this.#context = context
   }
 
   /** How many reads are under way. */
@@ -75,10 +47,10 @@ export class Reader {
   }
 
   /** Never rejects. */
-  lookUp(terms: Terms, key: string, copies: number): Promise<Lookup> {
+  lookUp(params: CacheParams, key: string, copies: number): Promise<Lookup> {
     const running = this.#reads.get(key)
     if (running) return running
-    const read = this.#read(terms, key, copies)
+    const read = this.#read(params, key, copies)
     this.#reads.set(key, read)
     void read.then(() => this.#reads.get(key) === read && this.#reads.delete(key))
     return read
@@ -93,22 +65,23 @@ export class Reader {
     this.#reads.clear()
   }
 
-  async #read({ name, localTtlMs }: Terms, key: string, copies: number): Promise<Lookup> {
-    const asOf = this.#stamps.latest
-    const askedAt = now()
+  async #read({ name, localTtlMs }: CacheParams, key: string, copies: number): Promise<Lookup> {
+    const { clock, store, generations, stamps, absorb } = this.#context
+    const asOf = stamps.latest
+    const askedAt = clock.now()
     try {
-      const stored = await this.#store.read(key, copies)
+      const stored = await store.read(key, copies)
       if (!stored) return { seen: '' }
       const { version, ageMs, bytes } = stored
-      const storedAt = now() - ageMs
+      const storedAt = clock.now() - ageMs
       const entry = this.#unpack(key, bytes)
-      const confirmedAt = entry && (await this.#generations.confirm(name, entry.lineage, localTtlMs))
+      const confirmedAt = entry && (await generations.confirm(name, entry.lineage, localTtlMs))
       if (!entry || confirmedAt === undefined) return { seen: version }
       const { lifetime, lineage, payload } = entry
       const found = { lifetime, lineage, payload, version, storedAt, confirmedAt: Math.min(confirmedAt, askedAt), asOf }
       return { found, seen: version }
     } catch (error) {
-      this.#trouble(error)
+      absorb(error)
       return {}
     }
   }
@@ -117,7 +90,7 @@ export class Reader {
     try {
       return unpackEntry(bytes)
     } catch (cause) {
-      this.#report(unreadable(key, cause))
+      this.#context.report(unreadable(key, cause))
       return undefined
     }
   }

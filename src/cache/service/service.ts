@@ -1,24 +1,51 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import { show } from '../../base/check.js'
-import { MAX_TIMER_MS } from '../../base/clock.js'
+import type { Timer } from '../../base/clock.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import { closedError } from '../../base/errors.js'
-import type { Sketch } from '../../hot/service/sketch.js'
-import type { RedisClient } from '../../redis/client.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
-import type { CacheCalls, CacheStats } from '../shared/protocol.js'
-import { Stamps } from '../shared/stamps.js'
+import { cacheOf, keyOf, packEntry, type Payload } from '../shared/entry.js'
+import {
+  isFresh,
+  type Lifetime,
+  retentionMs,
+  servesOnError,
+  servesWhileLoading,
+  shouldRefresh,
+} from '../shared/freshness.js'
+import {
+  abridge,
+  type CacheCalls,
+  type CacheParams,
+  type CacheStats,
+  loadTimeout,
+  RECHECK_MS,
+} from '../shared/protocol.js'
+import type { FetchAnswer, FetchHints, FetchReply, Hit, Receipt, Validity } from '../shared/protocol.js'
+import { anyScopeStamp, keyStamp, scopeStamp, Stamps, TICK_MS } from '../shared/stamps.js'
 import { Warnings } from '../shared/warnings.js'
-import { MemoryStore } from '../stores/memory.js'
-import { RedisStore } from '../stores/redis/store.js'
-import type { CacheStore, StoreListener } from '../stores/store.js'
-import { Coordinator } from './coordinator.js'
+import { type CacheStore, type StoreListener, tokenSource, unlessOutage } from '../stores/store.js'
+import { Flights } from './flights.js'
+import { Generations } from './generations.js'
+import { type CacheServiceContext, type Found, type Lookup, Reader } from './reader.js'
 
+/** Reads a second in this process from which a key's hot copies are used. */
+const HOT_PER_SECOND = 100
+/** A generation outlives the entry that is about to be set by this much. */
+const SET_SLACK_MS = 10_000
 /** Hits that a parked thread reports later than this say nothing about what is hot now. */
 const OLDEST_HITS_MS = 2000
 
-/** The cache's end of the port. It subscribes and starts its timer on first use, so an engine without a cache pays nothing. */
-export class CacheService implements Service {
+type Write = () => Promise<Receipt | undefined>
+
+/** Counts reads by key, to tell which are hot. */
+export interface ReadCounts {
+  add(name: string, id: string, count: number): void
+  recentCount(name: string, id: string): number
+}
+
+/** Decides every read and write that reaches the service thread, and spreads invalidations through the process. */
+export class CacheService implements Service, StoreListener {
   readonly stats: CacheStats = {
     localHits: 0,
     storeHits: 0,
@@ -33,77 +60,279 @@ export class CacheService implements Service {
   }
 
   readonly calls: CacheCalls = {
-    fetch: (thread, terms, id, wish) => this.#started().fetch(thread, terms, id, wish),
-    get: (_, terms, id) => this.#started().get(terms, id),
-    fallback: (_, terms, id) => this.#started().fallback(terms, id),
-    finish: (_, load, payload, lifetime) => this.#started().finish(load, payload, lifetime),
-    fail: (_, load) => this.#coordinator?.flights.fail(load),
-    heartbeat: (thread, deserted) => this.#coordinator?.flights.heard(thread, deserted),
-    set: (_, terms, id, payload, lifetime) => this.#awaitedOnClose(this.#started().set(terms, id, payload, lifetime)),
-    delete: (_, name, id) => this.#awaitedOnClose(this.#started().delete(name, id)),
-    retire: (_, name, tag) => this.#awaitedOnClose(this.#started().retire(name, tag)),
+    fetch: (thread, params, id, hints) => this.#opened().#fetch(thread, params, id, hints),
+    get: (_, params, id) => this.#opened().#get(params, id),
+    fallback: async (_, params, id) => {
+      const key = keyOf(params.name, id)
+      const { found } = await this.#opened().#reader.lookUp(params, key, 0)
+      return found && servesOnError(found.lifetime, this.#ageOf(found)) ? this.#standIn(found, params, key) : undefined
+    },
+    finish: async (_, load, payload, lifetime) => {
+      const [found, request] = (await this.#opened().#flights.finish(load, payload, lifetime)) ?? []
+      return found && { version: found.version, validity: this.#validityOf(found, request!.params, request!.key) }
+    },
+    fail: (_, load) => this.#flights.fail(load),
+    heartbeat: (thread, deserted) => this.#flights.heard(thread, deserted),
+    set: (_, params, id, payload, lifetime) => this.#awaitedOnClose(this.#opened().#set(params, id, payload, lifetime)),
+    delete: (_, name, id) => {
+      const [{ store }, key] = [this.#opened().#context, keyOf(name, id)]
+      const write: Write = async () => void (await store.write(key).finally(() => this.written(key)))
+      return this.#awaitedOnClose(this.#inTurn(key, write))
+    },
+    retire: (_, name, tag) => {
+      const [{ store }, scope] = [this.#opened().#context, keyOf(name, tag)]
+      return this.#awaitedOnClose(store.retire(scope).finally(() => this.retired(scope)))
+    },
     wantCopies: (_, name) => {
-      if (this.#context.redis?.cluster) return
-      this.#warnings.ignored(
-        'hotCopies',
-        `it has no effect on cache ${show(name)}, as the store is no Cluster; leave it out`,
-      )
+      const why = `it has no effect on cache ${show(name)}, as the store is no Cluster; leave it out`
+      if (!this.#context.store.makesCopies) this.#warnings.ignored('hotCopies', why)
     },
     served: (_, how, name, ids, counts, ageMs) => {
       for (const [index, count] of counts.entries()) {
         this.stats[how] += count
-        if (ageMs < OLDEST_HITS_MS) this.#sketch.add(name, ids[index], count)
+        if (ageMs < OLDEST_HITS_MS) this.#readCounts.add(name, ids[index], count)
       }
     },
   }
 
-  readonly #context: ServiceContext & { redis: RedisClient | undefined }
-  readonly #stamps: Stamps
-  readonly #sketch: Sketch
+  readonly #context: CacheServiceContext
+  readonly #reader: Reader
+  readonly #flights: Flights
+  readonly #readCounts: ReadCounts
   readonly #warnings: Warnings
-  readonly #writes = new Set<Promise<unknown>>()
-  #coordinator: Coordinator | undefined
-  #store: CacheStore | undefined
+  /** The keys that are being written, and the write that is to follow. */
+  readonly #turns = new Map<string, { next?: { write: Write; done: Deferred<Receipt | undefined> } }>()
+  readonly #unsettled = new Set<Promise<unknown>>()
+  #ticker: Timer | undefined
   #closed = false
 
-  constructor(context: ServiceContext & { redis: RedisClient | undefined }, memory: SharedArrayBuffer, sketch: Sketch) {
-    this.#context = context
-    this.#stamps = new Stamps(memory)
-    this.#sketch = sketch
-    this.#warnings = new Warnings(context.report)
+  constructor(context: ServiceContext, store: CacheStore, memory: SharedArrayBuffer, readCounts: ReadCounts) {
+    const { clock, report } = context
+    const parts = { store, stats: this.stats, stamps: new Stamps(memory), generations: new Generations(clock, store) }
+    this.#context = { ...context, ...parts, newToken: tokenSource(clock), absorb: unlessOutage(report) }
+    this.#reader = new Reader(this.#context)
+    this.#flights = new Flights(this.#context)
+    this.#readCounts = readCounts
+    this.#warnings = new Warnings(report)
+  }
+
+  written(key: string): void {
+    this.#context.stamps.raise(keyStamp(key))
+    this.#reader.forget(key)
+    this.#flights.written(key)
+  }
+
+  retired(scope: string): void {
+    this.#context.stamps.raise(scopeStamp(scope))
+    this.#context.stamps.raise(anyScopeStamp(cacheOf(scope)))
+    this.#context.generations.forget(scope)
+    this.#reader.forgetAll()
+    this.#flights.retired(scope)
+  }
+
+  settled(key: string): void {
+    this.#flights.settled(key)
+  }
+
+  doubt(): void {
+    this.#context.stamps.raiseAll()
+    this.#context.generations.forgetAll()
+    this.#reader.forgetAll()
+    this.#flights.doubt()
   }
 
   threadGone(thread: Thread): void {
-    void this.#coordinator?.flights.abandonAll(thread)
+    void this.#flights.abandonAll(thread)
   }
 
   /** A lost invalidation would leave an old value for a whole ttl, and a lease left behind holds others up. */
   async exit(timeoutMs: number, final: boolean): Promise<void> {
+    const { clock } = this.#context
     // The news of the exit comes through shared memory. A whole turn of the loop lets the port catch up.
-    await nextTurn()
-    await nextTurn()
-    const last = Promise.allSettled([...this.#writes, final && this.#coordinator?.flights.abandonAll()])
-    await Promise.race([last, sleep(Math.min(Math.max(timeoutMs, 0), MAX_TIMER_MS))])
+    await clock.nextTurn()
+    await clock.nextTurn()
+    const last = Promise.allSettled([...this.#unsettled, final && this.#flights.abandonAll()])
+    await Promise.race([last, clock.sleep(timeoutMs)])
   }
 
   async close(): Promise<void> {
     this.#closed = true
-    await Promise.allSettled([...this.#writes, this.#coordinator?.close()])
-    this.#store?.close()
+    this.#ticker?.cancel()
+    // Without ticks, threads that have not yet heard of the end must not trust their copies.
+    if (this.#ticker) this.#context.stamps.raiseAll()
+    await Promise.allSettled([...this.#unsettled, this.#flights.abandonAll()])
+    this.#context.store.close()
   }
 
-  #started(): Coordinator {
+  /** The first use opens the store and starts the timer. */
+  #opened(): this {
     if (this.#closed) throw closedError()
-    if (this.#coordinator) return this.#coordinator
-    const { redis, report } = this.#context
-    const openStore = (listener: StoreListener): CacheStore =>
-      (this.#store = redis ? new RedisStore(redis, this.#context, listener) : new MemoryStore(listener))
-    const surroundings = { stamps: this.#stamps, stats: this.stats, sketch: this.#sketch, report }
-    return (this.#coordinator = new Coordinator(openStore, surroundings))
+    if (this.#ticker) return this
+    const { clock, store, stamps } = this.#context
+    store.open(this)
+    stamps.tick(clock.now())
+    this.#ticker = clock.every(TICK_MS, () => {
+      stamps.tick(clock.now())
+      this.#flights.tick(clock.now())
+    })
+    return this
+  }
+
+  async #fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints = {}): Promise<FetchReply> {
+    const { clock } = this.#context
+    const key = keyOf(params.name, id)
+    const startedAt = clock.now()
+    const leftMs = (): number => startedAt + params.loadTimeoutMs - clock.now()
+    let lookup = await (hints.again ? this.#reader.lookUp(params, key, 0) : this.#firstLookUp(params, id, key))
+    /** The ticket of the load that this call has waited for. Its value will do, however short its life. */
+    let awaited: string | undefined
+    const counted = (answer: FetchAnswer): FetchAnswer => {
+      if (hints.again) return answer
+      if (lookup.seen === undefined) this.stats.offlineReads++
+      if (awaited !== undefined && answer.load === undefined) this.stats.coalesced++
+      else if (answer.offline) this.stats.localHits++
+      else this.stats[answer.hit ? 'storeHits' : 'misses']++
+      return answer
+    }
+
+    for (; ; lookup = await this.#reader.lookUp(params, key, 0)) {
+      const found = lookup.found?.version === hints.unreadable ? undefined : lookup.found
+      if (found && (found.version === awaited || !this.#needsLoad(found, params, hints))) {
+        return abridge(counted({ hit: this.#hitOf(found, params, key) }))
+      }
+      if (this.#closed || thread.gone) throw closedError()
+      if (awaited !== undefined && leftMs() <= 0) throw loadTimeout(params, id)
+
+      const offline = lookup.seen === undefined && hints.refresh !== undefined
+      const serves = found !== undefined && servesWhileLoading(found.lifetime, this.#ageOf(found))
+      const standsIn = found !== undefined && servesOnError(found.lifetime, this.#ageOf(found))
+      const backgroundMs = serves ? found.lifetime.loadMs : offline ? 0 : undefined
+      const crowd = Math.max(hints.crowd ?? 0, this.#reader.size)
+      const request = { thread, params, key, seen: lookup.seen, urgent: !serves && !standsIn, backgroundMs, crowd }
+      const flight = this.#flights.join(request)
+      const reply = await flight.reply
+
+      const load = reply.state === 'granted' && flight.request === request ? flight.number : undefined
+      if (offline) return counted({ offline, load })
+      if (reply.state !== 'changed' && (serves || (standsIn && load === undefined && reply.failures > 0))) {
+        return counted({ hit: this.#standIn(found, params, key), load })
+      }
+      if (load !== undefined) {
+        const waitedMs = awaited === undefined ? 0 : clock.now() - startedAt
+        return counted({ load, waitedMs, retry: standsIn && reply.failures > 0 })
+      }
+      if (reply.state === 'granted' || reply.state === 'busy') {
+        if (hints.impatient) return counted({ busy: true })
+        awaited = reply.ticket
+        const loaded = await clock.within(flight.outcome.promise, Math.max(leftMs(), 1), () => loadTimeout(params, id))
+        if (loaded && loaded.version !== hints.unreadable) return counted({ hit: this.#hitOf(loaded, params, key) })
+      } else if (leftMs() <= 0) {
+        throw loadTimeout(params, id)
+      }
+    }
+  }
+
+  async #get(params: CacheParams, id: string): Promise<Hit | undefined> {
+    const key = keyOf(params.name, id)
+    const { found, seen } = await this.#firstLookUp(params, id, key)
+    if (seen === undefined) this.stats.offlineReads++
+    const hit = found && isFresh(found.lifetime, this.#ageOf(found)) ? this.#hitOf(found, params, key) : undefined
+    this.stats[hit ? 'storeHits' : 'misses']++
+    return hit
+  }
+
+  #set(params: CacheParams, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined> {
+    const { clock, store, stamps, newToken } = this.#context
+    const key = keyOf(params.name, id)
+    const asOf = stamps.latest
+    const keepMs = Math.max(retentionMs(lifetime), 1)
+    // Asked before its turn, so that a later `clear` voids it. A write that is superseded never looks at the answer.
+    const generations = this.#context.generations.begin(params.name, params.tags, keepMs + SET_SLACK_MS, true)
+    generations.catch(() => {})
+    return this.#inTurn(key, async () => {
+      const lineage = await generations
+      const [version, at] = [newToken(), clock.now()]
+      const found: Found = { lifetime, lineage, payload, version, storedAt: at, confirmedAt: at, asOf }
+      let validity = this.#validityOf(found, params, key)
+      try {
+        await store.write(key, { version, bytes: packEntry(found), keepMs })
+        // News of another's write may be of one that came after this.
+        if (validity && !stamps.unchanged(validity.stamps, asOf)) validity = undefined
+      } finally {
+        this.written(key)
+      }
+      return { version, validity: validity && { ...validity, asOf: stamps.latest } }
+    })
+  }
+
+  #firstLookUp(params: CacheParams, id: string, key: string): Promise<Lookup> {
+    this.#readCounts.add(params.name, id, 1)
+    const hot = params.hotCopies > 0 && this.#readCounts.recentCount(params.name, id) >= HOT_PER_SECOND
+    return this.#reader.lookUp(params, key, hot ? params.hotCopies : 0)
+  }
+
+  #standIn(found: Found, params: CacheParams, key: string): Hit {
+    const { lifetime } = found
+    const ageMs = this.#ageOf(found)
+    if (isFresh(lifetime, ageMs)) return this.#hitOf(found, params, key)
+    this.stats.staleHits++
+    const staleMs = servesWhileLoading(lifetime, ageMs) ? lifetime.staleWhileRevalidateMs : lifetime.staleIfErrorMs
+    return this.#hitOf(found, params, key, Math.min(ageMs + RECHECK_MS, lifetime.freshMs + staleMs))
+  }
+
+  #needsLoad({ lifetime, version, storedAt }: Found, { beta }: CacheParams, hints: FetchHints): boolean {
+    const { clock } = this.#context
+    const ageMs = clock.now() - storedAt
+    return (
+      version === hints.refresh || !isFresh(lifetime, ageMs) || shouldRefresh(lifetime, ageMs, beta, clock.random())
+    )
+  }
+
+  #ageOf(found: Found): number {
+    return this.#context.clock.now() - found.storedAt
+  }
+
+  #hitOf(found: Found, params: CacheParams, key: string, untilAgeMs?: number): Hit {
+    return {
+      payload: found.payload,
+      version: found.version,
+      validity: this.#validityOf(found, params, key, untilAgeMs),
+    }
+  }
+
+  /** A thread may keep the value while it is fresh, or else until the age given. */
+  #validityOf(found: Found, { name, localTtlMs }: CacheParams, key: string, untilAgeMs?: number): Validity | undefined {
+    if (localTtlMs === 0) return undefined
+    const { lifetime, lineage, storedAt, confirmedAt, asOf } = found
+    const usableUntil = Math.min(storedAt + (untilAgeMs ?? lifetime.freshMs), confirmedAt + localTtlMs)
+    if (usableUntil <= this.#context.clock.now()) return undefined
+    const stamps = [keyStamp(key), ...lineage.map(([tag]) => scopeStamp(keyOf(name, tag)))]
+    return { lifetime, storedAt, usableUntil, asOf, stamps }
   }
 
   #awaitedOnClose<T>(write: Promise<T>): Promise<T> {
-    this.#writes.add(write)
-    return write.finally(() => this.#writes.delete(write))
+    this.#unsettled.add(write)
+    return write.finally(() => this.#unsettled.delete(write))
+  }
+
+  /**
+   * Writes to one key go out one at a time, so that a retry cannot reorder them. Of those that wait only the
+   * last is sent, as it would overwrite the others at once; they settle with it.
+   */
+  #inTurn(key: string, write: Write): Promise<Receipt | undefined> {
+    const turn = this.#turns.get(key)
+    if (turn) {
+      const superseded = turn.next?.done
+      const done = deferred<Receipt | undefined>()
+      turn.next = { write, done }
+      if (superseded) done.promise.then(() => superseded.resolve(undefined), superseded.reject)
+      return done.promise
+    }
+    this.#turns.set(key, {})
+    return write().finally(() => {
+      const { next } = this.#turns.get(key)!
+      this.#turns.delete(key)
+      if (next) this.#inTurn(key, next.write).then(next.done.resolve, next.done.reject)
+    })
   }
 }

@@ -30,6 +30,15 @@ export interface Entry {
   payload: Payload
 }
 
+/** A key, or for a tag a scope. The name is escaped, so the first colon ends it, and it cannot pin a Cluster slot. */
+export function keyOf(name: string, idOrTag: string): string {
+  return `${/[%:{]/.test(name) ? name.replace(/[%:{]/g, encodeURIComponent) : name}:${idOrTag}`
+}
+
+export function cacheOf(key: string): string {
+  return decodeURIComponent(key.slice(0, key.indexOf(':')))
+}
+
 export function packEntry({ lifetime, lineage, payload }: Entry): Buffer {
   const { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs } = lifetime
   const head = JSON.stringify([freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, lineage])
@@ -57,11 +66,7 @@ export function unpackHead(bytes: Buffer): Omit<Entry, 'payload'> & { payloadSta
   const head: unknown = payloadStart <= bytes.length && JSON.parse(bytes.toString('utf8', HEAD_START, payloadStart))
   if (!isHead(head)) throw new Error('its head is damaged')
   const [freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, lineage] = head
-  return {
-    lifetime: { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs },
-    lineage,
-    payloadStart,
-  }
+  return { lifetime: { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }, lineage, payloadStart }
 }
 
 export function unreadable(key: string, cause: unknown): HotlaneError {

@@ -1,5 +1,4 @@
 // The rules that decide when a value is served, refreshed or retried. Time and randomness are arguments.
-import { LEASE_MS } from '../stores/store.js'
 
 /** The ages at which an entry changes state. Both stale periods start when `freshMs` ends, as in RFC 5861. */
 export interface Lifetime {
@@ -12,6 +11,8 @@ export interface Lifetime {
 
 /** Beyond this many Δβ before expiry, a request's chance to refresh is below 1 in 8 million. */
 const XFETCH_HORIZON = 16
+/** How long a lease outlives its last renewal, at least. */
+export const LEASE_MS = 1000
 const LEASE_MS_PER_KEY = 3
 const FIRST_BACKOFF_MS = 250
 const LONGEST_BACKOFF_MS = 10_000
@@ -62,6 +63,6 @@ export function leaseMsFor(crowd: number, loadTimeoutMs: number): number {
 }
 
 /** How long an origin rests after this many failures in a row. */
-export function backoffMs(failures: number, uniform: number): number {
+export function restMsAfter(failures: number, uniform: number): number {
   return jittered(Math.min(FIRST_BACKOFF_MS * 2 ** (failures - 1), LONGEST_BACKOFF_MS), 0.2, uniform)
 }

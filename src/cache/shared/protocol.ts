@@ -1,4 +1,4 @@
-// What a cache's client and its service say to each other. Times are on the clock of `now` in deadline.ts.
+// What a cache's client and its service say to each other. Times are by `clock.now()`.
 import { show } from '../../base/check.js'
 import { HotlaneError } from '../../base/errors.js'
 import type { Thread } from '../../runtime/shared/contract.js'
@@ -11,7 +11,7 @@ export const HEARTBEAT_MS = 250
 export const RECHECK_MS = 250
 
 /** A cache's options and a call's, as far as the service needs them. Calls of one tick share one clone. */
-export interface Terms {
+export interface CacheParams {
   name: string
   beta: number
   /** 0 without a local layer. */
@@ -23,7 +23,7 @@ export interface Terms {
   retentionMs: number
 }
 
-export interface Wish {
+export interface FetchHints {
   /** The version of the thread's fresh copy, which XFetch has picked for a refresh. */
   refresh?: string
   /** A version that the thread could not decode. */
@@ -37,26 +37,26 @@ export interface Wish {
 }
 
 /** What a thread must know to keep a value. */
-export interface Label {
+export interface Validity {
   lifetime: Lifetime
   storedAt: number
   usableUntil: number
   asOf: number
-  slots: number[]
+  stamps: number[]
 }
 
 /** What became of a write. */
 export interface Receipt {
   version: string
   /** Undefined if the value is not to be kept. */
-  label: Label | undefined
+  validity: Validity | undefined
 }
 
 export interface Hit extends Receipt {
   payload: Payload
 }
 
-export interface Answer {
+export interface FetchAnswer {
   /** What to return. */
   hit?: Hit
   /** The caller is to run its loader, in the background if it has something to return, and report under this number. */
@@ -71,16 +71,16 @@ export interface Answer {
 }
 
 /** An answer on the port. A JSON hit that no thread keeps goes as a pair, which clones in half the time. */
-export type Reply = Answer | [version: string, json: string]
+export type FetchReply = FetchAnswer | [version: string, json: string]
 
-export function abridge(answer: Answer): Reply {
+export function abridge(answer: FetchAnswer): FetchReply {
   const { hit, load } = answer
-  return hit?.payload.kind === 'j' && !hit.label && load === undefined ? [hit.version, hit.payload.data] : answer
+  return hit?.payload.kind === 'j' && !hit.validity && load === undefined ? [hit.version, hit.payload.data] : answer
 }
 
-export function expand(reply: Reply): Answer {
+export function expand(reply: FetchReply): FetchAnswer {
   if (!Array.isArray(reply)) return reply
-  return { hit: { version: reply[0], payload: { kind: 'j', data: reply[1] }, label: undefined } }
+  return { hit: { version: reply[0], payload: { kind: 'j', data: reply[1] }, validity: undefined } }
 }
 
 /** Figures of all caches and threads since the engine started. Other threads' hits arrive within half a second. */
@@ -106,15 +106,21 @@ export interface CacheStats {
 }
 
 export interface CacheCalls {
-  fetch(thread: Thread, terms: Terms, id: string, wish: Wish | undefined): Promise<Reply>
-  get(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
+  fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints | undefined): Promise<FetchReply>
+  get(thread: Thread, params: CacheParams, id: string): Promise<Hit | undefined>
   /** The entry, if it may stand in for a failed load. */
-  fallback(thread: Thread, terms: Terms, id: string): Promise<Hit | undefined>
+  fallback(thread: Thread, params: CacheParams, id: string): Promise<Hit | undefined>
   finish(thread: Thread, load: number, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
   fail(thread: Thread, load: number): void
   /** `deserted`: a caller in the thread has stopped waiting for a request that is still open. */
   heartbeat(thread: Thread, deserted: boolean): void
-  set(thread: Thread, terms: Terms, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined>
+  set(
+    thread: Thread,
+    params: CacheParams,
+    id: string,
+    payload: Payload,
+    lifetime: Lifetime,
+  ): Promise<Receipt | undefined>
   delete(thread: Thread, name: string, id: string): Promise<unknown>
   /** The empty tag clears the cache. */
   retire(thread: Thread, name: string, tag: string): Promise<void>
@@ -131,7 +137,7 @@ export interface CacheCalls {
   ): void
 }
 
-export function loadTimeout({ name, loadTimeoutMs }: Terms, id: string): HotlaneError {
+export function loadTimeout({ name, loadTimeoutMs }: CacheParams, id: string): HotlaneError {
   const message = `cache ${show(name)}: ${show(id)} was not loaded within loadTimeout, ${loadTimeoutMs} ms`
   return new HotlaneError('LOAD_TIMEOUT', message)
 }
@@ -139,5 +145,5 @@ export function loadTimeout({ name, loadTimeoutMs }: Terms, id: string): Hotlane
 /** The cache's part of an engine's handle. */
 export interface CacheMemory {
   stamps: SharedArrayBuffer
-  catalogue: SharedArrayBuffer
+  definitions: SharedArrayBuffer
 }

@@ -1,24 +1,15 @@
 import { LRUCache } from 'lru-cache'
-import { now } from '../../base/deadline.js'
-import { unpackHead } from '../shared/entry.js'
-import { HEAP_BYTES } from '../shared/heap.js'
-import {
-  type CacheStore,
-  type Claim,
-  type ClaimRequest,
-  keyOf,
-  nameOf,
-  type Stored,
-  type StoreListener,
-  type Written,
-} from './store.js'
+import type { Clock, Timer } from '../../base/clock.js'
+import { heapBytes } from '../../base/heap.js'
+import { cacheOf, keyOf, unpackHead } from '../shared/entry.js'
+import type { CacheStore, LeaseReply, LeaseRequest, Stored, StoreListener, Written } from './store.js'
 
 const MAX_ENTRY_BYTES = 256 * 2 ** 20
-const MAX_GENERATION_BYTES = Math.min(32 * 2 ** 20, Math.floor(HEAP_BYTES / 32))
+const MAX_GENERATION_BYTES = Math.min(32 * 2 ** 20, Math.floor(heapBytes() / 32))
 /** About what the objects around a key cost. */
 const OVERHEAD_BYTES = 400
 /** Values lie outside the heap, and keys in it. In a small heap a key weighs more, so that all fit in a 16th of it. */
-const KEY_WEIGHT = Math.ceil(MAX_ENTRY_BYTES / (HEAP_BYTES / 16))
+const KEY_WEIGHT = Math.ceil(MAX_ENTRY_BYTES / (heapBytes() / 16))
 /** Dead entries are looked for a slice at a time, so that the thread is never held up. */
 const SWEEP_MS = 100
 const SWEEP_SLICE = 1000
@@ -38,7 +29,8 @@ interface Lease {
 }
 
 /** The embedded store: what the scripts in lua/ do, in bounded memory. The least recently used entries go first. */
-export class MemoryStore implements CacheStore {
+export class MemoryCacheStore implements CacheStore {
+  readonly makesCopies = false
   readonly #entries = new LRUCache<string, Held>({
     maxSize: MAX_ENTRY_BYTES,
     sizeCalculation: (held, key) => held.bytes.length + (key.length + OVERHEAD_BYTES) * KEY_WEIGHT,
@@ -49,23 +41,29 @@ export class MemoryStore implements CacheStore {
   })
   /** Every load ends in `fill` or `release`, so these need no expiry. */
   readonly #leases = new Map<string, Lease>()
-  readonly #listener: StoreListener
-  readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_MS)
+  readonly #clock: Clock
+  #listener!: StoreListener
+  #sweeper: Timer | undefined
   /** Oldest first. A walk whose next entry has been used meanwhile ends early, and the next walk makes up for it. */
   #unswept: Iterator<string> = this.#entries.rkeys()
   #retirements = 0
 
-  constructor(listener: StoreListener) {
+  constructor(clock: Clock) {
+    this.#clock = clock
+  }
+
+  open(listener: StoreListener): void {
+    this.#sweeper = this.#clock.every(SWEEP_MS, () => this.#sweep())
     this.#listener = listener
   }
 
   async read(key: string): Promise<Stored | undefined> {
     const held = this.#held(key)
-    return held && { version: held.version, ageMs: now() - held.storedAt, bytes: held.bytes }
+    return held && { version: held.version, ageMs: this.#clock.now() - held.storedAt, bytes: held.bytes }
   }
 
-  async claim(key: string, { holder, seen, urgent, leaseMs }: ClaimRequest): Promise<Claim> {
-    const at = now()
+  async lease(key: string, { holder, seen, urgent, leaseMs }: LeaseRequest): Promise<LeaseReply> {
+    const at = this.#clock.now()
     const { version = seen, failures = 0, restUntil = 0 } = this.#held(key) ?? {}
     const { ticket = holder, until = 0 } = this.#leases.get(key) ?? {}
     if (version !== seen) return { state: 'changed', ticket: '', waitMs: 0, failures: 0 }
@@ -77,7 +75,7 @@ export class MemoryStore implements CacheStore {
 
   async renew(key: string, holder: string, leaseMs: number): Promise<void> {
     const lease = this.#leases.get(key)
-    if (lease?.holder === holder) lease.until = now() + leaseMs
+    if (lease?.holder === holder) lease.until = this.#clock.now() + leaseMs
   }
 
   async release(key: string, holder: string, restMs: number): Promise<void> {
@@ -86,7 +84,7 @@ export class MemoryStore implements CacheStore {
     const held = this.#held(key)
     if (held && restMs > 0) {
       held.failures++
-      held.restUntil = now() + restMs
+      held.restUntil = this.#clock.now() + restMs
     }
     this.#listener.settled(key)
   }
@@ -100,7 +98,8 @@ export class MemoryStore implements CacheStore {
 
   async write(key: string, entry?: Written): Promise<void> {
     this.#leases.delete(key)
-    if (entry) this.#entries.set(key, { ...entry, storedAt: now(), failures: 0, restUntil: 0, checkedAfter: -1 })
+    if (entry)
+      this.#entries.set(key, { ...entry, storedAt: this.#clock.now(), failures: 0, restUntil: 0, checkedAfter: -1 })
     else this.#entries.delete(key)
   }
 
@@ -120,11 +119,11 @@ export class MemoryStore implements CacheStore {
   }
 
   close(): void {
-    clearInterval(this.#sweeper)
+    this.#sweeper?.cancel()
   }
 
   #sweep(): void {
-    const at = now()
+    const at = this.#clock.now()
     for (let step = 0; step < SWEEP_SLICE; step++) {
       const next = this.#unswept.next()
       if (next.done) return void (this.#unswept = this.#entries.rkeys())
@@ -136,7 +135,7 @@ export class MemoryStore implements CacheStore {
   #isVoid(key: string, held: Held): boolean {
     if (this.#retirements === 0 || held.checkedAfter === this.#retirements) return false
     held.checkedAfter = this.#retirements
-    const name = nameOf(key)
+    const name = cacheOf(key)
     return unpackHead(held.bytes).lineage.some(
       ([tag, generation]) => this.#generations.peek(keyOf(name, tag)) !== generation,
     )
@@ -144,7 +143,7 @@ export class MemoryStore implements CacheStore {
 
   #held(key: string): Held | undefined {
     const held = this.#entries.get(key)
-    if (!held || now() - held.storedAt < held.keepMs) return held
+    if (!held || this.#clock.now() - held.storedAt < held.keepMs) return held
     this.#entries.delete(key)
     return undefined
   }

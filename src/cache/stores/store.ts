@@ -1,26 +1,21 @@
 // What the cache needs of a store. A key names one entry. A scope names all entries with one tag, or with the
 // empty tag a whole cache. Calls fail promptly while the store is away; only `write`, `retire` and a `patient`
 // `keepGeneration` wait for it.
-import { randomBytes } from 'node:crypto'
+import type { Clock } from '../../base/clock.js'
+import { HotlaneError } from '../../base/errors.js'
 
-/** How long a lease outlives its last renewal, at least. */
-export const LEASE_MS = 1000
-
-/** A key, or for a tag a scope. The name is escaped, so the first colon ends it, and it cannot pin a Cluster slot. */
-export function keyOf(name: string, idOrTag: string): string {
-  return `${/[%:{]/.test(name) ? name.replace(/[%:{]/g, encodeURIComponent) : name}:${idOrTag}`
+/** A source of text that no engine has used before: holders, versions and generations. */
+export function tokenSource(clock: Clock): () => string {
+  const stem = Buffer.from(clock.uniqueId(), 'hex').toString('base64url')
+  let count = 0
+  return () => stem + (count++).toString(36)
 }
 
-export function nameOf(key: string): string {
-  return decodeURIComponent(key.slice(0, key.indexOf(':')))
-}
-
-const TOKEN_STEM = randomBytes(9).toString('base64url')
-let tokens = 0
-
-/** Text that no engine has used before: a holder, a version or a generation. */
-export function newToken(): string {
-  return TOKEN_STEM + (tokens++).toString(36)
+/** For a failure that the cache goes on without. The connection reports an outage; a refusal or a bug would go unseen. */
+export function unlessOutage(report: (error: unknown) => void): (error: unknown) => void {
+  return (error) => {
+    if (!(error instanceof HotlaneError) || error.code === 'STORE_REJECTED') report(error)
+  }
 }
 
 export interface Stored {
@@ -36,9 +31,9 @@ export interface Written {
   keepMs: number
 }
 
-export interface ClaimRequest {
+export interface LeaseRequest {
   holder: string
-  /** The version that the caller wants to replace, or ''. */
+  /** The version that the caller misses to replace, or ''. */
   seen: string
   /** The caller has nothing to serve, so a resting origin is no reason to refuse it. */
   urgent: boolean
@@ -47,7 +42,7 @@ export interface ClaimRequest {
   keepMs: number
 }
 
-export interface Claim {
+export interface LeaseReply {
   /** 'changed': there is an entry other than the one seen. 'resting': the last load failed not long ago. */
   state: 'granted' | 'busy' | 'resting' | 'changed'
   ticket: string
@@ -67,9 +62,13 @@ export interface StoreListener {
 }
 
 export interface CacheStore {
+  /** Whether it has several nodes to keep hot copies on. */
+  readonly makesCopies: boolean
+  /** Called once, before the first use, so that an engine without a cache pays for none. */
+  open(listener: StoreListener): void
   /** With `copies`, the answer may come from one of that many hot copies. */
   read(key: string, copies: number): Promise<Stored | undefined>
-  claim(key: string, request: ClaimRequest): Promise<Claim>
+  lease(key: string, request: LeaseRequest): Promise<LeaseReply>
   renew(key: string, holder: string, leaseMs: number): Promise<void>
   /** `restMs` is 0 unless the load failed. */
   release(key: string, holder: string, restMs: number): Promise<void>

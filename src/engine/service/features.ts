@@ -1,4 +1,7 @@
 // Gives each feature its store. Only here do features meet each other, or learn which store they have.
+import { CacheService } from '../../cache/service/service.js'
+import { MemoryCacheStore } from '../../cache/stores/memory.js'
+import { RedisCacheStore } from '../../cache/stores/redis/store.js'
 import { CounterService } from '../../counter/service/service.js'
 import { MemoryCounterStore } from '../../counter/stores/memory/store.js'
 import { RedisCounterStore } from '../../counter/stores/redis/store.js'
@@ -10,7 +13,6 @@ import type { ServiceContext } from '../../runtime/service/service.js'
 import type { FeatureMemory } from '../shared/handle.js'
 import type { Settings } from '../shared/settings.js'
 import type { Stats } from '../shared/stats.js'
-import { startCache } from './cache.js'
 import { startLocks } from './locks.js'
 
 export async function startFeatures(
@@ -21,7 +23,7 @@ export async function startFeatures(
   // Counts wait in their stripes for as long as this takes.
   const redis = settings.redis && (await RedisClient.open(settings.redis, context))
   if (redis?.cluster) checkClusterPrefix(context.prefix)
-  const hot: HotService = new HotService(() => counter.drain())
+  const hot: HotService = new HotService(context.clock, () => counter.drain())
   const counterStore = redis ? new RedisCounterStore(context, redis) : new MemoryCounterStore(context)
   const counter = new CounterService(
     context,
@@ -30,7 +32,8 @@ export async function startFeatures(
     settings.flushIntervalMs,
     hot.observeCounter,
   )
-  const cache = startCache(context, redis, memory.cache, hot)
+  const cacheStore = redis ? new RedisCacheStore(context, redis) : new MemoryCacheStore(context.clock)
+  const cache = new CacheService(context, cacheStore, memory.cache.stamps, hot.caches)
   const locks = startLocks(context, settings, memory.locks, counter.totalKeys)
   return {
     services: { cache, counter, hot, locks },

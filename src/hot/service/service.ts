@@ -1,16 +1,18 @@
+import type { Clock } from '../../base/clock.js'
 import type { Service } from '../../runtime/service/service.js'
 import type { HotCalls, HotKey } from '../shared/protocol.js'
-import type { HotId } from './heavy-keys.js'
-import { Sketch } from './sketch.js'
+import { type HotId, Sketch } from './sketch.js'
 
 /** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
 export class HotService implements Service {
-  readonly caches = new Sketch()
-  readonly #counters = new Sketch()
+  readonly caches: Sketch
+  readonly #counters: Sketch
   readonly calls: HotCalls
 
   /** `catchUp` resolves once all that has been counted so far has been observed. */
-  constructor(catchUp?: () => Promise<void>) {
+  constructor(clock: Clock, catchUp?: () => Promise<void>) {
+    this.caches = new Sketch(clock)
+    this.#counters = new Sketch(clock)
     this.calls = {
       top: async (_, limit) => {
         await catchUp?.()

@@ -1,7 +1,80 @@
-import { type HotId, Tally } from './heavy-keys.js'
+import type { Clock, Timer } from '../../base/clock.js'
 
 const CAPACITY = 4096
 const SECONDS = 5
+
+/** An id as it reaches the sketch. 42 and '42' are tallied apart and added up when read. */
+export type HotId = string | number
+
+interface Row {
+  /** What was added since the key entered the table. Never more than the truth. */
+  seen: number
+  /** The bar when it entered: about what it may have received unnoticed before that. */
+  credit: number
+}
+
+/**
+ * The heaviest keys of one stream, in a table of bounded size: sample and hold (Estan and Varghese).
+ *
+ * A key in the table is counted exactly. Any other enters with probability amount / bar, so a heavy key
+ * enters almost at once and a cold one costs a failed lookup and a subtraction. When the table is full
+ * its lighter half goes, and the bar rises to the heaviest of those. No id is ever hashed in JavaScript,
+ * which is what keeps a flush of a million ids cheap.
+ */
+export class Tally {
+  readonly #groups = new Map<string, Map<HotId, Row>>()
+  readonly #capacity: number
+  readonly #random: () => number
+  #size = 0
+  #bar = 0
+  /** How much weight passes by before the next key is let in. */
+  #skip = 0
+
+  constructor(capacity: number, random: () => number) {
+    this.#capacity = capacity
+    this.#random = random
+  }
+
+  get size(): number {
+    return this.#size
+  }
+
+  add(name: string, id: HotId, amount: number): void {
+    const row = this.#groups.get(name)?.get(id)
+    if (row !== undefined) row.seen += amount
+    else if ((this.#skip -= amount) <= 0) this.#admit(name, id, amount)
+  }
+
+  countOf(name: string, id: HotId): number {
+    return this.#groups.get(name)?.get(id)?.seen ?? 0
+  }
+
+  forEach(visit: (name: string, id: HotId, count: number) => void): void {
+    for (const [name, rows] of this.#groups) for (const [id, row] of rows) visit(name, id, row.seen)
+  }
+
+  #admit(name: string, id: HotId, amount: number): void {
+    if (this.#size === this.#capacity) this.#dropLighterHalf()
+    let rows = this.#groups.get(name)
+    if (rows === undefined) this.#groups.set(name, (rows = new Map()))
+    rows.set(id, { seen: amount, credit: this.#bar })
+    this.#size++
+    this.#skip = -Math.log(1 - this.#random()) * this.#bar
+  }
+
+  #dropLighterHalf(): void {
+    const weights = new Float64Array(this.#size)
+    let index = 0
+    for (const rows of this.#groups.values()) for (const row of rows.values()) weights[index++] = row.seen + row.credit
+    this.#bar = weights.sort()[this.#size >> 1]
+    for (const [name, rows] of this.#groups) {
+      for (const [id, row] of rows) {
+        if (row.seen + row.credit <= this.#bar && rows.delete(id)) this.#size--
+      }
+      if (rows.size === 0) this.#groups.delete(name)
+    }
+  }
+}
 
 export interface Rate {
   name: string
@@ -11,13 +84,19 @@ export interface Rate {
 
 /** The busiest keys of one kind over the last five seconds: a tally per second, of which the oldest is forgotten. */
 export class Sketch {
+  readonly #clock: Clock
   /** The running second. */
-  #current = new Tally(CAPACITY, Math.random)
+  #current: Tally
   /** Newest first. */
   #past: Tally[] = []
   #secondBeganAt = 0
   /** Runs only while there is something to forget, so that `add` never reads a clock. */
-  #timer: NodeJS.Timeout | undefined
+  #timer: Timer | undefined
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+    this.#current = new Tally(CAPACITY, () => clock.random())
+  }
 
   add(name: string, id: HotId, amount: number): void {
     if (this.#timer === undefined) this.#start()
@@ -31,7 +110,7 @@ export class Sketch {
 
   /** Every key that is known, in no order. */
   rates(): Rate[] {
-    const seconds = Math.max(1, this.#past.length + (performance.now() - this.#secondBeganAt) / 1000)
+    const seconds = Math.max(1, this.#past.length + (this.#clock.now() - this.#secondBeganAt) / 1000)
     const byName = new Map<string, Map<string, Rate>>()
     const rates: Rate[] = []
     for (const tally of [this.#current, ...this.#past]) {
@@ -51,16 +130,16 @@ export class Sketch {
   }
 
   #start(): void {
-    this.#secondBeganAt = performance.now()
-    this.#timer = setInterval(() => this.#turn(), 1000).unref()
+    this.#secondBeganAt = this.#clock.now()
+    this.#timer = this.#clock.every(1000, () => this.#turn()).unref()
   }
 
   #turn(): void {
     this.#past = [this.#current, ...this.#past].slice(0, SECONDS - 1)
-    this.#current = new Tally(CAPACITY, Math.random)
-    this.#secondBeganAt = performance.now()
+    this.#current = new Tally(CAPACITY, () => this.#clock.random())
+    this.#secondBeganAt = this.#clock.now()
     if (this.#past.some((tally) => tally.size > 0)) return
-    clearInterval(this.#timer)
+    this.#timer?.cancel()
     this.#timer = undefined
     this.#past = []
   }

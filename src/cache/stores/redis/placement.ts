@@ -15,9 +15,9 @@ export class Placement {
   }
 
   /** Picks evenly among a key's own primary (undefined) and the `copies` primaries after it (their hash tags). */
-  pick(key: string, copies: number): string | undefined {
+  pick(key: string, copies: number, uniform: number): string | undefined {
     const primaries = (this.#primaries ??= this.#survey())
-    const offset = Math.floor(Math.random() * Math.min(copies + 1, primaries.length))
+    const offset = Math.floor(uniform * Math.min(copies + 1, primaries.length))
     if (offset === 0) return undefined
     const home = this.#redis.nodeOf(this.#redis.slotOf(key))
     return primaries[(primaries.findIndex(({ node }) => node === home) + offset) % primaries.length].tag

@@ -10,7 +10,7 @@ need('PTTL', KEYS[1])
 need('PEXPIRE', KEYS[1], '1')
 need('HEXISTS', KEYS[1], 'entry')
 
-local function claim(key, holder, seen, urgent, leaseMs, keepMs)
+local function lease(key, holder, seen, urgent, leaseMs, keepMs)
   local kind = redis.call('TYPE', key).ok
   if kind ~= 'hash' and kind ~= 'none' then redis.call('DEL', key) end
   local version, ticket, leasedUntil, restUntil, failures =
@@ -34,5 +34,5 @@ local function claim(key, holder, seen, urgent, leaseMs, keepMs)
 end
 
 local replies = {}
-for i, key in ipairs(KEYS) do replies[i] = claim(key, unpack(ARGV, i * 5 - 4, i * 5)) end
+for i, key in ipairs(KEYS) do replies[i] = lease(key, unpack(ARGV, i * 5 - 4, i * 5)) end
 return replies
