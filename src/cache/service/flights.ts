@@ -15,7 +15,7 @@ const LEAST_SILENCE_MS = 2 * HEARTBEAT_MS
 const MOST_SILENCE_MS = 5000
 const OFFLINE: LeaseReply = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
 
-/** Who misses to load what. */
+/** Who wants to load what. */
 export interface LoadRequest {
   thread: Thread
   params: CacheParams

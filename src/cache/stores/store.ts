@@ -33,7 +33,7 @@ export interface Written {
 
 export interface LeaseRequest {
   holder: string
-  /** The version that the caller misses to replace, or ''. */
+  /** The version that the caller wants to replace, or ''. */
   seen: string
   /** The caller has nothing to serve, so a resting origin is no reason to refuse it. */
   urgent: boolean
