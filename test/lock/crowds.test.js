@@ -16,7 +16,7 @@ test('of hundreds of sets of keys that share one, few queue on the node, and all
   const holder = await engine.locks.acquire('bank')
   const all = waitForAll(engine.locks, 500, (index) => ['bank', `account:${index}`])
   await eventually(async () => (await lockStats(engine)).waiting === 500)
-  // Behind them all at the gate, so each has asked by the time that this is answered.
+  // Behind them all at the semaphore, so each has asked by the time that this is answered.
   await engine.locks.run('other', () => {})
   const places = await redis.client.hvals('hl:l1:queue:bank')
   const queued = places.filter((place) => Number(place.split(' ')[1]) > Date.now()).length
@@ -44,12 +44,12 @@ test('the list of waiters agrees with an array', () => {
     if (model.length === 0 || rng.int(2) === 0) {
       const waiter = { ttlMs: rng.int(5), cancelled: 0 }
       model.push(waiter)
-      list.add(waiter, () => waiter.cancelled++)
+      list.add(waiter, { cancel: () => waiter.cancelled++ })
     } else {
       const [waiter] = model.splice(rng.int(model.length), 1)
       assert.deepEqual([list.delete(waiter), list.delete(waiter), waiter.cancelled], [true, false, 1])
     }
-    assert.ok(list.first === model[0] && list.size === model.length)
+    assert.ok(list.first === model[0] && [...list].length === model.length)
     assert.ok([...list].every((waiter, index) => waiter === model[index]))
     assert.equal(
       list.hasTtlAbove(3),

@@ -272,6 +272,23 @@ test('a key of another type, or a full server, is named and does not stop other 
   assert.equal([await copiesOf('key', [redis]), await copiesOf('list', [redis])], [0, 1])
 })
 
+for (const command of ['del', 'get', 'exists', 'evalsha']) {
+  test(`a release that is refused for want of ${command.toUpperCase()} raises an event`, async () => {
+    const [redis] = await startNodes(1)
+    const engine = await open({ redis: redis.url })
+    const lock = await engine.locks.acquire('key', { ttl: '1m' })
+    const admin = redis.connect()
+    await admin.acl('SETUSER', 'admin', 'on', 'nopass', '~*', '+@all')
+    await admin.auth('admin', 'any')
+    await admin.acl('SETUSER', 'default', `-${command}`)
+    await lock.release()
+    const { code, message } = await eventually(() => engine.errors[0] ?? false)
+    assert.is(code, 'STORE_REJECTED')
+    assert.match(message, new RegExp(`could not be released.*NOPERM.*\\b${command}\\b`, 'i'))
+    assert.is(await admin.exists('key'), 1)
+  })
+}
+
 test('a full server still renews what is held', async () => {
   const [redis] = await startNodes(1)
   const { locks } = await open({ redis: redis.url })

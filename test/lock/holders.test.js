@@ -193,9 +193,9 @@ test('a release wakes the next engine, which does not wait for its poll', async 
   const [{ client, url }] = await startNodes(1)
   const withoutPolls = `
     const { after } = part.systemClock
-    part.systemClock.after = (ms, action) => (ms >= 50 && ms <= 100 ? () => {} : after(ms, action))`
+    part.systemClock.after = (ms, action) => (ms >= 50 && ms <= 100 ? after(60_000, action) : after(ms, action))`
   const lock = await (await open({ redis: url })).locks.acquire('key', { ttl: '1m' })
-  const waiter = await open({ redis: withPatch(client.options, 'lock/clock.js', withoutPolls) })
+  const waiter = await open({ redis: withPatch(client.options, 'base/clock.js', withoutPolls) })
   const next = waiter.locks.acquire('key', { wait: '20s' })
   const channel = await eventually(async () => (await client.pubsub('CHANNELS', 'hl:l1:wake:*'))[0] ?? false)
   // It is polls that keep a place in the queue.

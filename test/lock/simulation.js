@@ -1,5 +1,5 @@
-// Clients and nodes on a simulated clock and network. The claims, the quorum and the nodes' tables are the product's.
-import { Claim } from '../../dist/lock/service/claim.js'
+// Clients and nodes on a simulated clock and network. The attempts, the quorum and the nodes' tables are the product's.
+import { LockAttempt } from '../../dist/lock/service/attempt.js'
 import { Quorum } from '../../dist/lock/service/quorum.js'
 import { FENCE_TICK_US } from '../../dist/lock/stores/store.js'
 import { LockTable } from '../../dist/lock/stores/table.js'
@@ -23,7 +23,7 @@ class Timeline {
   after = (delayMs, action) => {
     const event = { at: this.#time + delayMs, action }
     this.#events.splice(this.#events.findLastIndex(({ at }) => at > event.at) + 1, 0, event)
-    return () => (event.action = undefined)
+    return { cancel: () => (event.action = undefined) }
   }
 
   run() {
@@ -40,10 +40,10 @@ class Timeline {
  * - `lossRate`: the share of requests, and of replies, that never arrive
  * - `outageMs`: nodes are wiped, and stay away this long
  * - `earlyExpiry`: keys vanish before their time, as after a jump of a node's clock
- * - `parts`: stand-ins for `Claim` and `LockTable`
+ * - `parts`: stand-ins for `LockAttempt` and `LockTable`
  */
 export function simulate(seed, { lossRate = 0.03, outageMs, earlyExpiry, ttlMs = TTL_MS, parts } = {}) {
-  const product = { Claim, LockTable, ...parts }
+  const product = { LockAttempt, LockTable, ...parts }
   const chance = random(seed)
   const timeline = new Timeline()
   const { now, after } = timeline
@@ -84,7 +84,7 @@ export function simulate(seed, { lossRate = 0.03, outageMs, earlyExpiry, ttlMs =
     function attempt() {
       const keys = chance.pick(KEY_SETS)
       const askedAt = now()
-      const claim = new product.Claim(quorum, keys, `value-${++attempts}`, { id, ticket: 0, insists: false })
+      const claim = new product.LockAttempt(quorum, keys, `value-${++attempts}`, { id, ticket: 0, insists: false })
       claim.acquire(ttlMs, (failure) => {
         if (failure) return again()
         const { fence, wroteBack } = claim

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import * as assert from 'uvu/assert'
-import { Courier } from '../../dist/lock/stores/redis/vote-encoder.js'
+import { VoteEncoder } from '../../dist/lock/stores/redis/vote-encoder.js'
 import { LockTable } from '../../dist/lock/stores/table.js'
 import { eventually } from '../support/expect.js'
 import { suite } from '../support/suite.js'
@@ -48,7 +48,7 @@ test('Redis and memory give the same votes, tokens and wake-ups', async ({ redis
     const table = new LockTable(1, (waiter) => woken.push(`hl:l1:wake:${waiter[0]} ${waiter}`))
     // Counters far ahead of the clock make the tokens comparable.
     const all = [[{ op: 'confirm', keys: ['a'], value: 'x', fence: 4e15 }], ...rest]
-    const commands = all.map((batch) => new Courier('hl:l1:', 1).encode(batch, undefined))
+    const commands = all.map((batch) => new VoteEncoder('hl:l1:', 1).encode(batch, undefined))
     // One transaction, so that no place lapses on a slow machine.
     const calls = commands.map(({ script, args }) => ['eval', script.source, ...args])
     const [, ...replies] = await client.multi([['flushall'], ...calls]).exec()

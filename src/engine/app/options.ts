@@ -1,10 +1,17 @@
 import { resolve } from 'node:path'
-import { checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
+import { checkChoice, checkInteger, checkNumber, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { MAX_TIMER_MS } from '../../base/clock.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
 import { pendingShareOf, serviceHeapBytes } from '../../base/heap.js'
-import { checkLockSettings, type LockStoreOptions } from '../../lock/app/options.js'
-import { checkClusterPrefix, checkTarget, type RedisTarget } from '../../redis/shared/target.js'
+import { sameServer } from '../../lock/shared/settings.js'
+import {
+  checkClusterPrefix,
+  checkTarget,
+  nameOf,
+  placeOf,
+  type RedisTarget,
+  type Target,
+} from '../../redis/shared/target.js'
 import type { Settings } from '../shared/settings.js'
 
 export interface EngineOptions {
@@ -30,6 +37,17 @@ export interface EngineOptions {
   locks?: LockStoreOptions
 }
 
+export interface LockStoreOptions {
+  /** Independent servers for Redlock. Left out: the engine's store. Present but undefined or empty: refused. */
+  nodes?: RedisTarget[]
+  /** The share of a ttl that is given up to clocks running at different speeds. Default 0.01. */
+  driftFactor?: number
+  /** How long one node may take to vote. Default '500ms'. */
+  nodeTimeout?: Duration
+  /** For nodes without persistence: one that started less than this long ago has no vote. Default 0. */
+  restartGuard?: Duration
+}
+
 const KNOWN = [
   'redis',
   'prefix',
@@ -42,6 +60,7 @@ const KNOWN = [
   'locks',
 ] as const
 const CORES = ['auto', 'native', 'ts'] as const
+const MAX_LOCK_NODES = 15
 
 export function checkSettings(given: EngineOptions | undefined): Settings {
   const options = checkOptions('createEngine', given, KNOWN)
@@ -71,14 +90,39 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
     ),
     heapBytes,
     timeoutMs: checkDuration('timeout', timeout, 1, MAX_TIMER_MS),
-    shutdownMs:
-      shutdown === false
-        ? undefined
-        : checkDuration(
-            'shutdown.timeout',
-            checkOptions('shutdown', shutdown, ['timeout']).timeout ?? '5s',
-            1,
-            MAX_TIMER_MS,
-          ),
+    shutdownMs: shutdown === false ? undefined : checkShutdown(shutdown),
   }
+}
+
+function checkShutdown(given: { timeout?: Duration } | undefined): number {
+  const { timeout } = checkOptions('shutdown', given, ['timeout'])
+  return checkDuration('shutdown.timeout', timeout ?? '5s', 1, MAX_TIMER_MS)
+}
+
+function checkLockSettings(given: LockStoreOptions | undefined): Settings['locks'] {
+  const options = checkOptions('locks', given, ['nodes', 'driftFactor', 'nodeTimeout', 'restartGuard'])
+  const { driftFactor = 0.01, nodeTimeout = 500, restartGuard = 0 } = options
+  return {
+    nodes: 'nodes' in options ? checkNodes(options.nodes) : undefined,
+    driftFactor: checkNumber('locks.driftFactor', driftFactor, 0, 0.5),
+    nodeTimeoutMs: checkDuration('locks.nodeTimeout', nodeTimeout, 1, MAX_TIMER_MS),
+    restartGuardMs: checkDuration('locks.restartGuard', restartGuard, 0, MAX_TIMER_MS),
+  }
+}
+
+function checkNodes(nodes: RedisTarget[] | undefined): Target[] {
+  if (!Array.isArray(nodes) || nodes.length === 0 || nodes.length > MAX_LOCK_NODES) {
+    // Text is not quoted: it may hold a password.
+    const got = Array.isArray(nodes) ? nodes.length : typeof nodes === 'string' ? 'text' : show(nodes)
+    throw invalid(
+      'locks.nodes',
+      `expected an array of 1 to ${MAX_LOCK_NODES} servers, got ${got}; leave it out to use the engine's store`,
+    )
+  }
+  const targets = Array.from(nodes, (node, index) => checkTarget(`locks.nodes[${index}]`, node))
+  const places = targets.map((target) => (target.kind === 'server' ? placeOf(target.address) : nameOf(target)))
+  for (const [index, place] of places.entries()) {
+    if (places.indexOf(place) < index) throw sameServer(places.indexOf(place), index, place)
+  }
+  return targets
 }

@@ -1,5 +1,5 @@
 import type { MessagePort } from 'node:worker_threads'
-import type { LockSettings } from '../../lock/app/options.js'
+import type { LockSettings } from '../../lock/shared/settings.js'
 import type { Target } from '../../redis/shared/target.js'
 import type { HandleData } from './handle.js'
 
@@ -18,7 +18,8 @@ export interface Settings {
   timeoutMs: number
   /** Undefined when the hook is off. */
   shutdownMs: number | undefined
-  locks: LockSettings
+  /** `nodes` is undefined for the engine's store. */
+  locks: LockSettings & { nodes: Target[] | undefined }
 }
 
 /** What the service thread starts with. */

@@ -3,11 +3,10 @@ import { invalid, show } from '../../base/check.js'
 import { closedError, HotlaneError } from '../../base/errors.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import type { LockCalls, LossNotice } from '../service/service.js'
-import type { Grant } from '../service/tenure.js'
 import { Deadlines } from '../shared/deadlines.js'
+import type { Acquired, LockCalls, LossNotice } from '../shared/protocol.js'
 import { HeldLock, type Lock, nameKeys } from './lock.js'
-import { checkKeys, checkTerms, type LockOptions, type Terms } from './options.js'
+import { type CheckedOptions, checkKeys, checkLockOptions, type LockOptions } from './options.js'
 
 /** Not re-entrant. Too few reachable nodes is NO_QUORUM, never "busy". */
 export interface Locks {
@@ -23,7 +22,7 @@ export interface Locks {
 export class LockClient implements Client {
   readonly locks: Locks = {
     acquire: (keys, options) => this.#acquire(keys, options, false),
-    tryAcquire: async (keys, options) => this.#request(checkKeys(keys), this.#terms(options, false), false),
+    tryAcquire: async (keys, options) => this.#request(checkKeys(keys), this.#check(options, false), false),
     run: (keys, work, options) => this.#run(keys, work, options),
   }
   readonly #context: ClientContext
@@ -48,13 +47,13 @@ export class LockClient implements Client {
     if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#failed)
   }
 
-  #terms(options: LockOptions | undefined, mayWait: boolean): Terms {
-    const terms = checkTerms(options, mayWait)
-    if (terms.renewForMs === 0 && options?.maxHold !== undefined && !this.#toldOfMaxHold) {
+  #check(options: LockOptions | undefined, mayWait: boolean): CheckedOptions {
+    const checked = checkLockOptions(options, mayWait)
+    if (checked.renewForMs === 0 && options?.maxHold !== undefined && !this.#toldOfMaxHold) {
       this.#toldOfMaxHold = true
       this.#context.report(invalid('maxHold', 'has no effect with renew: false, since the lock ends with its ttl'))
     }
-    return terms
+    return checked
   }
 
   /** Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of. */
@@ -65,10 +64,10 @@ export class LockClient implements Client {
 
   async #acquire(given: string | string[], options: LockOptions | undefined, scoped: boolean): Promise<HeldLock> {
     const keys = checkKeys(given)
-    const terms = this.#terms(options, true)
-    const lock = await this.#request(keys, terms, scoped)
+    const checked = this.#check(options, true)
+    const lock = await this.#request(keys, checked, scoped)
     if (lock) return lock
-    throw new HotlaneError('LOCK_BUSY', `the lock on ${nameKeys(keys)} was still taken after ${terms.waitMs} ms`)
+    throw new HotlaneError('LOCK_BUSY', `the lock on ${nameKeys(keys)} was still taken after ${checked.waitMs} ms`)
   }
 
   async #run<T>(keys: string | string[], work: (lock: Lock) => T | Promise<T>, options?: LockOptions): Promise<T> {
@@ -88,51 +87,43 @@ export class LockClient implements Client {
     return result
   }
 
-  async #request(
-    keys: string[],
-    { ttlMs, waitMs, renewForMs, signal }: Terms,
-    scoped: boolean,
-  ): Promise<HeldLock | null> {
+  async #request(keys: string[], options: CheckedOptions, scoped: boolean): Promise<HeldLock | null> {
+    const { ttlMs, waitMs, renewForMs, signal } = options
     this.#context.assertOpen()
     signal?.throwIfAborted()
     const id = ++this.#lastId
     const call = this.#service.call('acquire', id, keys, ttlMs, waitMs, renewForMs, scoped)
-    const grant = await (signal ? this.#cancellable(call, id, signal) : call)
+    const acquired = await (signal ? this.#cancellable(call, id, signal) : call)
     if (this.#closed) {
       this.#service.tell('release', id)
       throw closedError()
     }
-    if (!grant) return null
-    const [cell, fence] = grant
+    if (!acquired) return null
+    const [cell, fence] = acquired
     const lock = new HeldLock(keys, fence, {
-      remainingMs: () => this.#deadlines.remainingMs(cell),
+      remainingMs: () => this.#deadlines.remainingMs(cell, this.#context.clock.now()),
       extend: (ms) => this.#service.call('extend', id, ms),
       release: () => {
         this.#held.delete(id)
         return this.#service.call('release', id).catch(this.#failed)
       },
     })
-    this.#held.set(id, (reason) => (scoped ? HeldLock.interrupt(lock, reason) : HeldLock.lose(lock, reason)))
+    this.#held.set(id, (reason) => HeldLock.lose(lock, reason, scoped))
     // This thread may have been too busy to hear of the grant in time.
     lock.assertHeld()
     return lock
   }
 
   /** The release ends the wait, or the hold if the grant is already on its way. */
-  #cancellable(call: Promise<Grant | null>, id: number, signal: AbortSignal): Promise<Grant | null> {
+  #cancellable(call: Promise<Acquired | null>, id: number, signal: AbortSignal): Promise<Acquired | null> {
     return new Promise((resolve, reject) => {
       const listening = addAbortListener(signal, () => {
         this.#service.tell('release', id)
         reject(signal.reason)
       })
-      const settled = (grant: Grant | null): void => {
-        listening[Symbol.dispose]()
-        resolve(grant)
-      }
-      call.then(settled, (error: Error) => {
-        listening[Symbol.dispose]()
-        reject(error)
-      })
+      const stop = (): void => listening[Symbol.dispose]()
+      call.then(stop, stop)
+      call.then(resolve, reject)
     })
   }
 }

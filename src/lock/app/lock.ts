@@ -22,7 +22,7 @@ export interface Lock extends AsyncDisposable {
 }
 
 /** The service thread's side of one lock. */
-export interface Backing {
+export interface HeldLockContext {
   remainingMs(): number
   /** Resolves to false if the lock is lost. */
   extend(ttlMs: number): Promise<boolean>
@@ -38,29 +38,26 @@ export function nameKeys(keys: readonly string[]): string {
 export class HeldLock implements Lock {
   readonly fence: number
   readonly #keys: readonly string[]
-  readonly #backing: Backing
+  readonly #context: HeldLockContext
   #loss: HotlaneError | undefined
   #releasing: Promise<void> | undefined
   /** Made on demand, since it costs more than the rest of a lock. */
   #controller: AbortController | undefined
 
-  constructor(keys: readonly string[], fence: number, backing: Backing) {
+  constructor(keys: readonly string[], fence: number, context: HeldLockContext) {
     this.fence = fence
     this.#keys = keys
-    this.#backing = backing
+    this.#context = context
   }
 
   static lossOf(lock: HeldLock): HotlaneError | undefined {
     return lock.#loss
   }
 
-  static lose(lock: HeldLock, reason: string): void {
-    lock.#lose(reason)
-  }
-
-  /** Like `lose`, but the keys stay taken until `release` or the end of their validity. */
-  static interrupt(lock: HeldLock, reason: string): void {
-    lock.#interrupt(reason)
+  /** With `keepKeys` they stay taken until `release`, or the end of their validity. */
+  static lose(lock: HeldLock, reason: string, keepKeys: boolean): void {
+    if (keepKeys) lock.#interrupt(reason)
+    else lock.#lose(reason)
   }
 
   get signal(): AbortSignal {
@@ -71,7 +68,7 @@ export class HeldLock implements Lock {
 
   remaining(): number {
     if (this.#releasing || this.#loss) return 0
-    const remainingMs = this.#backing.remainingMs()
+    const remainingMs = this.#context.remainingMs()
     if (remainingMs === 0) this.#lose('it ran out, or could not be renewed')
     return remainingMs
   }
@@ -84,14 +81,14 @@ export class HeldLock implements Lock {
   async extend(ttl: Duration): Promise<void> {
     const ttlMs = checkTtl(ttl)
     this.assertHeld()
-    if (!(await this.#backing.extend(ttlMs)) && !this.#releasing) this.#interrupt('it could not be extended')
+    if (!(await this.#context.extend(ttlMs)) && !this.#releasing) this.#interrupt('it could not be extended')
     this.assertHeld()
   }
 
   release(): Promise<void> {
     // Notes a loss that nobody has looked for.
     this.remaining()
-    return (this.#releasing ??= this.#backing.release().then((wasGone) => {
+    return (this.#releasing ??= this.#context.release().then((wasGone) => {
       if (wasGone) this.#interrupt('its keys were gone from too many nodes')
     }))
   }
@@ -101,7 +98,7 @@ export class HeldLock implements Lock {
   }
 
   #lose(reason: string): void {
-    if (!this.#releasing) void this.#backing.release()
+    if (!this.#releasing) void this.#context.release()
     this.#releasing ??= Promise.resolve()
     this.#interrupt(reason)
   }

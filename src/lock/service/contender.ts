@@ -1,30 +1,28 @@
-import type { Advice } from './advice.js'
-import { Claim, type Failure } from './claim.js'
-import type { Collisions } from './collisions.js'
-import type { Crowds } from './crowds.js'
-import type { Gate } from './gate.js'
+import type { Timer } from '../../base/clock.js'
+import type { ServiceContext } from '../../runtime/service/service.js'
+import { type AttemptFailure, LockAttempt } from './attempt.js'
+import type { PollThrottle } from './poll-throttle.js'
 import type { Quorum } from './quorum.js'
+import type { Semaphore } from './semaphore.js'
+import type { SetupChecks } from './setup-checks.js'
 import { WaitList } from './wait-list.js'
 
 /** One call that wants the lock. Exactly one of its functions is called, unless it withdraws first. */
-export interface Waiter {
+export interface LockWaiter {
   readonly ttlMs: number
   readonly waitMs: number
   readonly arrivedAt: number
-  granted(claim: Claim): void
-  refused(failure: Failure): void
+  granted(attempt: LockAttempt): void
+  refused(failure: AttemptFailure): void
   /** No wait would help. It withdraws. */
   fail(error: Error): void
 }
 
-export interface Surroundings {
+export interface ContenderContext extends ServiceContext {
   readonly quorum: Quorum
-  readonly gate: Gate
-  readonly advice: Advice
-  readonly crowds: Crowds
-  readonly collisions: Collisions
-  /** How long a waiter puts up with nodes that do not answer. */
-  readonly timeoutMs: number
+  readonly inFlight: Semaphore
+  readonly throttle: PollThrottle
+  readonly checks: SetupChecks
   /** Called when a contender will need waking. */
   listen(): void
   /** Called when it has neither waiters nor a holder, and will not be used again. */
@@ -39,7 +37,7 @@ const TURN_MS = 20
 const STRAGGLER_MS = 2
 /** A split or missed vote is tried this often before a waiter is told of it. */
 const MIN_TRIES = 3
-const TAKEN: Failure = { kind: 'taken' }
+const TAKEN: AttemptFailure = { kind: 'taken' }
 
 /**
  * This process's waiters for one set of keys, in order of arrival. Only the first asks the nodes, where
@@ -53,13 +51,13 @@ const TAKEN: Failure = { kind: 'taken' }
 export class Contender {
   readonly id: string
   readonly keys: readonly string[]
-  readonly #around: Surroundings
-  readonly #waiters = new WaitList<Waiter>()
+  readonly #context: ContenderContext
+  readonly #waiters = new WaitList<LockWaiter>()
   /** Waiters whose time ran out while there was no `#answer`. */
-  readonly #overdue = new Set<Waiter>()
+  readonly #overdue = new Set<LockWaiter>()
   #state: 'new' | 'asking' | 'sleeping' | 'held' = 'new'
   /** What a waiter that gives up now is told. Undefined while that is being found out. */
-  #answer: Failure | undefined
+  #answer: AttemptFailure | undefined
   #ticket = 0
   #ticketTakenAt = 0
   #turnBeganAt: number | undefined
@@ -71,51 +69,51 @@ export class Contender {
   #misses = 0
   /** When a majority last answered. */
   #heardAt = 0
-  #cancelSleep: (() => void) | undefined
+  #sleepTimer: Timer | undefined
 
-  constructor(id: string, keys: readonly string[], around: Surroundings) {
+  constructor(id: string, keys: readonly string[], context: ContenderContext) {
     this.id = id
     this.keys = keys
-    this.#around = around
+    this.#context = context
   }
 
-  join(waiter: Waiter): void {
-    const { clock } = this.#around.quorum
+  join(waiter: LockWaiter): void {
+    const { clock } = this.#context
     const timed = waiter.waitMs > 0 && waiter.waitMs < Infinity
     const leftMs = waiter.arrivedAt + waiter.waitMs - clock.now()
     this.#waiters.add(waiter, timed ? clock.after(leftMs, () => this.#giveUp(waiter)) : undefined)
     if (waiter.waitMs === 0) this.#giveUp(waiter)
     if (this.#state !== 'new') return
-    this.#around.crowds.enter(this)
+    this.#context.throttle.enter(this)
     this.#takeTicket()
     this.#ask()
   }
 
-  withdraw(waiter: Waiter): void {
+  withdraw(waiter: LockWaiter): void {
     this.#remove(waiter)
-    if (this.#state === 'sleeping' && this.#waiters.size === 0) this.#retire()
+    if (this.#state === 'sleeping' && !this.#waiters.first) this.#retire()
   }
 
   /** A node says that it is this contender's turn. */
   wake(): void {
     this.#wakeUps++
-    if (this.#state === 'sleeping' && (this.#wakeUps === 1 || this.#wakeUps >= this.#around.quorum.size)) this.#sleep()
+    if (this.#state === 'sleeping' && (this.#wakeUps === 1 || this.#wakeUps >= this.#context.quorum.size)) this.#sleep()
   }
 
-  /** It has come to the front of a crowd. */
+  /** It has come to the front of the throttle. */
   promote(): void {
     if (this.#state !== 'sleeping') return
-    this.#cancelSleep?.()
+    this.#sleepTimer?.cancel()
     this.#ask()
   }
 
   /** Ends the hold that `granted` began. The next waiter's request travels with the release. */
-  release(claim: Claim, done: (wasGone: boolean) => void): void {
+  release(attempt: LockAttempt, done: (wasGone: boolean) => void): void {
     const next = this.#waiters.first
-    const now = (this.#heardAt = this.#around.quorum.clock.now())
+    const now = (this.#heardAt = this.#context.clock.now())
     const beganAt = this.#turnBeganAt ?? 0
     const sameTurn = next && next.arrivedAt <= beganAt && now - beganAt < TURN_MS
-    claim.release(!sameTurn, done)
+    attempt.release(!sameTurn, done)
     if (!sameTurn) this.#takeTicket()
     if (next) this.#ask()
     else this.#retire()
@@ -123,8 +121,8 @@ export class Contender {
 
   #takeTicket(): void {
     // The one clock that processes share. Skew between them costs fairness, never safety.
-    this.#ticket = Date.now()
-    this.#ticketTakenAt = this.#around.quorum.clock.now()
+    this.#ticket = this.#context.clock.date()
+    this.#ticketTakenAt = this.#context.clock.now()
     this.#turnBeganAt = undefined
     this.#insistsUntil = this.#wakeUps = 0
     this.#queued = false
@@ -133,48 +131,50 @@ export class Contender {
   #ask(): void {
     this.#state = 'asking'
     this.#answer = undefined
-    this.#around.gate.enter(() => this.#attempt())
+    this.#context.inFlight.enter(() => this.#startAttempt())
   }
 
-  #attempt(): void {
-    const { quorum, gate, advice, collisions, crowds } = this.#around
+  #startAttempt(): void {
+    const { quorum, inFlight, checks, throttle } = this.#context
     const waiter = this.#waiters.first
     if (!waiter) {
       this.#retire()
-      return gate.exit()
+      return inFlight.exit()
     }
     const now = quorum.clock.now()
     if (this.#wakeUps > 0) this.#insistsUntil = now + Math.max(now - this.#ticketTakenAt, 2 * POLL_MS)
     this.#wakeUps = 0
-    // A crowd arrives all at once, and would fill the nodes' queues. Its later polls are spread out.
-    this.#queued ||= waiter.waitMs > 0 && (this.#asked || crowds.slowdown(this) === 1)
+    // Throttled contenders arrive all at once, and would fill the nodes' queues. Their later polls are spread out.
+    this.#queued ||= waiter.waitMs > 0 && (this.#asked || throttle.slowdown(this) === 1)
     this.#asked = true
     const place = { id: this.id, ticket: this.#queued ? this.#ticket : 0, insists: now < this.#insistsUntil }
-    const claim = new Claim(quorum, this.keys, advice.newValue(), place)
-    claim.acquire(waiter.ttlMs, (failure) => {
-      if (!failure) this.#won(waiter, claim)
-      else if (!collisions.suspects(failure)) this.#lost(waiter, failure)
-      else collisions.examine(this.keys, (error) => (error ? this.#failAll(error) : this.#lost(waiter, failure)))
-      gate.exit()
+    const attempt = new LockAttempt(quorum, this.keys, checks.newValue(), place)
+    attempt.acquire(waiter.ttlMs, (failure) => {
+      if (!failure) this.#won(waiter, attempt)
+      else if (!checks.suspectsData(failure)) this.#lost(waiter, failure)
+      else this.#loseUnlessData(waiter, failure).catch(this.#context.report)
+      inFlight.exit()
     })
   }
 
-  #won(waiter: Waiter, claim: Claim): void {
+  #won(waiter: LockWaiter, attempt: LockAttempt): void {
     this.#state = 'held'
     this.#misses = 0
-    this.#turnBeganAt ??= this.#around.quorum.clock.now()
-    if (!this.#remove(waiter)) return this.release(claim, () => {})
+    this.#turnBeganAt ??= this.#context.clock.now()
+    if (!this.#remove(waiter)) return this.release(attempt, () => {})
     this.#tell(TAKEN)
-    waiter.granted(claim)
+    waiter.granted(attempt)
   }
 
-  #lost(asker: Waiter, failure: Failure): void {
-    const { quorum, timeoutMs, advice } = this.#around
-    if (failure.kind === 'taken' && failure.by) advice.checkHolder(failure.by)
+  #lost(asker: LockWaiter, failure: AttemptFailure): void {
+    const { quorum, timeoutMs, checks } = this.#context
+    if (failure.kind === 'taken' && failure.by) checks.checkHolder(failure.by)
     this.#misses = failure.kind === 'taken' ? 0 : this.#misses + 1
     const now = quorum.clock.now()
     if (failure.kind !== 'unreachable') this.#heardAt = now
-    if (this.#misses >= MIN_TRIES && this.#failsAlone(asker, failure)) {
+    // Votes too slow for one waiter's ttl may do for those behind it.
+    const late = failure.kind === 'unreachable' && failure.late
+    if (this.#misses >= MIN_TRIES && late && this.#waiters.hasTtlAbove(asker.ttlMs)) {
       ;[this.#misses, this.#heardAt] = [0, now]
       if (this.#remove(asker)) asker.refused(failure)
     } else if (failure.kind === 'taken' || this.#misses >= MIN_TRIES) {
@@ -184,40 +184,36 @@ export class Contender {
       }
       this.#tell(failure)
     }
-    if (this.#waiters.size === 0) return this.#retire()
-    if (this.#queued) this.#around.listen()
+    if (!this.#waiters.first) return this.#retire()
+    if (this.#queued) this.#context.listen()
     this.#sleep()
   }
 
-  #failAll(error: Error): void {
+  async #loseUnlessData(asker: LockWaiter, failure: AttemptFailure): Promise<void> {
+    const error = await this.#context.checks.findData(this.keys).catch((bug: Error) => bug)
+    if (!error) return this.#lost(asker, failure)
     while (this.#waiters.first) this.#waiters.first.fail(error)
     this.#retire()
   }
 
-  /** Votes too slow for one waiter's ttl may do for those behind it. */
-  #failsAlone({ ttlMs }: Waiter, failure: Failure): boolean {
-    if (failure.kind !== 'unreachable' || !failure.late) return false
-    return this.#waiters.hasTtlAbove(ttlMs)
-  }
-
   #sleep(): void {
-    const { quorum, crowds } = this.#around
-    this.#cancelSleep?.()
+    const { quorum, throttle } = this.#context
+    this.#sleepTimer?.cancel()
     if (this.#wakeUps >= quorum.size) return this.#ask()
-    const backoffMs = this.#misses > 0 ? Math.min(4 * 2 ** this.#misses, POLL_MS) : POLL_MS * crowds.slowdown(this)
-    const delayMs = this.#wakeUps > 0 ? STRAGGLER_MS : backoffMs * (1 - Math.random() / 2)
+    const backoffMs = this.#misses > 0 ? Math.min(4 * 2 ** this.#misses, POLL_MS) : POLL_MS * throttle.slowdown(this)
+    const delayMs = this.#wakeUps > 0 ? STRAGGLER_MS : backoffMs * (1 - quorum.clock.random() / 2)
     this.#state = 'sleeping'
-    this.#cancelSleep = quorum.clock.after(delayMs, () => this.#ask())
+    this.#sleepTimer = quorum.clock.after(delayMs, () => this.#ask())
   }
 
-  #giveUp(waiter: Waiter): void {
+  #giveUp(waiter: LockWaiter): void {
     const answer = this.#answer
     if (!answer) return void this.#overdue.add(waiter)
     this.withdraw(waiter)
     waiter.refused(answer)
   }
 
-  #tell(answer: Failure): void {
+  #tell(answer: AttemptFailure): void {
     this.#answer = answer
     for (const waiter of this.#overdue) {
       this.#remove(waiter)
@@ -225,18 +221,19 @@ export class Contender {
     }
   }
 
-  #remove(waiter: Waiter): boolean {
+  #remove(waiter: LockWaiter): boolean {
     this.#overdue.delete(waiter)
     return this.#waiters.delete(waiter)
   }
 
   #retire(): void {
-    this.#cancelSleep?.()
-    this.#around.retire(this)
-    this.#around.crowds.leave(this)
+    this.#sleepTimer?.cancel()
+    this.#context.retire(this)
+    this.#context.throttle.leave(this)
     if (!this.#queued) return
-    // A claim that was never made has nothing to release but the place.
-    const { quorum, advice } = this.#around
-    new Claim(quorum, this.keys, advice.newValue(), { id: this.id, ticket: 0, insists: false }).release(true, () => {})
+    // An attempt that was never made has nothing to release but the place.
+    const { quorum, checks } = this.#context
+    const place = { id: this.id, ticket: 0, insists: false }
+    new LockAttempt(quorum, this.keys, checks.newValue(), place).release(true, () => {})
   }
 }

@@ -1,25 +1,30 @@
-import { Gate } from './gate.js'
+import type { Clock } from '../../base/clock.js'
+import { Semaphore } from './semaphore.js'
 
 /** About two milliseconds of work. */
 const CALLS_PER_TURN = 256
 
 /** Spreads a burst of calls over turns of the event loop, in order, so that renewals and other features get theirs. */
 export class Pacer {
-  readonly #gate = new Gate(CALLS_PER_TURN)
+  readonly #room = new Semaphore(CALLS_PER_TURN)
+  readonly #clock: Clock
   #started = 0
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+  }
 
   run<T>(call: () => Promise<T>): Promise<T> {
     return new Promise((resolve) => {
-      this.#gate.enter(() => {
-        if (this.#started++ === 0) setImmediate(this.#nextTurn)
+      this.#room.enter(() => {
+        if (this.#started++ === 0) void this.#clock.nextTurn().then(this.#nextTurn)
         resolve(call())
       })
     })
   }
 
   readonly #nextTurn = (): void => {
-    const started = this.#started
-    this.#started = 0
-    for (let call = 0; call < started; call++) this.#gate.exit()
+    let started = this.#started
+    for (this.#started = 0; started > 0; started--) this.#room.exit()
   }
 }

@@ -1,12 +1,13 @@
+import type { Clock } from '../../base/clock.js'
+import type { LockSettings } from '../shared/settings.js'
 import type { LockNode, Vote } from '../stores/store.js'
-import type { Clock } from './clock.js'
 
 /** Redis expires keys to the millisecond, at either end of the ttl. */
 const EXPIRY_PRECISION_MS = 2
 
-/** The votes of one round, by node. */
-export class Tally {
-  readonly votes: (Vote | undefined)[] = []
+/** The votes of one round. */
+export class VoteCount {
+  readonly byNode: (Vote | undefined)[] = []
   yes = 0
   no = 0
   pending: number
@@ -16,7 +17,7 @@ export class Tally {
   }
 
   add(node: number, vote: Vote): void {
-    this.votes[node] = vote
+    this.byNode[node] = vote
     this.pending--
     if (typeof vote === 'number') this.yes++
     else if (typeof vote === 'string') this.no++
@@ -24,19 +25,9 @@ export class Tally {
 
   count(vote: Vote): number {
     let count = 0
-    for (const other of this.votes) if (other === vote) count++
+    for (const other of this.byNode) if (other === vote) count++
     return count
   }
-
-  /** The reason for which at least this many nodes said no, if there is one. */
-  refusalOf(nodes: number): string | undefined {
-    return this.votes.find((vote): vote is string => typeof vote === 'string' && this.count(vote) >= nodes)
-  }
-}
-
-export interface QuorumSettings {
-  readonly driftFactor: number
-  readonly nodeTimeoutMs: number
 }
 
 /** The nodes, and the arithmetic of a majority among them. */
@@ -44,67 +35,67 @@ export class Quorum {
   readonly nodes: readonly LockNode[]
   readonly size: number
   readonly clock: Clock
-  readonly #settings: QuorumSettings
+  readonly settings: LockSettings
 
-  constructor(nodes: readonly LockNode[], settings: QuorumSettings, clock: Clock) {
+  constructor(nodes: readonly LockNode[], settings: LockSettings, clock: Clock) {
     this.nodes = nodes
     this.size = Math.floor(nodes.length / 2) + 1
     this.clock = clock
-    this.#settings = settings
+    this.settings = settings
   }
 
   /** For how long keys may be relied on, from the moment they were asked for. */
   validityMs(ttlMs: number): number {
-    return ttlMs - ttlMs * this.#settings.driftFactor - EXPIRY_PRECISION_MS
+    return ttlMs - ttlMs * this.settings.driftFactor - EXPIRY_PRECISION_MS
   }
 
   /** A majority has said yes; or it no longer can, and it is clear whether a majority answers at all. */
-  readonly decided = (tally: Tally): boolean =>
-    tally.yes >= this.size || (tally.yes + tally.pending < this.size && this.heard(tally))
+  readonly decided = (votes: VoteCount): boolean =>
+    votes.yes >= this.size || (votes.yes + votes.pending < this.size && this.heard(votes))
 
   /** A majority has answered, or no longer can. */
-  readonly heard = ({ yes, no, pending }: Tally): boolean => yes + no >= this.size || yes + no + pending < this.size
+  readonly heard = ({ yes, no, pending }: VoteCount): boolean => yes + no >= this.size || yes + no + pending < this.size
 
   /** So many have said no that the rest are no majority. */
-  denied(tally: Tally): boolean {
-    return this.nodes.length - tally.no < this.size
+  denied(votes: VoteCount): boolean {
+    return this.nodes.length - votes.no < this.size
   }
 
   /**
    * Asks all nodes at once. Calls `done` once, in a later tick, as soon as `enough` holds or the
-   * nodes' time is up. Later votes leave the tally alone.
+   * nodes' time is up. Later votes are not counted.
    */
   poll(
     ask: (node: number, answer: (vote: Vote) => void) => void,
-    enough: (tally: Tally) => boolean,
-    done: (tally: Tally) => void,
+    enough: (votes: VoteCount) => boolean,
+    done: (votes: VoteCount) => void,
   ): void {
-    const tally = new Tally(this.nodes.length)
+    const votes = new VoteCount(this.nodes.length)
     let state: 'asking' | 'waiting' | 'done' = 'asking'
     for (let node = 0; node < this.nodes.length; node++) {
       ask(node, (vote) => {
         if (state === 'done') return
-        tally.add(node, vote)
+        votes.add(node, vote)
         // A node that is known to be away is answered for at once, while others are yet to be asked.
-        if (state === 'waiting' && enough(tally)) finish()
+        if (state === 'waiting' && enough(votes)) finish()
       })
     }
     state = 'waiting'
     const finish = (): void => {
       state = 'done'
-      cancelTimer()
-      done(tally)
+      timer.cancel()
+      done(votes)
     }
-    const cancelTimer = this.clock.after(enough(tally) ? 0 : this.#settings.nodeTimeoutMs, finish)
+    const timer = this.clock.after(enough(votes) ? 0 : this.settings.nodeTimeoutMs, finish)
   }
 
   /** Why a round had too few answers. */
-  explain(tally: Tally): string {
-    const reasons = tally.votes.filter((vote) => vote instanceof Error).map(({ message }) => message)
-    if (tally.pending > 0 && this.nodes.length - reasons.length >= this.size) {
-      reasons.push(`${tally.pending} did not answer within locks.nodeTimeout, ${this.#settings.nodeTimeoutMs} ms`)
+  explain(votes: VoteCount): string {
+    const reasons = votes.byNode.filter((vote) => vote instanceof Error).map(({ message }) => message)
+    if (votes.pending > 0 && this.nodes.length - reasons.length >= this.size) {
+      reasons.push(`${votes.pending} did not answer within locks.nodeTimeout, ${this.settings.nodeTimeoutMs} ms`)
     }
-    if (tally.no > 0) reasons.push(`${tally.no} said that it is taken`)
+    if (votes.no > 0) reasons.push(`${votes.no} said that it is taken`)
     return `a vote needs ${this.size} of ${this.nodes.length} lock nodes: ${reasons.join('; ')}`
   }
 }

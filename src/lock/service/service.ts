@@ -1,55 +1,27 @@
-import { randomBytes } from 'node:crypto'
-import { setTimeout as sleep } from 'node:timers/promises'
-import { isDeepStrictEqual } from 'node:util'
+import { threadId, Worker } from 'node:worker_threads'
 import { closedError, HotlaneError } from '../../base/errors.js'
-import type { Settings } from '../../engine/shared/settings.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { Deadlines, MAX_LOCKS } from '../shared/deadlines.js'
+import type { Acquired, LockCalls } from '../shared/protocol.js'
+import type { LockSettings } from '../shared/settings.js'
 import type { LockStats } from '../shared/stats.js'
-import { MemoryStore } from '../stores/memory.js'
-import { RedisStore } from '../stores/redis/store.js'
 import type { LockStore } from '../stores/store.js'
-import { Advice } from './advice.js'
-import { systemClock } from './clock.js'
-import { Collisions, type DataKeys } from './collisions.js'
-import { Contender, type Surroundings } from './contender.js'
-import { Crowds } from './crowds.js'
-import { Gate } from './gate.js'
+import { Contender } from './contender.js'
 import { Pacer } from './pacer.js'
+import { PollThrottle } from './poll-throttle.js'
 import { Quorum } from './quorum.js'
-import { type Grant, type Ledger, Tenure } from './tenure.js'
-import { hadOtherThreads } from './threads.js'
-
-/** A lock, by the number that its thread gave it, was lost. The thread answers with `release`. */
-export type LossNotice = [id: number, reason: string]
-
-export interface LockCalls {
-  /** Resolves to null if the lock stays taken, or if `release` comes first. */
-  acquire(
-    thread: Thread<LossNotice>,
-    id: number,
-    keys: string[],
-    ttlMs: number,
-    waitMs: number,
-    renewForMs: number,
-    scoped: boolean,
-  ): Promise<Grant | null>
-  /** Resolves to false if the lock is lost. */
-  extend(thread: Thread, id: number, ttlMs: number): Promise<boolean>
-  /** Ends a wait or a hold. Resolves to true if the nodes showed that the lock had been lost. */
-  release(thread: Thread, id: number): Promise<boolean>
-  /** The thread is closing, but runs on. Resolves once these `run` calls have ended, or had their time to. */
-  leave(thread: Thread, ids: number[]): Promise<void>
-}
+import { type LockContext, LockRequest } from './request.js'
+import { Semaphore } from './semaphore.js'
+import { type DataKeys, SetupChecks } from './setup-checks.js'
 
 /** More would spend their nodes' time in a buffer. Renewals and releases do not count, and never wait for room. */
 const MAX_ATTEMPTS_IN_FLIGHT = 256
 /** How long closing waits for the work of `run` to end. It is short, since that work may itself await the closing. */
 const WORK_GRACE_MS = 1000
 
-/** Keeps the books: which thread waits for or holds what. */
+/** Knows which thread waits for or holds what. */
 export class LockService implements Service {
   readonly calls: LockCalls = {
     acquire: (...args) => this.#paced(args[0], () => this.#acquire(...args)),
@@ -57,15 +29,11 @@ export class LockService implements Service {
     release: (thread, id) => this.#paced(thread, () => this.#release(thread, id)),
     leave: (thread, ids) => this.#leave(thread, ids),
   }
-  readonly #context: ServiceContext & { settings: Settings }
-  readonly #processId = randomBytes(9).toString('base64url')
-  readonly #pacers = new WeakMap<Thread, Pacer>()
-  /** Locks whose work may go on after their thread has detached. */
-  readonly #outlasting = new WeakSet<Tenure>()
   readonly #store: LockStore
-  readonly #around: Surroundings
-  readonly #ledger: Ledger
-  readonly #tenures = new Map<Thread, Map<number, Tenure>>()
+  readonly #context: LockContext
+  readonly #processId: string
+  readonly #pacers = new WeakMap<Thread, Pacer>()
+  readonly #requests = new Map<Thread, Map<number, LockRequest>>()
   readonly #contendersByKeys = new Map<string, Contender>()
   readonly #contendersById = new Map<string, Contender>()
   readonly #freeCells: number[] = []
@@ -75,35 +43,35 @@ export class LockService implements Service {
   #opened = false
   #closed = false
 
-  constructor(context: ServiceContext & { settings: Settings }, memory: SharedArrayBuffer, data: DataKeys) {
-    const { locks, redis, prefix, timeoutMs } = context.settings
-    const nodes = locks.nodes ?? (redis && [redis])
+  constructor(
+    context: ServiceContext,
+    store: LockStore,
+    memory: SharedArrayBuffer,
+    settings: LockSettings,
+    data: DataKeys | undefined,
+  ) {
     const wake = (id: string): void => this.#contendersById.get(id)?.wake()
-    this.#context = context
-    this.#store = nodes
-      ? new RedisStore({ ...locks, nodes, prefix, timeoutMs, processId: this.#processId, wake, report: context.report })
-      : new MemoryStore(wake)
-    const sameStore = locks.nodes?.some((node) => isDeepStrictEqual(node, redis)) ?? true
-    this.#around = {
-      quorum: new Quorum(this.#store.nodes, locks, systemClock),
-      gate: new Gate(MAX_ATTEMPTS_IN_FLIGHT),
-      crowds: new Crowds(),
-      advice: new Advice(prefix, nodes ? locks.restartGuardMs : 0, context.report),
-      collisions: new Collisions(this.#store, sameStore ? data : undefined, context.report),
-      timeoutMs,
-      listen: () => this.#store.listen(),
+    this.#store = store
+    this.#processId = context.clock.uniqueId()
+    this.#context = {
+      ...context,
+      quorum: new Quorum(store.nodes, settings, context.clock),
+      inFlight: new Semaphore(MAX_ATTEMPTS_IN_FLIGHT),
+      throttle: new PollThrottle(),
+      checks: new SetupChecks(context, store.nodes, settings.restartGuardMs, data),
+      deadlines: new Deadlines(memory),
+      counts: { held: 0, waiting: 0, acquired: 0, busy: 0, noQuorum: 0, lost: 0, extended: 0, writeBacks: 0 },
+      listen: () => store.listen(this.#processId, wake),
       retire: ({ id, keys }) => {
         this.#contendersByKeys.delete(JSON.stringify(keys))
         this.#contendersById.delete(id)
       },
     }
-    this.#ledger = {
-      quorum: this.#around.quorum,
-      deadlines: new Deadlines(memory),
-      counts: { held: 0, waiting: 0, acquired: 0, busy: 0, noQuorum: 0, lost: 0, extended: 0, writeBacks: 0 },
-    }
-    // An application that takes no locks gets no second connection to its Redis, and no warning about it.
-    if (locks.nodes) this.#open().catch(context.report)
+  }
+
+  /** Connects. The first call for a lock does so too. */
+  open(): Promise<void> {
+    return (this.#opening ??= this.#store.open().then(() => void (this.#opened = true)))
   }
 
   /** Rejects if `locks.nodes` names one server twice. */
@@ -113,45 +81,43 @@ export class LockService implements Service {
   }
 
   stats(): LockStats {
-    return { ...this.#ledger.counts, nodes: this.#store.nodes.length, votingNodes: this.#store.voters }
+    const { nodes } = this.#store
+    return { ...this.#context.counts, nodes: nodes.length, votingNodes: nodes.filter(({ votes }) => votes).length }
   }
 
   threadGone(thread: Thread): void {
-    const own = [...(this.#tenures.get(thread) ?? [])]
+    const own = [...(this.#requests.get(thread) ?? [])]
     // Newest first: a release would otherwise pass the lock to a waiter that is about to go too.
-    for (const [id, tenure] of own.reverse()) {
-      if (!tenure.working || !this.#outlasting.has(tenure)) this.#drop(thread, id)
+    for (const [id, request] of own.reverse()) {
+      if (!request.working || !request.outlastsThread) this.#drop(thread, id)
     }
-    if (this.#tenures.get(thread)?.size === 0) this.#tenures.delete(thread)
+    if (this.#requests.get(thread)?.size === 0) this.#requests.delete(thread)
   }
 
   async exit(timeoutMs: number, final: boolean): Promise<void> {
     if (!final) return
-    const working = this.#windUp('the process is ending').filter(({ seat }) => seat === OWNER_SEAT)
+    const reason = 'the process is ending'
+    const working = this.#windUp(reason).filter(({ seat }) => seat === OWNER_SEAT)
     // The exiting thread never runs again, but it may have given its work to one that still does.
-    if (working.length > 0 && !hadOtherThreads()) for (const { tenure } of working) tenure.lose('the process is ending')
+    if (working.length > 0 && !hadOtherThreads()) for (const request of working) request.lose(reason)
     await this.#settled(timeoutMs)
   }
 
   async close(): Promise<void> {
-    await workEnded(this.#windUp('the engine was closed').map(({ tenure }) => tenure))
+    await this.#workEnded(this.#windUp('the engine was closed'))
     await this.#settled(Infinity)
     this.#store.close()
   }
 
   /** Each thread has a pacer of its own, so that its burst does not delay another's calls. */
   #paced<T>(thread: Thread, call: () => Promise<T>): Promise<T> {
-    if (!this.#pacers.has(thread)) this.#pacers.set(thread, new Pacer())
+    if (!this.#pacers.has(thread)) this.#pacers.set(thread, new Pacer(this.#context.clock))
     return this.#pacers.get(thread)!.run(call)
-  }
-
-  #open(): Promise<void> {
-    return (this.#opening ??= this.#store.open().then(() => void (this.#opened = true)))
   }
 
   async #acquire(
     ...[thread, id, keys, ttlMs, waitMs, renewForMs, scoped]: Parameters<LockCalls['acquire']>
-  ): Promise<Grant | null> {
+  ): Promise<Acquired | null> {
     if (this.#closed || thread.gone) throw closedError()
     const cell = this.#freeCells.pop() ?? (this.#cellsUsed < MAX_LOCKS ? this.#cellsUsed++ : undefined)
     if (cell === undefined) {
@@ -159,37 +125,37 @@ export class LockService implements Service {
     }
     const onLoss = (reason: string): void => {
       if (!thread.gone) thread.notify('locks', [id, reason])
-      else if (!tenure.working) this.#drop(thread, id)
+      else if (!request.working) this.#drop(thread, id)
     }
-    const tenure: Tenure = new Tenure(this.#ledger, cell, { ttlMs, waitMs, renewForMs, scoped }, onLoss)
-    const own = this.#tenures.get(thread) ?? new Map<number, Tenure>()
-    this.#tenures.set(thread, own.set(id, tenure))
-    let grant: Grant | null = null
+    const request = new LockRequest(this.#context, thread.seat, cell, { ttlMs, waitMs, renewForMs, scoped }, onLoss)
+    const own = this.#requests.get(thread) ?? new Map<number, LockRequest>()
+    this.#requests.set(thread, own.set(id, request))
+    let acquired: Acquired | null = null
     try {
-      if (!this.#opened) await Promise.race([this.#open(), tenure.outcome])
+      if (!this.#opened) await Promise.race([this.open(), request.outcome.promise])
       this.#store.check(keys)
-      this.#around.advice.checkTtl(ttlMs)
-      this.#around.collisions.checkFit(keys)
-      if (tenure.waiting) tenure.join(this.#contenderFor(keys))
-      return (grant = await tenure.outcome)
+      this.#context.checks.checkTtl(ttlMs)
+      this.#context.checks.checkKeys(keys)
+      if (request.waiting) request.join(this.#contenderFor(keys))
+      return (acquired = await request.outcome.promise)
     } finally {
-      if (!grant) this.#drop(thread, id)
+      if (!acquired) this.#drop(thread, id)
     }
   }
 
   async #extend(thread: Thread, id: number, ttlMs: number): Promise<boolean> {
-    this.#around.advice.checkTtl(ttlMs)
-    return this.#tenures.get(thread)?.get(id)?.extend(ttlMs) ?? false
+    this.#context.checks.checkTtl(ttlMs)
+    return this.#requests.get(thread)?.get(id)?.extend(ttlMs) ?? false
   }
 
   async #release(thread: Thread, id: number): Promise<boolean> {
-    const own = this.#tenures.get(thread)
-    const tenure = own?.get(id)
-    if (!own || !tenure) return false
+    const own = this.#requests.get(thread)
+    const request = own?.get(id)
+    if (!own || !request) return false
     own.delete(id)
-    if (own.size === 0 && thread.gone) this.#tenures.delete(thread)
-    this.#freeCells.push(tenure.cell)
-    return tenure.release()
+    if (own.size === 0 && thread.gone) this.#requests.delete(thread)
+    this.#freeCells.push(request.cell)
+    return request.release()
   }
 
   #drop(thread: Thread, id: number): void {
@@ -198,19 +164,19 @@ export class LockService implements Service {
 
   /** Not paced: it has to come before `threadGone`. */
   #leave(thread: Thread, ids: number[]): Promise<void> {
-    const working = ids.flatMap((id) => this.#tenures.get(thread)?.get(id) ?? [])
-    for (const tenure of working) {
-      this.#outlasting.add(tenure)
-      tenure.interrupt('the engine was closed')
+    const working = ids.flatMap((id) => this.#requests.get(thread)?.get(id) ?? [])
+    for (const request of working) {
+      request.outlastsThread = true
+      request.interrupt('the engine was closed')
     }
-    return workEnded(working)
+    return this.#workEnded(working)
   }
 
   #contenderFor(keys: string[]): Contender {
     const name = JSON.stringify(keys)
     let contender = this.#contendersByKeys.get(name)
     if (!contender) {
-      contender = new Contender(`${this.#processId}:${++this.#contenderCount}`, keys, this.#around)
+      contender = new Contender(`${this.#processId}:${++this.#contenderCount}`, keys, this.#context)
       this.#contendersByKeys.set(name, contender)
       this.#contendersById.set(contender.id, contender)
     }
@@ -221,26 +187,37 @@ export class LockService implements Service {
    * Ends every wait and all renewal, and returns the locks of `run`, which keep their keys while their work goes on.
    * Of the others, another thread's are left to run out, since it may be in the middle of its work too.
    */
-  #windUp(reason: string): { seat: number; tenure: Tenure }[] {
+  #windUp(reason: string): LockRequest[] {
     this.#closed = true
-    const all = [...this.#tenures].flatMap(([{ seat }, own]) => [...own.values()].map((tenure) => ({ seat, tenure })))
-    for (const { tenure } of all) if (tenure.waiting) tenure.fail(closedError())
-    for (const { seat, tenure } of all) {
-      if (tenure.working) tenure.interrupt(reason)
-      else if (seat === OWNER_SEAT) tenure.lose(reason)
-      else tenure.abandon(reason)
+    const all = [...this.#requests.values()].flatMap((own) => [...own.values()])
+    for (const request of all) if (request.waiting) request.fail(closedError())
+    for (const request of all) {
+      if (request.working) request.interrupt(reason)
+      else if (request.seat === OWNER_SEAT) request.lose(reason)
+      else request.abandon(reason)
     }
-    return all.filter(({ tenure }) => tenure.working)
+    return all.filter(({ working }) => working)
   }
 
   /** Gives releases that are under way their time. */
   async #settled(timeoutMs: number): Promise<void> {
-    const deadline = performance.now() + Math.min(timeoutMs, this.#context.settings.locks.nodeTimeoutMs)
-    while ((this.#store.busy || !this.#around.gate.empty) && performance.now() < deadline) await sleep(1)
+    const idle = (): boolean => this.#context.inFlight.empty && !this.#store.nodes.some(({ busy }) => busy)
+    await this.#context.clock.until(idle, Math.min(timeoutMs, this.#context.quorum.settings.nodeTimeoutMs))
+  }
+
+  async #workEnded(requests: LockRequest[]): Promise<void> {
+    await this.#context.clock.until(() => !requests.some(({ working }) => working), WORK_GRACE_MS)
   }
 }
 
-async function workEnded(tenures: Tenure[]): Promise<void> {
-  const deadline = performance.now() + WORK_GRACE_MS
-  for (const tenure of tenures) while (tenure.working && performance.now() < deadline) await sleep(1)
+/**
+ * Whether the process has ever had a thread besides the main one and this service thread. Node has no list of
+ * threads, but numbers them in order of birth, so a new one's id tells. That costs milliseconds.
+ */
+function hadOtherThreads(): boolean {
+  if (threadId !== 1) return true
+  const probe = new Worker('', { eval: true })
+  const others = probe.threadId !== 2
+  void probe.terminate()
+  return others
 }

@@ -1,8 +1,10 @@
-interface Entry<T> {
+import type { Timer } from '../../base/clock.js'
+
+interface Link<T> {
   readonly waiter: T
-  readonly cancelTimer: (() => void) | undefined
-  before: Entry<T> | undefined
-  after: Entry<T> | undefined
+  readonly timer: Timer | undefined
+  before: Link<T> | undefined
+  after: Link<T> | undefined
 }
 
 /**
@@ -10,43 +12,39 @@ interface Entry<T> {
  * steps over all that were deleted before it, which makes a long queue quadratic.
  */
 export class WaitList<T extends { readonly ttlMs: number }> {
-  readonly #entries = new Map<T, Entry<T>>()
+  readonly #links = new Map<T, Link<T>>()
   /** How many waiters have each ttl. */
   readonly #ttls = new Map<number, number>()
-  #head: Entry<T> | undefined
-  #tail: Entry<T> | undefined
-
-  get size(): number {
-    return this.#entries.size
-  }
+  #head: Link<T> | undefined
+  #tail: Link<T> | undefined
 
   get first(): T | undefined {
     return this.#head?.waiter
   }
 
-  /** `cancelTimer` is called when the waiter is deleted. */
-  add(waiter: T, cancelTimer: (() => void) | undefined): void {
-    const entry: Entry<T> = { waiter, cancelTimer, before: this.#tail, after: undefined }
-    if (this.#tail) this.#tail.after = entry
-    else this.#head = entry
-    this.#tail = entry
-    this.#entries.set(waiter, entry)
+  /** `timer` is cancelled when the waiter is deleted. */
+  add(waiter: T, timer: Timer | undefined): void {
+    const link: Link<T> = { waiter, timer, before: this.#tail, after: undefined }
+    if (this.#tail) this.#tail.after = link
+    else this.#head = link
+    this.#tail = link
+    this.#links.set(waiter, link)
     this.#ttls.set(waiter.ttlMs, (this.#ttls.get(waiter.ttlMs) ?? 0) + 1)
   }
 
   delete(waiter: T): boolean {
-    const entry = this.#entries.get(waiter)
-    if (!entry) return false
-    const { before, after, cancelTimer } = entry
+    const link = this.#links.get(waiter)
+    if (!link) return false
+    const { before, after, timer } = link
     if (before) before.after = after
     else this.#head = after
     if (after) after.before = before
     else this.#tail = before
-    this.#entries.delete(waiter)
+    this.#links.delete(waiter)
     const alike = this.#ttls.get(waiter.ttlMs)! - 1
     if (alike > 0) this.#ttls.set(waiter.ttlMs, alike)
     else this.#ttls.delete(waiter.ttlMs)
-    cancelTimer?.()
+    timer?.cancel()
     return true
   }
 
@@ -56,6 +54,6 @@ export class WaitList<T extends { readonly ttlMs: number }> {
   }
 
   *[Symbol.iterator](): Generator<T> {
-    for (let entry = this.#head; entry; entry = entry.after) yield entry.waiter
+    for (let link = this.#head; link; link = link.after) yield link.waiter
   }
 }

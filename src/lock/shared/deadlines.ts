@@ -1,10 +1,8 @@
-import { now } from '../../base/deadline.js'
-
 /** How many locks a process may hold and wait for at once. */
 export const MAX_LOCKS = 100_000
 
 /**
- * In shared memory, a cell for each lock: the `now()` at which its validity ends, or 0.
+ * In shared memory, a cell for each lock: the `clock.now()` at which its validity ends, or 0.
  *
  * The service thread writes and the holder reads, both with Atomics, so a loss that was written before the
  * keys were freed is seen by any later read. A cell is reused only after its holder has let go of it.
@@ -24,7 +22,7 @@ export class Deadlines {
     Atomics.store(this.#cells, cell, BigInt(Math.floor(validUntil)))
   }
 
-  remainingMs(cell: number): number {
-    return Math.max(0, Math.floor(Number(Atomics.load(this.#cells, cell)) - now()))
+  remainingMs(cell: number, now: number): number {
+    return Math.max(0, Math.floor(Number(Atomics.load(this.#cells, cell)) - now))
   }
 }

@@ -1,39 +1,41 @@
-import type { LockNode, LockStore, Occupant, Request, Vote } from './store.js'
+import type { Clock } from '../../base/clock.js'
+import type { LockNode, LockStore, Vote, VoteRequest } from './store.js'
 import { LockTable } from './table.js'
 
 /** The embedded store: a quorum of one. */
-export class MemoryStore implements LockStore, LockNode {
+export class MemoryLockStore implements LockStore, LockNode {
   readonly nodes = [this]
-  readonly voters = 1
+  readonly votes = true
   readonly busy = false
-  readonly #table: LockTable
-  #inbox: (() => void)[] = []
+  readonly #table = new LockTable(1, (id) => this.#later(() => this.#wake?.(id)))
+  readonly #clock: Clock
+  /** Makes dates of monotonic time, so that a step of the system's clock expires no lock. */
+  readonly #epochMs: number
+  readonly #inbox: (() => void)[] = []
+  #wake: ((id: string) => void) | undefined
 
-  constructor(wake: (id: string) => void) {
-    this.#table = new LockTable(1, (id) => this.#later(() => wake(id)))
+  constructor(clock: Clock) {
+    this.#clock = clock
+    this.#epochMs = clock.date() - clock.now()
   }
 
   async open(): Promise<void> {}
   check(): void {}
-  listen(): void {}
+  obstacle(): undefined {}
+  async dataIn(): Promise<undefined> {}
   close(): void {}
 
-  /** Its table holds nothing but locks. */
-  async occupants(): Promise<Occupant[]> {
-    return []
+  listen(_: string, wake: (id: string) => void): void {
+    this.#wake = wake
   }
 
-  obstacle(): undefined {}
-
-  send(request: Request, answer: (vote: Vote) => void): void {
-    const vote = this.#table.apply(request, performance.timeOrigin + performance.now())
+  send(request: VoteRequest, answer: (vote: Vote) => void): void {
+    const vote = this.#table.apply(request, this.#epochMs + this.#clock.now())
     this.#later(() => answer(vote))
   }
 
   #later(action: () => void): void {
     if (this.#inbox.push(action) > 1) return
-    setImmediate(() => {
-      for (const each of this.#inbox.splice(0)) each()
-    })
+    void this.#clock.nextTurn().then(() => this.#inbox.splice(0).forEach((each) => each()))
   }
 }

@@ -10,7 +10,7 @@ export const PRESENCE_MS = 500
 export const FENCE_TICK_US = 10_000
 
 /** How a contender stands in the queues of its keys. */
-export interface Place {
+export interface QueuePlace {
   /** `process:number`. The first part names the channel on which it is woken. */
   readonly id: string
   /** The lowest goes first, then the lowest id. 0 does not queue, and yields to all who do. */
@@ -19,12 +19,12 @@ export interface Place {
   readonly insists: boolean
 }
 
-/** `value` is random, and new for each attempt. */
-export type Request = { readonly keys: readonly string[]; readonly value: string } & Operation
+/** `value` belongs to one attempt alone. */
+export type VoteRequest = { readonly keys: readonly string[]; readonly value: string } & VoteOperation
 
-type Operation =
+type VoteOperation =
   /** Takes all the keys and answers with a fencing token, or takes none and queues. */
-  | { readonly op: 'grant'; readonly ttlMs: number; readonly place: Place }
+  | { readonly op: 'grant'; readonly ttlMs: number; readonly place: QueuePlace }
   /** Raises the node's counter to `fence`, and says whether the keys are still held. */
   | { readonly op: 'confirm'; readonly fence: number }
   /** Lengthens the keys' lifetime, and says whether they were held. `retake` sets them again if they are free. */
@@ -34,44 +34,37 @@ type Operation =
 
 /**
  * A number is yes; for a grant it is the fencing token. Text is no; for a grant it tells one obstacle
- * from another. An Error is no vote, and the request may or may not have been applied.
+ * from another. An Error is no vote, and the request may or may not have been applied. Unless it is a
+ * HotlaneError, it is a bug, and the node is not to blame.
  */
 export type Vote = number | string | Error
 
-/** No vote, because of a fault in hotlane and not in the node. */
-export class Bug extends Error {
-  declare readonly cause: Error
-}
+/** What a key holds, where that may be data and no lock. */
+export type DataKind = 'integer' | 'expiring integer' | 'another type'
 
 /** One voter: a server, a whole Cluster, or the embedded store. */
 export interface LockNode {
+  /** Whether it can vote now. */
+  readonly votes: boolean
+  /** Whether it answers, and still has requests to answer. */
+  readonly busy: boolean
   /** Why a request about these keys would get no vote now, if that is known. */
   obstacle(keys: readonly string[]): Error | undefined
   /** Calls `answer` once, in a later tick. A release is delivered even if the node has to come back first. */
-  send(request: Request, answer: (vote: Vote) => void): void
-}
-
-/** What a key holds, where that may be data and no lock. */
-export interface Occupant {
-  readonly key: string
-  readonly kind: 'integer' | 'expiring integer' | 'another type'
+  send(request: VoteRequest, answer: (vote: Vote) => void): void
+  /** Undefined for a key that is free or holds text, and if the node does not say. Never rejects. */
+  dataIn(key: string): Promise<DataKind | undefined>
 }
 
 export const INTEGER = /^-?\d+$/
 
 export interface LockStore {
   readonly nodes: readonly LockNode[]
-  /** How many of the nodes can vote. */
-  readonly voters: number
-  /** Whether a node that answers still has requests to answer. */
-  readonly busy: boolean
-  /** Connects if need be. Resolves once asking is worthwhile, which includes knowing that the nodes are down. */
+  /** Connects; called once. Resolves once asking is worthwhile, which includes knowing that the nodes are down. */
   open(): Promise<void>
   /** Throws if the nodes are unfit for locks, or these keys cannot be taken together. */
   check(keys: readonly string[]): void
-  /** Those of the keys that hold a number or another type, on so many nodes that no majority is left. Never rejects. */
-  occupants(keys: readonly string[]): Promise<Occupant[]>
-  /** Starts passing on wake-ups. Cheap to repeat. */
-  listen(): void
+  /** Starts passing on the wake-ups of this process's places. Cheap to repeat. */
+  listen(processId: string, wake: (id: string) => void): void
   close(): void
 }

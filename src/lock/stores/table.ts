@@ -1,21 +1,17 @@
-import { type Place, PRESENCE_MS, type Request, type Vote } from './store.js'
+import { PRESENCE_MS, type QueuePlace, type Vote, type VoteRequest } from './store.js'
 
-type Op<Name> = Extract<Request, { op: Name }>
+type Op<Name> = Extract<VoteRequest, { op: Name }>
 
-interface Waiter {
-  readonly id: string
-  readonly ticket: number
-  readonly deadline: number
-}
+type QueueEntry = Pick<QueuePlace, 'id' | 'ticket'> & { readonly deadline: number }
 
-function precedes(a: Place | Waiter, b: Place | Waiter): boolean {
+function precedes(a: QueuePlace | QueueEntry, b: QueuePlace | QueueEntry): boolean {
   return a.ticket < b.ticket || (a.ticket === b.ticket && a.id < b.id)
 }
 
 /** The state of one lock node, in memory: the twin of lua/vote.lua. `now` is in milliseconds since 1970. */
 export class LockTable {
   readonly #locks = new Map<string, { value: string; expiresAt: number }>()
-  readonly #queues = new Map<string, Map<string, Waiter>>()
+  readonly #queues = new Map<string, Map<string, QueueEntry>>()
   readonly #tickUs: number
   readonly #wake: (id: string) => void
   #counter: number | undefined
@@ -25,7 +21,7 @@ export class LockTable {
     this.#wake = wake
   }
 
-  apply(request: Request, now: number): Vote {
+  apply(request: VoteRequest, now: number): Vote {
     switch (request.op) {
       case 'grant':
         return this.#grant(request, now)
@@ -95,13 +91,13 @@ export class LockTable {
     return vote
   }
 
-  #ahead(key: string, place: Place, now: number): string | undefined {
+  #ahead(key: string, place: QueuePlace, now: number): string | undefined {
     const head = this.#head(key, now)
     return head && head.id !== place.id && (place.ticket === 0 || precedes(head, place)) ? head.id : undefined
   }
 
-  #head(key: string, now: number): Waiter | undefined {
-    let head: Waiter | undefined
+  #head(key: string, now: number): QueueEntry | undefined {
+    let head: QueueEntry | undefined
     for (const waiter of this.#queues.get(key)?.values() ?? []) {
       if (waiter.deadline <= now) this.#leave(key, waiter.id)
       else if (!head || precedes(waiter, head)) head = waiter
@@ -109,8 +105,8 @@ export class LockTable {
     return head
   }
 
-  #join(key: string, { id, ticket }: Place, deadline: number): void {
-    const queue = this.#queues.get(key) ?? new Map<string, Waiter>()
+  #join(key: string, { id, ticket }: QueuePlace, deadline: number): void {
+    const queue = this.#queues.get(key) ?? new Map<string, QueueEntry>()
     this.#queues.set(key, queue.set(id, { id, ticket, deadline }))
   }
 

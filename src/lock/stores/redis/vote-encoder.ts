@@ -1,37 +1,26 @@
-import { type Request as Command, Script } from '../../../redis/script.js'
+import { type Request, Script } from '../../../redis/script.js'
 import { slotTag } from '../../../redis/slots.js'
-import { PRESENCE_MS, type Request } from '../store.js'
+import { PRESENCE_MS, type VoteRequest } from '../store.js'
 
 const VOTE = new Script(new URL('lua/vote.lua', import.meta.url))
 
 /**
- * Turns batches of requests into calls of lua/vote.lua, for all nodes in one tick. Healthy nodes get the same
- * batches, so each is encoded once: encoding was a fifth of the time in the benchmark with 64 keys.
+ * Turns lists of requests into calls of lua/vote.lua. Healthy nodes get the same list one after the other, so the
+ * last is remembered: encoding it for each would take a fifth of the time in the benchmark with 64 keys.
  */
-export class Courier {
+export class VoteEncoder {
   readonly #namespace: string
   readonly #tickUs: number
-  /** This tick's batches, by their first request. */
-  readonly #encoded = new Map<Request, { requests: Request[]; slot: number | undefined; command: Command }>()
-  #flushes: (() => void)[] = []
+  #last: { requests: VoteRequest[]; slot: number | undefined; command: Request } | undefined
 
   constructor(namespace: string, tickUs: number) {
     this.#namespace = namespace
     this.#tickUs = tickUs
   }
 
-  /** Calls `flush` once the event loop has read all that there is to read. */
-  collect(flush: () => void): void {
-    if (this.#flushes.push(flush) > 1) return
-    setImmediate(() => {
-      for (const each of this.#flushes.splice(0)) each()
-      this.#encoded.clear()
-    })
-  }
-
   /** `slot` is undefined outside a Cluster. */
-  encode(requests: Request[], slot: number | undefined): Command {
-    const known = this.#encoded.get(requests[0])
+  encode(requests: VoteRequest[], slot: number | undefined): Request {
+    const known = this.#last
     const same = known?.requests.length === requests.length && known.requests.every((each, i) => each === requests[i])
     if (same && known.slot === slot) return known.command
     const home = slot === undefined ? this.#namespace : `${this.#namespace}${slotTag(slot)}:`
@@ -46,12 +35,12 @@ export class Courier {
       args.push(request.value, wordsOf(request))
     }
     const command = VOTE.prepare(locks.concat(queues), args)
-    this.#encoded.set(requests[0], { requests, slot, command })
+    this.#last = { requests, slot, command }
     return command
   }
 }
 
-function wordsOf(request: Request): string {
+function wordsOf(request: VoteRequest): string {
   const head = `${request.op} ${request.keys.length}`
   switch (request.op) {
     case 'grant':

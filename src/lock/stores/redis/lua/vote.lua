@@ -1,4 +1,4 @@
--- Answers a batch of lock requests, in order. ../store.ts says what each one means.
+-- Answers a batch of lock requests, in order. ../../store.ts says what each one means.
 --
 -- KEYS      the fencing counter; the locks of each request; the queue of each of those locks
 -- ARGV[1]   three words: what the clock is rounded down to for tokens, in µs; how long a place in a queue
@@ -13,14 +13,12 @@
 local call, match, KEYS, ARGV = redis.call, string.match, KEYS, ARGV
 -- The queue of KEYS[i] is KEYS[i + locks].
 local locks = (#KEYS - 1) / 2
-local now_us, counter, last_command
+local time_us, counter, last_command
 
 local function clock_us()
-  if not now_us then
-    local time = call('TIME')
-    now_us = time[1] * 1000000 + time[2]
-  end
-  return now_us
+  last_command = 'TIME'
+  time_us = time_us or now_us()
+  return time_us
 end
 
 -- A node that has lost its counter starts from the exact time, which is past every token it knew.

@@ -1,14 +1,14 @@
-export interface Member {
+export interface Poller {
   readonly keys: readonly string[]
   /** It has moved to the front. */
   promote(): void
 }
 
-interface Back {
+interface BackRow {
   readonly key: string
-  readonly members: Set<Member>
+  readonly pollers: Set<Poller>
   /** Kept, since a new iterator would step over all that have left. It is never run to its end. */
-  readonly order: Iterator<Member, never>
+  readonly order: Iterator<Poller, never>
 }
 
 /** How many contenders for one key keep a place on the nodes and poll at the full rate. */
@@ -19,39 +19,39 @@ const FRONT = 16
  * hand-over would cost as much as there are sets. So all but the first few stand back, in order of arrival, where
  * together they poll as often as the front does. They do still poll, since the front may be waiting for other keys.
  */
-export class Crowds {
+export class PollThrottle {
   readonly #inFront = new Map<string, number>()
-  readonly #backs = new Map<string, Back>()
-  readonly #backOf = new Map<Member, Back>()
+  readonly #backs = new Map<string, BackRow>()
+  readonly #backOf = new Map<Poller, BackRow>()
 
-  enter(member: Member): void {
+  enter(poller: Poller): void {
     // A lone key has only one contender.
-    if (member.keys.length === 1) return
-    const key = member.keys.find((each) => this.#inFront.get(each) === FRONT)
+    if (poller.keys.length === 1) return
+    const key = poller.keys.find((each) => this.#inFront.get(each) === FRONT)
     if (key === undefined) {
-      for (const each of member.keys) this.#inFront.set(each, (this.#inFront.get(each) ?? 0) + 1)
+      for (const each of poller.keys) this.#inFront.set(each, (this.#inFront.get(each) ?? 0) + 1)
       return
     }
-    const members = new Set<Member>()
-    const back = this.#backs.get(key) ?? { key, members, order: members.values() as Back['order'] }
-    back.members.add(member)
+    const pollers = new Set<Poller>()
+    const back = this.#backs.get(key) ?? { key, pollers, order: pollers.values() as BackRow['order'] }
+    back.pollers.add(poller)
     this.#backs.set(key, back)
-    this.#backOf.set(member, back)
+    this.#backOf.set(poller, back)
   }
 
-  leave(member: Member): void {
-    if (member.keys.length === 1 || this.#leaveBack(member)) return
-    for (const key of member.keys) {
+  leave(poller: Poller): void {
+    if (poller.keys.length === 1 || this.#leaveBack(poller)) return
+    for (const key of poller.keys) {
       const left = this.#inFront.get(key)! - 1
       if (left > 0) this.#inFront.set(key, left)
       else this.#inFront.delete(key)
     }
-    if (this.#backs.size > 0) for (const key of member.keys) this.#moveUp(key)
+    if (this.#backs.size > 0) for (const key of poller.keys) this.#moveUp(key)
   }
 
   /** How many times longer than usual it waits between polls. 1 in the front, and only there. */
-  slowdown(member: Member): number {
-    return 1 + (this.#backOf.get(member)?.members.size ?? 0) / FRONT
+  slowdown(poller: Poller): number {
+    return 1 + (this.#backOf.get(poller)?.pollers.size ?? 0) / FRONT
   }
 
   #moveUp(key: string): void {
@@ -63,12 +63,12 @@ export class Crowds {
     }
   }
 
-  #leaveBack(member: Member): boolean {
-    const back = this.#backOf.get(member)
+  #leaveBack(poller: Poller): boolean {
+    const back = this.#backOf.get(poller)
     if (!back) return false
-    this.#backOf.delete(member)
-    back.members.delete(member)
-    if (back.members.size === 0) this.#backs.delete(back.key)
+    this.#backOf.delete(poller)
+    back.pollers.delete(poller)
+    if (back.pollers.size === 0) this.#backs.delete(back.key)
     return true
   }
 }

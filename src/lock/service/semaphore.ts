@@ -1,9 +1,8 @@
-/** A counting semaphore that starts its callers in order of arrival. */
-export class Gate {
+import { Deque } from '../../base/deque.js'
+
+export class Semaphore {
   readonly #limit: number
-  #waiting: (() => void)[] = []
-  /** Reversed, since `shift` copies a long array. */
-  #next: (() => void)[] = []
+  readonly #waiting = new Deque<() => void>()
   #inside = 0
   #admitting = false
 
@@ -29,10 +28,9 @@ export class Gate {
   #admit(): void {
     if (this.#admitting) return
     this.#admitting = true
-    while (this.#inside < this.#limit && this.#next.length + this.#waiting.length > 0) {
-      if (this.#next.length === 0) [this.#next, this.#waiting] = [this.#waiting.reverse(), this.#next]
+    while (this.#inside < this.#limit && this.#waiting.length > 0) {
       this.#inside++
-      this.#next.pop()!()
+      this.#waiting.shift()!()
     }
     this.#admitting = false
   }

@@ -1,24 +1,25 @@
-import { Bug, type Place, type Request, type Vote } from '../stores/store.js'
-import type { Quorum, Tally } from './quorum.js'
+import { HotlaneError } from '../../base/errors.js'
+import type { QueuePlace, Vote, VoteRequest } from '../stores/store.js'
+import type { Quorum, VoteCount } from './quorum.js'
 
-export type Failure =
+export type AttemptFailure =
   /** A majority names the same holder, or the same earlier waiter. */
   | { readonly kind: 'taken'; readonly by?: string }
   /** A majority answered, but nobody is known to have it. Asking again soon may win. */
   | { readonly kind: 'contested' }
-  /** `late`: the nodes did answer, but not within this claim's ttl. `bug`: they are not to blame. */
+  /** `late`: the nodes did answer, but not within this attempt's ttl. `bug`: they are not to blame. */
   | { readonly kind: 'unreachable'; readonly reason: string; readonly late?: boolean; readonly bug?: Error }
 
-export type Extension = { readonly kind: 'extended' | 'lost' } | Extract<Failure, { kind: 'unreachable' }>
+export type Extension = { readonly kind: 'extended' | 'lost' } | Extract<AttemptFailure, { kind: 'unreachable' }>
 
-/** What a node may have of a claim. */
-type Trace = 'nothing' | 'asked' | 'keys' | 'releasing'
+/** What a node may have of an attempt. */
+type NodeState = 'nothing' | 'asked' | 'keys' | 'releasing'
 
 /**
  * One attempt at a lock and, if it wins, the lock: Redlock with a fencing token.
  *
  * The token is the highest that the deciding grants returned. It is safe once a majority has stored
- * it while holding this claim's keys, since every later majority meets one of those nodes and gets a
+ * it while holding this attempt's keys, since every later majority meets one of those nodes and gets a
  * higher one. If a majority returned exactly that token, this is so already. Otherwise it is written
  * back, and a node counts only if
  *
@@ -28,7 +29,7 @@ type Trace = 'nothing' | 'asked' | 'keys' | 'releasing'
  * Either rival could end up with the same token. Neither condition relies on time, so tokens stay in
  * order even when a node's clock jumps and expires a key early.
  */
-export class Claim {
+export class LockAttempt {
   fence = 0
   /** On the quorum's clock. It never falls. */
   validUntil = 0
@@ -37,23 +38,25 @@ export class Claim {
   readonly #quorum: Quorum
   readonly #keys: readonly string[]
   readonly #value: string
-  readonly #place: Place
-  readonly #traces: Trace[]
+  readonly #place: QueuePlace
+  readonly #states: NodeState[]
   #over = false
 
-  constructor(quorum: Quorum, keys: readonly string[], value: string, place: Place) {
+  constructor(quorum: Quorum, keys: readonly string[], value: string, place: QueuePlace) {
     this.#quorum = quorum
     this.#keys = keys
     this.#value = value
     this.#place = place
-    this.#traces = quorum.nodes.map(() => 'nothing')
+    this.#states = quorum.nodes.map(() => 'nothing')
   }
 
-  /** Calls `done` without a failure if the lock is won. A failed claim cleans up after itself, and keeps its place. */
-  acquire(ttlMs: number, done: (failure?: Failure) => void): void {
+  /** Calls `done` without a failure if the lock is won. A failed attempt cleans up after itself, and keeps its place. */
+  acquire(ttlMs: number, done: (failure?: AttemptFailure) => void): void {
     const quorum = this.#quorum
-    const fail = (failure: Failure): void => {
-      this.#abandon()
+    const fail = (failure: AttemptFailure): void => {
+      this.#over = true
+      const release = this.#releaseRequest(false)
+      this.#states.forEach((state, node) => state === 'keys' && this.#releaseOn(node, release))
       done(failure)
     }
     const late = (): boolean => quorum.clock.now() >= this.validUntil
@@ -68,13 +71,13 @@ export class Claim {
     this.#poll({ op: 'grant', keys: this.#keys, value: this.#value, ttlMs, place: this.#place }, (grants) => {
       if (grants.yes + grants.no < quorum.size) return fail(this.#unreachable(grants))
       if (grants.yes < quorum.size) {
-        const by = grants.refusalOf(quorum.size)
-        return fail(by === undefined ? { kind: 'contested' } : { kind: 'taken', by })
+        const by = grants.byNode.find((vote) => typeof vote === 'string' && grants.count(vote) >= quorum.size)
+        return fail(typeof by === 'string' ? { kind: 'taken', by } : { kind: 'contested' })
       }
-      for (const vote of grants.votes) if (typeof vote === 'number' && vote > this.fence) this.fence = vote
+      for (const vote of grants.byNode) if (typeof vote === 'number' && vote > this.fence) this.fence = vote
       const agreed = grants.count(this.fence) >= quorum.size
       if (agreed || late()) return conclude(agreed)
-      this.#writeBack(grants, (tally) => conclude(tally.yes >= quorum.size))
+      this.#writeBack(grants, (votes) => conclude(votes.yes >= quorum.size))
     })
   }
 
@@ -88,11 +91,11 @@ export class Claim {
     const quorum = this.#quorum
     const askedAt = quorum.clock.now()
     const retake = quorum.nodes.length > 1
-    this.#poll({ op: 'extend', keys: this.#keys, value: this.#value, ttlMs, retake }, (tally) => {
-      if (this.#over || quorum.denied(tally) || quorum.clock.now() >= this.validUntil) return done({ kind: 'lost' })
-      if (tally.yes < quorum.size) {
-        if (!second && tally.yes + tally.no >= quorum.size) return this.extend(ttlMs, done, true)
-        return done(this.#unreachable(tally))
+    this.#poll({ op: 'extend', keys: this.#keys, value: this.#value, ttlMs, retake }, (votes) => {
+      if (this.#over || quorum.denied(votes) || quorum.clock.now() >= this.validUntil) return done({ kind: 'lost' })
+      if (votes.yes < quorum.size) {
+        if (!second && votes.yes + votes.no >= quorum.size) return this.extend(ttlMs, done, true)
+        return done(this.#unreachable(votes))
       }
       this.validUntil = Math.max(this.validUntil, askedAt + quorum.validityMs(ttlMs))
       done({ kind: 'extended' })
@@ -109,46 +112,46 @@ export class Claim {
         const obstacle = quorum.nodes[node].obstacle(this.#keys)
         if (!obstacle) return this.#releaseOn(node, request, answer)
         // A node that is away gets only what it is owed, so nothing piles up for it.
-        if (this.#traces[node] !== 'nothing') this.#releaseOn(node, request)
+        if (this.#states[node] !== 'nothing') this.#releaseOn(node, request)
         answer(obstacle)
       },
       quorum.heard,
-      (tally) => done(quorum.denied(tally)),
+      (votes) => done(quorum.denied(votes)),
     )
   }
 
-  #unreachable(tally: Tally): Extract<Failure, { kind: 'unreachable' }> {
-    const bug = tally.votes.find((vote) => vote instanceof Bug)?.cause
-    return { kind: 'unreachable', reason: this.#quorum.explain(tally), bug }
+  #unreachable(votes: VoteCount): Extract<AttemptFailure, { kind: 'unreachable' }> {
+    const bug = votes.byNode.find((vote): vote is Error => vote instanceof Error && !(vote instanceof HotlaneError))
+    return { kind: 'unreachable', reason: this.#quorum.explain(votes), bug }
   }
 
-  #writeBack(grants: Tally, done: (tally: Tally) => void): void {
+  #writeBack(grants: VoteCount, done: (votes: VoteCount) => void): void {
     const quorum = this.#quorum
-    const request: Request = { op: 'confirm', keys: this.#keys, value: this.#value, fence: this.fence }
+    const request: VoteRequest = { op: 'confirm', keys: this.#keys, value: this.#value, fence: this.fence }
     this.wroteBack = true
     quorum.poll(
       (index, answer) => {
         const node = quorum.nodes[index]
-        const wentIntoMaximum = typeof grants.votes[index] === 'number'
+        const wentIntoMaximum = typeof grants.byNode[index] === 'number'
         if (wentIntoMaximum) return node.send(request, answer)
         // The others have no say, but are told too, so that all agree on the next token.
         if (!node.obstacle(this.#keys)) node.send(request, () => {})
         answer('')
       },
-      (tally) => tally.yes >= quorum.size || tally.yes + tally.pending < quorum.size,
+      (votes) => votes.yes >= quorum.size || votes.yes + votes.pending < quorum.size,
       done,
     )
   }
 
   /** Polls with a request that may set the keys, and keeps track of where it may have. */
-  #poll(request: Request, done: (tally: Tally) => void): void {
+  #poll(request: VoteRequest, done: (votes: VoteCount) => void): void {
     const quorum = this.#quorum
     const ask = (node: number, answer: (vote: Vote) => void): void => {
       const obstacle = quorum.nodes[node].obstacle(this.#keys)
       if (obstacle) return answer(obstacle)
-      this.#traces[node] = request.op === 'grant' ? 'asked' : 'keys'
+      this.#states[node] = request.op === 'grant' ? 'asked' : 'keys'
       quorum.nodes[node].send(request, (vote) => {
-        this.#trace(node, request.op === 'grant' && typeof vote === 'string' ? 'nothing' : 'keys')
+        this.#note(node, request.op === 'grant' && typeof vote === 'string' ? 'nothing' : 'keys')
         answer(vote)
       })
     }
@@ -156,26 +159,20 @@ export class Claim {
   }
 
   /** A vote that comes after the end is undone, unless a release is still on its way behind it. */
-  #trace(node: number, trace: Trace): void {
-    if (this.#traces[node] === 'releasing') return
-    this.#traces[node] = trace
-    if (this.#over && trace === 'keys') this.#releaseOn(node, this.#releaseRequest(false))
+  #note(node: number, state: NodeState): void {
+    if (this.#states[node] === 'releasing') return
+    this.#states[node] = state
+    if (this.#over && state === 'keys') this.#releaseOn(node, this.#releaseRequest(false))
   }
 
-  #abandon(): void {
-    this.#over = true
-    const request = this.#releaseRequest(false)
-    this.#traces.forEach((trace, node) => trace === 'keys' && this.#releaseOn(node, request))
-  }
-
-  #releaseRequest(leave: boolean): Request {
+  #releaseRequest(leave: boolean): VoteRequest {
     return { op: 'release', keys: this.#keys, value: this.#value, id: this.#place.id, leave }
   }
 
-  #releaseOn(node: number, request: Request, answer?: (vote: Vote) => void): void {
-    this.#traces[node] = 'releasing'
+  #releaseOn(node: number, request: VoteRequest, answer?: (vote: Vote) => void): void {
+    this.#states[node] = 'releasing'
     this.#quorum.nodes[node].send(request, (vote) => {
-      this.#traces[node] = 'nothing'
+      this.#states[node] = 'nothing'
       answer?.(vote)
     })
   }

@@ -1,0 +1,30 @@
+// What a thread's LockClient and the LockService say to each other.
+import type { Thread } from '../../runtime/shared/contract.js'
+
+/** The lock's cell in `Deadlines`, and its fencing token. */
+export type Acquired = [cell: number, fence: number]
+
+/** A lock, by the number that its thread gave it, was lost. The thread answers with `release`. */
+export type LossNotice = [id: number, reason: string]
+
+export interface LockCalls {
+  /**
+   * Resolves to null if the lock stays taken, or if `release` comes first. `renewForMs` is 0 without renewal.
+   * `scoped` says that `run` asks, whose work is known to go on until the release.
+   */
+  acquire(
+    thread: Thread<LossNotice>,
+    id: number,
+    keys: string[],
+    ttlMs: number,
+    waitMs: number,
+    renewForMs: number,
+    scoped: boolean,
+  ): Promise<Acquired | null>
+  /** Resolves to false if the lock is lost. */
+  extend(thread: Thread, id: number, ttlMs: number): Promise<boolean>
+  /** Ends a wait or a hold. Resolves to true if the nodes showed that the lock had been lost. */
+  release(thread: Thread, id: number): Promise<boolean>
+  /** The thread is closing, but runs on. Resolves once these `run` calls have ended, or had their time to. */
+  leave(thread: Thread, ids: number[]): Promise<void>
+}
