@@ -74,6 +74,21 @@ test('one server under two addresses is refused', async () => {
   assert.is(await copiesOf('key', nodes), 0)
 })
 
+test('a node whose module fails is not waited for, is named, and votes once the module works', async () => {
+  const [redis] = await startNodes(1)
+  const token = join(redis.dir, 'token')
+  const module = writeModule(`
+    import { existsSync } from 'node:fs'
+    export default () => {
+      if (!existsSync(${JSON.stringify(token)})) throw new Error('no token yet')
+      return { options: { host: '127.0.0.1', port: ${redis.port} } }
+    }`)
+  const { locks } = await open({ locks: { nodes: [{ module }] }, timeout: '10m' })
+  await rejects(locks.tryAcquire('key'), 'NO_QUORUM', 'no token yet')
+  writeFileSync(token, '')
+  await locks.run('key', () => {}, { wait: Infinity })
+})
+
 test('a store with replicas gets one warning, and only once it is used for locks', async () => {
   const [primary, replica] = await startNodes(2)
   await replica.client.replicaof(primary.host, primary.port)
