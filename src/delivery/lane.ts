@@ -63,6 +63,8 @@ export class Lane {
   /** The connection on which the chain was last known to be right, and when. */
   #session: Node['session']
   #confirmedAt = -Infinity
+  /** The last batch that the destination was asked whether it lacks, and when. Many may outlast a timeout. */
+  #asked = { seq: 0, at: -Infinity }
   /** When the destination last refused a whole request, for a cause that lasts. */
   #refusedAt = -Infinity
   /** The journal has news that must be on disk before the destination hears from this lane again. */
@@ -116,7 +118,7 @@ export class Lane {
 
   /** When it last came closer to owing nothing from `time`. */
   movedAt(time: number): number {
-    return this.#suspect || this.#movingSince <= time ? this.#confirmedAt : this.#relievedAt
+    return this.#suspect || this.#movingSince <= time ? Math.max(this.#confirmedAt, this.#asked.at) : this.#relievedAt
   }
 
   get hasWork(): boolean {
@@ -280,6 +282,7 @@ export class Lane {
         this.#owner.repaired()
       }
       this.#suspect = false
+      this.#asked.seq = 0
       // A server may read the marker and refuse the batch. Taking the read for progress would put off every deadline.
       if (this.chain.open.length > 0) this.#session = session
       else this.#confirm(session)
@@ -301,12 +304,21 @@ export class Lane {
     let last = 0
     for (const batch of inDoubt) {
       if (batch.acknowledgedAt !== undefined && !rebuilds) last = batch.seq
-      else if (
-        !(await this.#destination.lacks?.(this.partition, batch.parts, this.#owner.replayBuffer.commandsOf(batch)))
-      )
-        return inDoubt.at(-1)!.seq
+      else if (!(await this.#isLacking(batch))) return inDoubt.at(-1)!.seq
     }
     return last
+  }
+
+  async #isLacking(batch: Batch): Promise<boolean> {
+    const lacks = await this.#destination.lacks?.(
+      this.partition,
+      batch.parts,
+      this.#owner.replayBuffer.commandsOf(batch),
+    )
+    // A check that keeps failing halfway must not pass for progress.
+    if (batch.seq > this.#asked.seq) this.#asked = { seq: batch.seq, at: this.#clock.now() }
+    this.#owner.changed(this)
+    return lacks ?? false
   }
 
   #confirm(session: Node['session']): void {
