@@ -3,12 +3,12 @@ import type { Clock } from './clock.js'
 /** Gathers what one tick has for each key, such as a slot, so that it can share a round trip. */
 export class Batcher<Key, Item> {
   readonly #lists = new Map<Key, { items: Item[]; weight: number }>()
-  readonly #clock: Clock
+  readonly #clock: Pick<Clock, 'endOfTick'>
   readonly #maxWeight: number
   readonly #send: (key: Key, items: Item[]) => void
 
   /** A list that reaches `maxWeight` leaves at once, so that the store works on it while the next fills. */
-  constructor(clock: Clock, maxWeight: number, send: (key: Key, items: Item[]) => void) {
+  constructor(clock: Pick<Clock, 'endOfTick'>, maxWeight: number, send: (key: Key, items: Item[]) => void) {
     this.#clock = clock
     this.#maxWeight = maxWeight
     this.#send = send

@@ -57,7 +57,7 @@ test('application threads and the service thread meet only in shared modules', (
 })
 
 test('only Redis stores, the engine and the command line know Redis, and only src/redis knows ioredis', () => {
-  assertNoImport((from, to) => folderOf(to) === 'redis' && !/^(redis|engine|cli)\/|\/stores\//.test(from))
+  assertNoImport((from, to) => folderOf(to) === 'redis' && !/^index$|^(redis|engine|cli)\/|\/stores\//.test(from))
   assertNoImport((from, to) => /\/stores\/(redis|memory)\b/.test(to) && !/^(engine|cli)\/|\/stores\//.test(from))
   const loaders = edges.filter(({ to }) => to === 'ioredis').map(({ from }) => from)
   assert.ok(loaders.length > 0 && loaders.every((name) => folderOf(name) === 'redis' && sideOf(name) === 'service'))

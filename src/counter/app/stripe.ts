@@ -31,7 +31,7 @@ const TEXT_ID_BYTES = 96
 const PAGES_PER_WAKE = 64
 /**
  * A thread's first ids tend to be its hottest, so they stay out of the cache line at the start of a page, where they
- * compete with all else that is page-aligned. On an AMD EPYC that made one id four times as slow, in many processes.
+ * compete with all else that is page-aligned. On an AMD EPYC that makes one id four times as slow, in many processes.
  */
 const UNUSED_FIRST_CELLS = 16
 const LAST_DRAIN_WAIT_MS = 10_000

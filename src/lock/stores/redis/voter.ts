@@ -39,8 +39,7 @@ export class RedisVoter implements LockNode {
     this.#settings = settings
     this.#encoder = encoder
     // Every renewal's timer and every node's reply is a tick of its own, so it gathers for a whole turn.
-    const byTurns = Object.create(clock) as Clock
-    byTurns.endOfTick = (action) => void clock.nextTurn().then(action)
+    const byTurns = { endOfTick: (action: () => void): void => void clock.nextTurn().then(action) }
     this.#bySlot = new Batcher(byTurns, KEYS_PER_CALL, (slot, queued) => this.#post(slot, queued))
   }
 
