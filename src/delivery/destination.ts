@@ -13,7 +13,7 @@ export interface Destination {
   partitionOf(counter: CounterInfo, shard: number, id: PlainId): number
   /**
    * Applies the batch and moves its writer's marker to it, in one step, and only if the marker is at its predecessor
-   * and of its incarnation. If the predecessor handed something back, the attempt must also have `heard`.
+   * and of its incarnation. If the predecessor handed something back or dropped it, the attempt must also have `heard`.
    *
    * It resolves to the outcome, which the marker keeps for as long as it is at this batch; to an empty one if the
    * marker is past it; and to undefined if the batch may not follow. It tries once. Unless it rejects with

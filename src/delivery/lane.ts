@@ -69,6 +69,8 @@ export class Lane {
   #refusedAt = -Infinity
   /** The journal has news that must be on disk before the destination hears from this lane again. */
   #unsecured = false
+  /** After a hand-back nothing is cut while a batch is open. That might hand back too, and so turn the new one away. */
+  #draining = false
   /** For held counts: why, the batches that try them again, and when some last got through. */
   #holdReason: HotlaneError | undefined
   readonly #retries = new Set<Batch>()
@@ -169,7 +171,12 @@ export class Lane {
 
   /** The destination keeps the answers of a chain's last batch only, so nothing follows commands until theirs are back. */
   #canCut(): boolean {
-    return !this.chain.open.last?.commands.length && this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
+    if (this.chain.open.length === 0) this.#draining = false
+    return (
+      !this.#draining &&
+      !this.chain.open.last?.commands.length &&
+      this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
+    )
   }
 
   #cut(): Batch | undefined {
@@ -243,7 +250,7 @@ export class Lane {
     const retried = this.#retries.delete(batch)
     if (retried && heldKeys === 0) [this.#relievedAt, this.#holds] = [this.#clock.now(), 0]
     if (!handedBack) return
-    this.#unsecured = true
+    this.#unsecured = this.#draining = true
     this.#stop()
     if (heldKeys === 0) return
     this.#holdReason = reason ?? this.#holdReason

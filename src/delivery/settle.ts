@@ -55,7 +55,8 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
   const ranges = cancelled
     ? batch.parts.map(({ ids }, part) => ({ part, from: 0, to: ids.length }))
     : outcome.handedBack
-  const handedBack = cancelled || ranges.length > 0 || answers.some((answer) => typeof answer !== 'string')
+  const handedBack =
+    cancelled || ranges.length + dropped.length > 0 || answers.some((answer) => typeof answer !== 'string')
   const isNews = batch.acknowledgedAt === undefined
 
   // No command may overtake what has come back. Those behind it were turned away, so they can be cut again.

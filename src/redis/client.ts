@@ -194,7 +194,8 @@ export class RedisClient {
 
   #follow(node: Connection, request: Request, asking: boolean, redirects: number): Promise<unknown> {
     return node.send(request, asking).catch((error: unknown) => {
-      const next = error instanceof Refusal && redirects > 0 ? this.#topology.redirect(error.reply, node) : undefined
+      const follows = error instanceof Refusal && redirects > 0 && !(request.undeclared && error.reason === 'ASK')
+      const next = follows ? this.#topology.redirect(error.reply, node) : undefined
       if (!next) throw error
       return this.#follow(next, request, (error as Refusal).reason === 'ASK', redirects - 1)
     })

@@ -9,6 +9,11 @@ export interface Request {
   script?: Script
   /** Strings in the reply come as Buffers. */
   binary?: boolean
+  /**
+   * The script writes keys that it does not declare, so it must not follow ASK: the importing node would make them
+   * afresh, while they still lie on the other.
+   */
+  undeclared?: boolean
   /** The whole EVALSHA as it goes on the wire, if that is known already. */
   wire?: Buffer
 }

@@ -173,4 +173,70 @@ test('on a full Redis, top, rank and delete work while counts wait', async () =>
   )
 })
 
+test('a command for an id that several open batches hand back is answered', async () => {
+  const { server, client } = await start()
+  const engine = openEngine({ redis: server.url, timeout: '30s', flushInterval: 10 })
+  const likes = engine.counter('likes')
+  await likes.incrNow('b')
+  await client.config('SET', 'maxmemory', 1)
+  const evaluations = async () =>
+    Number(/cmdstat_evalsha:calls=(\d+)/.exec(await client.info('commandstats'))?.[1] ?? 0)
+  // Each count is cut into a batch of its own, behind the one that is refused.
+  for (let batch = 0; batch < 3; batch++) {
+    likes.incr('b')
+    const before = await evaluations()
+    await eventually(async () => (await evaluations()) > before + 2 * batch + 1)
+  }
+  await likes.delete('b')
+  await engine.flush()
+  assert.equal(await client.get('likes:b'), null)
+})
+
+test('counts that are dropped are reported even if the reply is lost behind the next batch', async () => {
+  const { server, client } = await start()
+  const proxy = await startProxy(server)
+  defer(() => proxy.stop())
+  const engine = openEngine({ redis: proxy.url, timeout: '30s' })
+  const likes = engine.counter('likes')
+  await Promise.all([likes.incrNow('a0', 0), client.rpush('likes:list', 'x')])
+  proxy.stall('replies')
+  likes.incr('list', 7)
+  likes.incrMany(IDS)
+  const flushed = engine.flush()
+  await eventually(async () => (await client.get('likes:a1')) === '1')
+  proxy.dropAll()
+  proxy.resume()
+  await flushed
+  assert.deepEqual([await totalsOf(client, IDS), (await engine.stats()).lostCounts], [['1'], 7])
+})
+
+test('a batch with an excluded id does not follow its markers to a node that lacks its totals', async () => {
+  const cluster = await startCluster()
+  defer(() => cluster.stop())
+  const engine = openEngine({ redis: cluster.target, timeout: '30s', flushInterval: 10 })
+  const likes = engine.counter('likes', { keyPattern: '{likes}:*' })
+  await likes.incrNow('a', 100)
+  const [slot, from] = [await cluster.slotOf('{likes}'), await cluster.ownerOf('{likes}')]
+  const to = cluster.primaries.find((node) => node !== from)
+  const markers = (await from.client.cluster('GETKEYSINSLOT', slot, 10)).filter((key) => key.endsWith(':markers'))
+  const allow = (...rules) => Promise.all(cluster.nodes.map(({ client }) => client.acl('SETUSER', 'default', ...rules)))
+  let steps = 0
+  await cluster.moveSlot(slot, {
+    to,
+    async onStep() {
+      if (steps++ > 0) return
+      for (const key of markers) await from.client.call('MIGRATE', to.host, to.port, key, 0, 5000)
+      await allow('resetkeys', '~{likes}:a', '~hl:*')
+      likes.incrMany(['a', 'b'], 5)
+      await eventually(async () => {
+        const { flush } = await engine.stats()
+        return flush.retries + flush.batches > 1
+      })
+      await allow('allkeys')
+    },
+  })
+  await engine.flush()
+  assert.deepEqual(await cluster.client.mget('{likes}:a', '{likes}:b'), ['105', '5'])
+})
+
 test.run()

@@ -82,7 +82,10 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
     const reply = await this.#attempt<ApplyReply>(partition, APPLY.prepare(keys, args)).catch((error: unknown) => {
       if (!isDenial(error)) throw error
-      return this.#attempt<ApplyReply>(partition, APPLY.prepare(keys.slice(0, 1), keys.concat(args)))
+      return this.#attempt<ApplyReply>(partition, {
+        ...APPLY.prepare(keys.slice(0, 1), keys.concat(args)),
+        undeclared: true,
+      })
     })
     if (!reply) return undefined
     const [seconds, text] = reply
@@ -116,7 +119,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const send = (request: Request): Promise<unknown> => this.#redis.send(slot, request, { repeatable: true })
     const reply = (await send(READ.request(own.concat(keys), args)).catch((error: unknown) => {
       if (!isDenial(error)) throw error
-      return send(READ.request(own, own.concat(keys, args)))
+      return send({ ...READ.request(own, own.concat(keys, args)), undeclared: true })
     })) as Reading['values']
     const marker = (reply[0] as string | null) ?? '0'
     const handedBack = marker.endsWith(HANDED_BACK)

@@ -5,7 +5,7 @@
 -- ARGV  writer, incarnation, after, seq, counted, the writer's time in seconds, flags, operations as JSON
 --       The flags are 'h' for `heard`, 'w' for `awaited` and 'c' for `cancel`.
 -- Reply nil if the batch may not follow the marker. Otherwise this server's time in seconds or nil, and the outcome:
---       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was handed back.
+--       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was not applied.
 --
 -- A marker is 'seq counted seconds outcome'. Keeping the outcome there lets a writer that lost it ask again.
 -- Redis undoes nothing when a script raises, so once the marker has moved nothing may raise.
@@ -349,9 +349,10 @@ end)
 
 local cancelled = string.find(flags, 'c') and true
 if whole and not cancelled and #answers + #refusals + #back == 0 then return { now or false, '' } end
-local handed_back = cancelled or back[1]
-for i = 1, #answers do handed_back = handed_back or string.byte(answers[i]) == 60 end
-local outcome = (handed_back and '<' or '') .. cjson.encode({
+-- The next batch would overwrite this outcome, so it waits until the writer has heard of all that was not applied.
+local unapplied = cancelled or back[1] or refusals[1] or not whole
+for i = 1, #answers do unapplied = unapplied or string.byte(answers[i]) == 60 end
+local outcome = (unapplied and '<' or '') .. cjson.encode({
   answers = answers[1] and answers,
   refusals = refusals[1] and refusals,
   back = back[1] and back,
