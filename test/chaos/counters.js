@@ -57,8 +57,8 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
       const diesAt = performance.now() + lifeMs
       while (performance.now() < diesAt && !(diesAdopting && fleet.isAdopting(child))) await sleep(5)
       await sleep(chance.int(15))
-      // A journal that is dated days from the store's time is set aside and reported, which no ledger could excuse.
-      await change(() => (skewMs === 0 ? fleet.kill(child) : fleet.stop(child)))
+      // Without Linux's boot id, a journal that is dated days from the store's time may be set aside and reported.
+      await change(() => (skewMs === 0 || process.platform === 'linux' ? fleet.kill(child) : fleet.stop(child)))
     }
   }
 
@@ -127,6 +127,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, log }) {
     const victims = Array.from({ length: VICTIMS[mode] }, (_, i) => liveAndDie(random(seed + 2 + i)))
     await Promise.all([harmStore(random(seed + 1)), ...victims])
     const served = await Promise.all(residents.map((child) => fleet.stop(child)))
+    await fleet.recovered()
     Object.assign(figures, await audit(store, fleet, startedAt))
     if (!soak) return
     assert.ok(served.every(({ reads, holds }) => reads > 0 && holds > 0))

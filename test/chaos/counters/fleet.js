@@ -21,6 +21,8 @@ export class Fleet {
   figures = { kills: 0, killsDuringRecovery: 0, workerTerminations: 0 }
   /** Rejects if a writer ends by itself. */
   crashed
+  /** Another clock is another host, with its own folder. By skew. */
+  #journalDirs = new Map([[0, this.journalDir]])
   #crash
   #redis
   #chance
@@ -43,8 +45,8 @@ export class Fleet {
     if (heapMib) this.handicaps.smallHeaps++
     Page.create(join(this.ledger, thread))
     const flushInterval = this.#chance.pick([20, 100, 400])
-    // Another clock is another host.
-    const journalDir = skewMs === 0 ? this.journalDir : tempDir()
+    if (!this.#journalDirs.has(skewMs)) this.#journalDirs.set(skewMs, tempDir())
+    const journalDir = this.#journalDirs.get(skewMs)
     const options = { redis: this.#redis, journalDir, timeout: 1000 }
     const setup = { thread, ledger: this.ledger, seed: this.#chance.int(2 ** 31), soak, workerLifeMs }
     const child = startScript(new URL('writer.js', import.meta.url), {
@@ -57,7 +59,7 @@ export class Fleet {
       this.figures.workerTerminations += child.messages.filter((message) => message === 'terminated').length
       if (this.alive.has(child)) this.#crash(new Error(`${thread} ended with ${signal ?? status}:\n${stderr}`))
     })
-    return Object.assign(child, await child.message(({ writer }) => writer))
+    return Object.assign(child, { journalDir }, await child.message(({ writer }) => writer))
   }
 
   async ask(child, request) {
@@ -66,8 +68,8 @@ export class Fleet {
   }
 
   /** Whether it is sending a dead process's journal. */
-  isAdopting({ writer }) {
-    return readdirSync(this.journalDir).some((name) => name.endsWith(writer) && !name.startsWith(writer))
+  isAdopting({ writer, journalDir }) {
+    return readdirSync(journalDir).some((name) => name.endsWith(writer) && !name.startsWith(writer))
   }
 
   async kill(child) {
@@ -84,10 +86,14 @@ export class Fleet {
     return served
   }
 
-  /** Resolves once no dead process's journal is left. */
-  recovered() {
+  /** Resolves once no dead process's journal is left. A host on which nobody runs gets a process for that. */
+  async recovered() {
     const writers = [...this.alive].map(({ writer }) => `${writer}.${writer}`)
-    const dead = () => readdirSync(this.journalDir).filter((name) => !name.endsWith('.sock') && !writers.includes(name))
-    return eventually(() => assert.deepEqual(dead(), []), { timeoutMs: 30_000 })
+    for (const [skewMs, folder] of this.#journalDirs) {
+      const dead = () => readdirSync(folder).filter((name) => !name.endsWith('.sock') && !writers.includes(name))
+      const deserted = ![...this.alive].some(({ journalDir }) => journalDir === folder)
+      if (deserted && dead().length > 0) await this.stop(await this.start({ skewMs }))
+      await eventually(() => assert.deepEqual(dead(), []), { timeoutMs: 30_000 })
+    }
   }
 }
