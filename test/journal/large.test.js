@@ -12,16 +12,17 @@ import { range, sceneSuite } from './scene.js'
 
 const test = sceneSuite('a large journal', { timeoutMs: 600_000 })
 const PATIENT = { timeoutMs: 300_000 }
-/** IDS=1800000 HEAP=128 is the same test at full size. */
-const { IDS = 300_000, HEAP = 32 } = process.env
-const idOf = (i) => String(i).padStart(35, 'x')
+/** IDS=1800000 ID_LENGTH=35 HEAP=128 is the same test at full size. */
+const { IDS = 30_000, ID_LENGTH = 500, HEAP = 32 } = process.env
+/** One Cyrillic letter makes all of an id take two bytes a character, so these outgrow a heap for the least work. */
+const idOf = (i) => `ж${i}`.padStart(ID_LENGTH, 'x')
 
 /** Leaves a dead journal in which each id has 3 pending, from two frames that lie far apart. */
 async function leaveCounts(scene, ids) {
   await scene.crash(`likes.incr('first')`)
   for (const delta of [1, 2]) {
-    for (let from = 0; from < ids; from += 1000) {
-      const part = [0, 0, 0, range(1000).map((i) => idOf(from + i)), Array(1000).fill(delta)]
+    for (let from = 0; from < ids; from += 200) {
+      const part = [0, 0, 0, range(200).map((i) => idOf(from + i)), Array(200).fill(delta)]
       appendFileSync(join(scene.journals()[0], 'log'), frame(JSON.stringify([Date.now(), ['counts', part]])))
     }
   }
@@ -38,7 +39,7 @@ test('it is adopted in a heap that cannot hold it, by adopters that are killed a
   await leaveCounts(scene, IDS)
   scene.env = { NODE_OPTIONS: `--max-old-space-size=${HEAP}` }
   const has = (file) => () => scene.journals().some((journal) => existsSync(join(journal, file)))
-  for (const stage of [has('scratch'), has('log.next'), async () => (await scene.server.client.dbsize()) > IDS / 2]) {
+  for (const stage of [has('scratch'), has('log.next'), async () => (await scene.server.client.dbsize()) > IDS / 4]) {
     const adopter = scene.start('await hear()', { timeout: '60s' })
     await eventually(stage, PATIENT)
     await adopter.kill()
@@ -50,7 +51,7 @@ test('it is adopted in a heap that cannot hold it, by adopters that are killed a
 })
 
 test('a lock is granted while it is still being read', async ({ scene }) => {
-  await leaveCounts(scene, 200_000)
+  await leaveCounts(scene, IDS)
   const engine = scene.open({ timeout: '60s' })
   await engine.ready()
   const has = (file) => scene.journals().some((journal) => existsSync(join(journal, file)))
