@@ -105,7 +105,7 @@ export function settleRepair(
   const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
   lose(
     size,
-    new HotlaneError('COUNTS_LOST', `after ${cause}, the store lacks up to ${size} counts that were sent`),
+    new HotlaneError('COUNTS_LOST', `after ${cause}, Redis lacks up to ${size} counts that were sent`),
     context,
   )
 }
