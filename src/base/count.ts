@@ -4,6 +4,14 @@ export type PlainId = number | string
 /** An amount. A bigint only where a number would round. */
 export type Delta = number | bigint
 
+/** The counter and the id whose total a key is, or would be. */
+export interface KeyOwner {
+  readonly counter: string
+  readonly id: string
+  /** Whether its totals have an expiry. */
+  readonly expires: boolean
+}
+
 export function plainId(id: PlainId): PlainId {
   if (typeof id === 'number' || id.length > 11 || id.charCodeAt(0) > 0x39) return id
   const integer = Number(id) | 0

@@ -30,7 +30,7 @@ export const doctor: Command = {
   async run(given) {
     const timeoutMs = Math.min(valueOf(given, 'timeout', readDuration, '5s'), MAX_TIMER_MS)
     const prefix = given.get('prefix')?.[0] ?? ''
-    const visits = targetsOf(given).map(([role, target]) => examine(target, { role, prefix, timeoutMs }))
+    const visits = [...targetsOf(given)].map(([role, target]) => examine(target, { role, prefix, timeoutMs }))
     const servers = (await Promise.all(visits)).flat()
     const findings = diagnose(servers)
     const failed = findings.some(({ severity }) => severity === 'problem' || given.has('strict'))
@@ -42,32 +42,24 @@ export const doctor: Command = {
   },
 }
 
-function targetsOf(given: Given): [Role, Target][] {
+/** The store, if there is one, and then the lock nodes. */
+function* targetsOf(given: Given): Iterable<[Role, Target]> {
   const ca = given.has('ca') ? valueOf(given, 'ca', readCertificate) : undefined
   const tlsFor = (flag: string, url: string): RedisAuth => (parseAddress(flag, url).tls ? { tls: { ca } } : {})
   const server = (flag: string, url: string): Target => checkTarget(flag, { url, ...tlsFor(flag, url) })
-  const store = storeOf(given, server, tlsFor)
-  const targets = (given.get('lock-node') ?? []).map((url): [Role, Target] => ['lock node', server('--lock-node', url)])
-  if (store) targets.unshift(['store', store])
-  if (targets.length === 0) throw invalid('--redis', 'name a server here, or in REDIS_URL')
-  return targets
-}
-
-function storeOf(
-  given: Given,
-  server: (flag: string, url: string) => Target,
-  tlsFor: (flag: string, url: string) => RedisAuth,
-): Target | undefined {
   const [form, second] = ['redis', 'sentinel', 'module'].filter((flag) => given.has(flag))
   if (second) throw invalid(`--${second}`, `cannot be combined with --${form}: there is one store`)
   if (given.has('name') && form !== 'sentinel') throw invalid('--name', 'goes with --sentinel')
   const { REDIS_URL, REDIS_USERNAME: username, REDIS_PASSWORD: password } = process.env
-  if (form === undefined) return REDIS_URL ? server('REDIS_URL', REDIS_URL) : undefined
-  if (form === 'redis') return valueOf(given, form, server)
-  if (form === 'module') return valueOf(given, form, (flag, module) => checkTarget(flag, { module }))
-  const sentinels = [...(given.get('sentinel') ?? [])]
-  const auth = { username, password, ...valueOf(given, form, tlsFor) }
-  return valueOf(given, 'name', (_, name) => checkTarget('--sentinel', { sentinels, name, ...auth }))
+  if (form === 'redis') yield ['store', valueOf(given, form, server)]
+  else if (form === 'module') yield ['store', valueOf(given, form, (flag, module) => checkTarget(flag, { module }))]
+  else if (form === 'sentinel') {
+    const sentinels = [...(given.get('sentinel') ?? [])]
+    const auth = { username, password, ...valueOf(given, form, tlsFor) }
+    yield ['store', valueOf(given, 'name', (_, name) => checkTarget('--sentinel', { sentinels, name, ...auth }))]
+  } else if (REDIS_URL) yield ['store', server('REDIS_URL', REDIS_URL)]
+  else if (!given.has('lock-node')) throw invalid('--redis', 'name a server here, or in REDIS_URL')
+  for (const url of given.get('lock-node') ?? []) yield ['lock node', server('--lock-node', url)]
 }
 
 function readCertificate(flag: string, file: string): string {

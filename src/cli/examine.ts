@@ -30,7 +30,7 @@ export interface Examination {
   skewMs?: number
 }
 
-export interface ExamineOptions {
+interface ExamineOptions {
   role: Role
   prefix: string
   timeoutMs: number

@@ -13,12 +13,8 @@ const SILENCE_MS = 2000
 
 /** One channel on a connection of its own. Channels span a server's databases and a Cluster's nodes. */
 export class Subscription {
-  readonly #channel: string
-  readonly #listener: Listener
-  readonly #report: (error: unknown) => void
   readonly #connection: Connection
   readonly #heartbeat: Timer
-  #live = false
 
   constructor(
     server: Pick<ConnectionOptions, 'clock' | 'options' | 'cluster'>,
@@ -26,14 +22,23 @@ export class Subscription {
     listener: Listener,
     report: (error: unknown) => void,
   ) {
-    this.#channel = channel
-    this.#listener = listener
-    this.#report = report
-    this.#heartbeat = server.clock.every(HEARTBEAT_MS, () => this.#beat())
+    let wasLive = false
+    const setLive = (live: boolean): void => {
+      if (live !== wasLive) listener.live((wasLive = live))
+    }
+    // Subscribing again is harmless and is answered, so it serves as the ping too.
+    const beat = (): void => {
+      const { session } = this.#connection
+      this.#connection.send({ args: ['subscribe', channel] }).then(
+        () => setLive(session === this.#connection.session),
+        (error: unknown) => error instanceof Refusal && report(error),
+      )
+    }
+    this.#heartbeat = server.clock.every(HEARTBEAT_MS, beat)
     this.#connection = new Connection({
       ...server,
       timeoutMs: SILENCE_MS,
-      onChange: () => (this.#connection.session ? this.#beat() : this.#setLive(false)),
+      onChange: () => (this.#connection.session ? beat() : setLive(false)),
       onMessage: (_, text) => listener.message(text),
     })
   }
@@ -41,20 +46,5 @@ export class Subscription {
   close(): void {
     this.#heartbeat.cancel()
     this.#connection.close()
-  }
-
-  /** Subscribing again is harmless and is answered, so it serves as the ping too. */
-  #beat(): void {
-    const { session } = this.#connection
-    this.#connection.send({ args: ['subscribe', this.#channel] }).then(
-      () => this.#setLive(session === this.#connection.session),
-      (error: unknown) => error instanceof Refusal && this.#report(error),
-    )
-  }
-
-  #setLive(live: boolean): void {
-    if (live === this.#live) return
-    this.#live = live
-    this.#listener.live(live)
   }
 }

@@ -1,10 +1,10 @@
 import { invalid, show } from '../../base/check.js'
 import { DefinitionList } from '../../base/definition-list.js'
 import { heapBytes } from '../../base/heap.js'
+import { Warnings } from '../../base/warnings.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { CacheCalls, CacheMemory } from '../shared/protocol.js'
 import { Stamps } from '../shared/stamps.js'
-import { Warnings } from '../shared/warnings.js'
 import { type Cache, ThreadCache } from './cache.js'
 import type { Codec } from './codec.js'
 import type { CacheClientContext } from './fetcher.js'
@@ -47,7 +47,7 @@ export class CacheClient implements Client {
     }
     if (known && !sameFunctions(known.definition.codec, definition.codec)) {
       const why = `cache ${show(name)} keeps its first codec; this one has the same source, but may close over other values`
-      this.#context.warnings.ignored('codec', `${why}. Pass the same object each time, or use another name`)
+      this.#context.warnings.once('codec', `${why}. Pass the same object each time, or use another name`)
     }
     if (known) return known
     if (definition.params.hotCopies > 0) this.#context.service.tell('wantCopies', name)

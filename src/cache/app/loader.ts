@@ -1,12 +1,11 @@
 import { show } from '../../base/check.js'
-import type { Clock } from '../../base/clock.js'
 import { deferred } from '../../base/deferred.js'
 import { closedError } from '../../base/errors.js'
+import type { Warnings } from '../../base/warnings.js'
 import type { ClientContext } from '../../runtime/app/client.js'
-import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
+import type { Remote } from '../../runtime/app/service-port.js'
 import type { Lifetime } from '../shared/freshness.js'
 import { type CacheCalls, HEARTBEAT_MS, loadTimeout, type Receipt } from '../shared/protocol.js'
-import type { Warnings } from '../shared/warnings.js'
 import { type Codec, seal, type Sealed } from './codec.js'
 import { checkLoadedFreshness, drawLifetime, type LoadContext, type ResolvedOptions } from './options.js'
 
@@ -32,8 +31,7 @@ const NO_LIFETIME: Lifetime = { freshMs: 0, staleWhileRevalidateMs: 0, staleIfEr
 /** Runs one thread's loaders under their time limit, and tells the service how each load ended. */
 export class Loader {
   readonly #service: Remote<CacheCalls>
-  readonly #clock: Clock
-  readonly #port: ServicePort
+  readonly #context: ClientContext
   readonly #warnings: Warnings
   readonly #running = new Set<AbortController>()
   /** Requests whose callers have stopped waiting. */
@@ -41,10 +39,9 @@ export class Loader {
   #beatDue = false
   #closed = false
 
-  constructor({ clock, port }: ClientContext, service: Remote<CacheCalls>, warnings: Warnings) {
-    this.#clock = clock
+  constructor(context: ClientContext, service: Remote<CacheCalls>, warnings: Warnings) {
+    this.#context = context
     this.#service = service
-    this.#port = port
     this.#warnings = warnings
   }
 
@@ -69,7 +66,7 @@ export class Loader {
       }
       const stored = this.#service.call('finish', load, sealed.payload, lifetime)
       // Nobody awaits a background load, so piscina may park this thread before the tick ends.
-      if (background && index === jobs.length - 1) this.#port.send()
+      if (background && index === jobs.length - 1) this.#context.port.send()
       // The value is good even if the engine closed before it could be stored.
       return { sealed, receipt: await stored.catch(this.#warnings.failed) }
     })
@@ -82,7 +79,7 @@ export class Loader {
     request.then(end, end)
     if (this.#deserted.add(request).size > 1) return
     this.#beat()
-    this.#port.send()
+    this.#context.port.send()
   }
 
   close(): void {
@@ -96,12 +93,13 @@ export class Loader {
     { params, policy }: ResolvedOptions,
   ): Promise<{ values: (T | undefined)[]; draw: () => Lifetime }> {
     if (this.#closed) throw closedError()
+    const { clock } = this.#context
     const controller = new AbortController()
     const { signal } = controller
     const aborted = deferred<never>()
     signal.addEventListener('abort', () => aborted.reject(signal.reason as Error))
     const leftMs = params.loadTimeoutMs - Math.max(...jobs.map((job) => job.waitedMs))
-    const timer = this.#clock.after(leftMs, () => controller.abort(loadTimeout(params, jobs[0].id)))
+    const timer = clock.after(leftMs, () => controller.abort(loadTimeout(params, jobs[0].id)))
     if (jobs.every((job) => job.background)) timer.unref()
     this.#running.add(controller)
     this.#keepBeating()
@@ -111,15 +109,15 @@ export class Loader {
         policy = checkLoadedFreshness(policy, freshness)
         if (this.#running.has(controller) || signal.aborted) return
         const why = `a loader of cache ${show(params.name)} called it after it had ended, which has no effect`
-        this.#warnings.ignored('setFreshness', `${why}; call it before returning the value`)
+        this.#warnings.once('setFreshness', `${why}; call it before returning the value`)
       },
     }
     const ids = jobs.map((job) => job.id)
-    const startedAt = this.#clock.now()
+    const startedAt = clock.now()
     try {
       const values = await Promise.race([aborted.promise, source(ids, context)])
-      const loadMs = Math.round(this.#clock.now() - startedAt)
-      return { values, draw: () => drawLifetime(policy, loadMs, this.#clock.random()) }
+      const loadMs = Math.round(clock.now() - startedAt)
+      return { values, draw: () => drawLifetime(policy, loadMs, clock.random()) }
     } finally {
       timer.cancel()
       this.#running.delete(controller)
@@ -138,6 +136,6 @@ export class Loader {
       this.#beatDue = false
       this.#beat()
     }
-    this.#clock.after(HEARTBEAT_MS, beat).unref()
+    this.#context.clock.after(HEARTBEAT_MS, beat).unref()
   }
 }

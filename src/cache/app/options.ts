@@ -43,7 +43,7 @@ export interface LoadContext {
 }
 
 /** `Freshness`, checked and complete. */
-export interface Policy {
+interface Policy {
   ttlMs: number
   jitter: number
   /** The most that jitter may make of the ttl. */

@@ -16,7 +16,7 @@ const MOST_SILENCE_MS = 5000
 const OFFLINE: LeaseReply = { state: 'granted', ticket: '', waitMs: 0, failures: 0 }
 
 /** Who wants to load what. */
-export interface LoadRequest {
+interface LoadRequest {
   thread: Thread
   params: CacheParams
   key: string
@@ -30,7 +30,7 @@ export interface LoadRequest {
 }
 
 /** This process's one attempt to load a key, or its one wait for another process's. */
-export class Flight {
+class Flight {
   readonly request: LoadRequest
   readonly number: number
   readonly holder: string

@@ -2,6 +2,7 @@ import { show } from '../../base/check.js'
 import type { Timer } from '../../base/clock.js'
 import { type Deferred, deferred } from '../../base/deferred.js'
 import { closedError } from '../../base/errors.js'
+import { Warnings } from '../../base/warnings.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { cacheOf, keyOf, packEntry, type Payload } from '../shared/entry.js'
@@ -23,7 +24,6 @@ import {
 } from '../shared/protocol.js'
 import type { FetchAnswer, FetchHints, FetchReply, Hit, Receipt, Validity } from '../shared/protocol.js'
 import { anyScopeStamp, keyStamp, scopeStamp, Stamps, TICK_MS } from '../shared/stamps.js'
-import { Warnings } from '../shared/warnings.js'
 import { type CacheStore, type StoreListener, tokenSource, unlessOutage } from '../stores/store.js'
 import { Flights } from './flights.js'
 import { Generations } from './generations.js'
@@ -39,7 +39,7 @@ const OLDEST_HITS_MS = 2000
 type Write = () => Promise<Receipt | undefined>
 
 /** Counts reads by key, to tell which are hot. */
-export interface ReadCounts {
+interface ReadCounts {
   add(name: string, id: string, count: number): void
   recentCount(name: string, id: string): number
 }
@@ -85,7 +85,7 @@ export class CacheService implements Service, StoreListener {
     },
     wantCopies: (_, name) => {
       const why = `it has no effect on cache ${show(name)}, as the store is no Cluster; leave it out`
-      if (!this.#context.store.makesCopies) this.#warnings.ignored('hotCopies', why)
+      if (!this.#context.store.makesCopies) this.#warnings.once('hotCopies', why)
     },
     served: (_, how, name, ids, counts, ageMs) => {
       for (const [index, count] of counts.entries()) {

@@ -69,7 +69,7 @@ function weigh(cells: Cells, ids: ArrayLike<Id>, found: Int32Array, amounts: Arr
   return found.map((_, i) => {
     const amount = amounts[amounts.length === 1 ? 0 : i]
     if (isInt32(amount)) return amount
-    found[i] = cells.openWeighted(cells.labelOf('id', ids[i]), amount)
+    found[i] = cells.openWeighted(cells.labelOf(ids[i]), amount)
     return 1
   })
 }
@@ -83,7 +83,7 @@ function add(core: Core, cells: Cells, ids: ArrayLike<Id>, found: Int32Array, de
     for (; done < found.length; done++) {
       const id = ids[done]
       if (!isInt32(words[found[done]] + deltaAt(done))) found[done] = cells.find(id)
-      if (!isInt32(words[found[done]] + deltaAt(done))) found[done] = cells.open(id, cells.labelOf('id', id))
+      if (!isInt32(words[found[done]] + deltaAt(done))) found[done] = cells.open(id, cells.labelOf(id))
       words[found[done]] += deltaAt(done)
     }
   } catch (full) {

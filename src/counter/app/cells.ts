@@ -5,9 +5,6 @@ import { outOfLine } from '../../base/out-of-line.js'
 import { GATE, Gate, NO_CELL } from '../shared/layout.js'
 import type { Stripe } from './stripe.js'
 
-/** Checks an id, and returns it as text. */
-export type IdCheck = (argument: string, id: unknown) => string
-
 // V8 folds a module's private constants into machine code, but loads and checks an imported or exported one
 // at every use. In the incr benchmark that is more than the add itself, so the hot path names only these.
 const gate = GATE
@@ -28,7 +25,8 @@ export class Cells {
   declare readonly stripe: Stripe
   declare readonly words: Int32Array
   declare readonly integers: CachedIntTable
-  readonly checkId: IdCheck
+  /** Checks an id, and returns it as text. */
+  readonly checkId: (argument: string, id: unknown) => string
   readonly #others = new Map<unknown, number>()
   /**
    * V8 optimises an add while most ids are still new, and would inline the slow path into it. The add is then
@@ -37,7 +35,7 @@ export class Cells {
   readonly #missed = outOfLine((id: Id, by: number) => this.#addSlowly(id, by))
   readonly #counter: number
 
-  constructor(stripe: Stripe, counter: number, checkId: IdCheck) {
+  constructor(stripe: Stripe, counter: number, checkId: Cells['checkId']) {
     this.stripe = stripe
     this.words = stripe.arena.words
     this.integers = new CachedIntTable()
@@ -72,7 +70,7 @@ export class Cells {
   }
 
   #addSlowly(id: Id, by: number): void {
-    const label = this.labelOf('id', id)
+    const label = this.labelOf(id)
     if (!isInt32(by)) checkInteger('by', by)
     this.stripe.assertOpen()
     this.stripe.trim()
@@ -96,8 +94,8 @@ export class Cells {
   }
 
   /** Checks an id, and returns it as a cell holds it. */
-  labelOf(argument: string, id: unknown): number | string {
-    return isInt32(id) ? id : this.checkId(argument, id)
+  labelOf(id: unknown): number | string {
+    return isInt32(id) ? id : this.checkId('id', id)
   }
 
   /** Opens the cell that `find` returns from now on. */

@@ -8,7 +8,7 @@ import { type Definition, keyAround, STEPS, WINDOWS } from '../shared/definition
 import type { CounterCalls, When } from '../shared/protocol.js'
 import type { Board, Counter, Instant } from '../shared/types.js'
 import { addMany } from './bulk.js'
-import { Cells, isInt32 } from './cells.js'
+import { Cells } from './cells.js'
 import { RecentTotals } from './recent-totals.js'
 import type { Stripe } from './stripe.js'
 
@@ -48,7 +48,7 @@ export class ThreadCounter implements Counter {
   }
 
   bind(id: Id): { incr(by?: number): void } {
-    this.#cells.labelOf('id', id)
+    this.#labelOf(id)
     return { incr: this.#cells.bind(id) }
   }
 
@@ -181,8 +181,7 @@ export class ThreadCounter implements Counter {
   }
 
   #labelOf(id: unknown): number | string {
-    const text = this.#checkId(id)
-    return isInt32(id) ? id : text
+    return this.#cells.labelOf(id)
   }
 
   /** No total that was asked for before a write ended may stand after it. */

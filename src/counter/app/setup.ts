@@ -8,7 +8,7 @@ import { GATE, Gate } from '../shared/layout.js'
 import { loadNative } from '../shared/native.js'
 import type { CounterMemory } from '../shared/protocol.js'
 
-export interface CounterSettings {
+interface CounterSettings {
   clock: Clock
   writer: string
   prefix: string

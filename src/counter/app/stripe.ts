@@ -1,5 +1,6 @@
 import { closedError, HotlaneError } from '../../base/errors.js'
 import { heapBytes, MIB } from '../../base/heap.js'
+import { bytesOf, GROUP_BYTES } from '../../delivery/shared/charges.js'
 import type { Arena } from '../shared/arena.js'
 import {
   CELLS_PER_PAGE,
@@ -17,7 +18,6 @@ import {
   TEXT_START_BYTES,
   WEIGHTED,
 } from '../shared/layout.js'
-import { Forecast } from './forecast.js'
 
 /** The share of the arena that one thread may keep for its hot ids, and the share once half of it is taken. */
 const BUDGET = 1 / 4
@@ -36,6 +36,14 @@ const PAGES_PER_WAKE = 64
 const UNUSED_FIRST_CELLS = 16
 const LAST_DRAIN_WAIT_MS = 10_000
 
+/** What a counter's new cells come to in the outbox. */
+interface Shape {
+  /** A leaderboard holds each id a second time. */
+  copies: number
+  /** How many more of the counter's ids may each be the first of a partition or a shard. */
+  groupsLeft: number
+}
+
 /** The pages that one thread writes. */
 export class Stripe {
   readonly arena: Arena
@@ -44,12 +52,14 @@ export class Stripe {
   readonly #seat: number
   readonly #wake: () => void
   readonly #forgetters: (() => void)[] = []
-  readonly #forecast: Forecast
   readonly #heapBytes = heapBytes()
   #pages = 0
   /** What its cells may take of the service thread's heap, and what they take of this thread's. */
   #forecastBytes = 0
   #textBytes = 0
+  #shapes: (Shape | undefined)[] = []
+  /** Whether some cell adds as much again in each minute, or for each shard, in which it is used. */
+  #recurs = false
   #overBudget = false
   #closed = false
   /** The page being filled. */
@@ -63,7 +73,6 @@ export class Stripe {
     this.arena = arena
     this.#seat = seat
     this.#wake = wake
-    this.#forecast = new Forecast(arena)
   }
 
   /** `forget` must drop every cell it knows. */
@@ -82,7 +91,7 @@ export class Stripe {
     const weightBytes = weight === undefined ? 0 : 8
     if (this.#count === CELLS_PER_PAGE || (text !== undefined && !this.#fits(text, weightBytes))) this.#claim()
     const cell = this.#start + this.#count
-    this.#unchargedBytes += this.#forecast.add(counter, id)
+    this.#unchargedBytes += this.#forecast(counter, id)
     if (text === undefined) {
       words[cell + TAG] = counter << TAG_FLAG_BITS
       words[cell + LABEL] = id as number
@@ -105,7 +114,7 @@ export class Stripe {
    * With no room left it also gives up cells that would go on filling the outbox, since only a new cell can be refused.
    */
   trim(): void {
-    if (this.#overBudget || (this.#forecast.recurs && this.arena.usage >= 1)) this.#seal()
+    if (this.#overBudget || (this.#recurs && this.arena.usage >= 1)) this.#seal()
   }
 
   /** Runs several adds such that closing the engine takes all of them or none. */
@@ -146,6 +155,21 @@ export class Stripe {
     this.#seal()
   }
 
+  /**
+   * The most bytes that a new cell can add to the service thread's heap when it is drained. A drain cannot
+   * refuse a count, so the room has to be set aside while `incr` still can.
+   */
+  #forecast(counter: number, id: number | string): number {
+    const shape = (this.#shapes[counter] ??= this.#shapeOf(counter))
+    return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
+  }
+
+  #shapeOf(counter: number): Shape {
+    const { retentionMs, windows, shards = 1 } = this.arena.definitions.all()[counter]
+    if (retentionMs || windows?.length || shards > 1) this.#recurs = true
+    return { copies: windows ? 2 : 1, groupsLeft: this.arena.limits.partitions * shards + (windows ? 1 : 0) }
+  }
+
   #fits(text: string, extraBytes: number): boolean {
     const room = PAGE_BYTES - this.#textEnd - extraBytes
     return text.length * 3 <= room || Buffer.byteLength(text) <= room
@@ -184,11 +208,11 @@ export class Stripe {
 
   #seal(): void {
     this.#charge()
-    this.#forecast.clear()
+    this.#shapes = []
     this.epoch++
     for (const forget of this.#forgetters) forget()
     this.#pages = this.#forecastBytes = this.#textBytes = 0
-    this.#overBudget = false
+    this.#overBudget = this.#recurs = false
     this.arena.sealPagesOf(this.#seat)
     this.#wake()
   }

@@ -1,47 +1,36 @@
-import type { Clock } from '../../base/clock.js'
+import type { KeyOwner } from '../../base/count.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
 import { type Definition, keyAround } from '../shared/definition.js'
-
-export interface TotalOwner {
-  counter: string
-  id: string
-  expires: boolean
-}
 
 /** Other processes' definitions are read this often at most. */
 const REREAD_MS = 5000
 
 /** Tells whose total a key is, for those who keep other things in the same store. */
 export class TotalKeys {
-  readonly #clock: Clock
-  readonly #prefix: string
+  readonly #context: ServiceContext
   readonly #defined: () => readonly Definition[]
   readonly #stored: () => Promise<Definition[]>
   readonly #own: Patterns
   #others: { at: number; patterns: Promise<Patterns> } | undefined
 
-  constructor(
-    { clock, prefix }: ServiceContext,
-    defined: () => readonly Definition[],
-    stored: () => Promise<Definition[]>,
-  ) {
-    this.#clock = clock
-    this.#prefix = prefix
+  constructor(context: ServiceContext, defined: () => readonly Definition[], stored: () => Promise<Definition[]>) {
+    this.#context = context
     this.#defined = defined
     this.#stored = stored
-    this.#own = new Patterns(prefix)
+    this.#own = new Patterns(context.prefix)
   }
 
-  ownerOf(key: string): TotalOwner | undefined {
+  ownerOf(key: string): KeyOwner | undefined {
     return this.#own.extend(this.#defined()).match(key)
   }
 
-  async anyOwnerOf(key: string): Promise<TotalOwner | undefined> {
+  async anyOwnerOf(key: string): Promise<KeyOwner | undefined> {
+    const { clock, prefix } = this.#context
     const own = this.ownerOf(key)
     if (own) return own
-    if (!this.#others || this.#clock.now() - this.#others.at > REREAD_MS) {
-      const patterns = this.#stored().then((definitions) => new Patterns(this.#prefix).extend(definitions))
-      this.#others = { at: this.#clock.now(), patterns }
+    if (!this.#others || clock.now() - this.#others.at > REREAD_MS) {
+      const patterns = this.#stored().then((definitions) => new Patterns(prefix).extend(definitions))
+      this.#others = { at: clock.now(), patterns }
     }
     return (await this.#others.patterns).match(key)
   }
@@ -71,7 +60,7 @@ class Patterns {
     return this
   }
 
-  match(key: string): TotalOwner | undefined {
+  match(key: string): KeyOwner | undefined {
     for (const start of this.#headLengths) {
       const tails = this.#byHead.get(key.slice(0, start))
       if (!tails) continue

@@ -4,7 +4,7 @@ import type { ListLayout } from '../../base/definition-list.js'
  * The arena: a header, then pages. Offsets are in 32-bit words unless their name says bytes.
  * With a journal the arena may be a file, so this layout is part of journal format 1.
  *
- *   header  gate | intact | minute | bytes of definitions used | offset of each definition | definitions
+ *   header  gate | incomplete | minute | bytes of definitions used | offset of each definition | definitions
  *   page    256 totals | 256 tags | 256 labels | count | generation | text
  */
 
@@ -16,7 +16,7 @@ export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2, FULL: 3 } as const
 export const INCOMPLETE = 1
 /** The epoch minute that counts not yet drained belong to. */
 export const MINUTE = 2
-export const MAX_COUNTERS = 4096
+const MAX_COUNTERS = 4096
 /** A multiple of 64 KiB, the largest page size of an operating system in use. */
 export const HEADER_BYTES = 384 * 1024
 const HEADER_WORDS = HEADER_BYTES / 4

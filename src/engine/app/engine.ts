@@ -65,10 +65,8 @@ export abstract class ThreadEngine implements Engine {
     this.service = port.open<EngineCalls<Stats>, ErrorNotice>('engine', ({ error, heard }) =>
       this.emit(fromPlain(error), heard),
     )
-    const assertOpen = (): void => this.#assertOpen()
-    const report = (error: HotlaneError): void => this.#report(error)
     this.#clients = openClients(
-      { clock: systemClock, port, control: this.control, seat, assertOpen, report },
+      { clock: systemClock, port, control: this.control, seat, assertOpen: this.#assertOpen, report: this.#report },
       shared.memory,
     )
   }
@@ -160,7 +158,7 @@ export abstract class ThreadEngine implements Engine {
   }
 
   /** An attached thread with no listener of its own passes its errors on to one that may have. */
-  #report(error: HotlaneError): void {
+  readonly #report = (error: HotlaneError): void => {
     if (this.seat === OWNER_SEAT || this.#listeners.size > 0) this.emit(error)
     else this.service.tell('report', toPlain(error))
   }
@@ -170,7 +168,7 @@ export abstract class ThreadEngine implements Engine {
     return this
   }
 
-  #assertOpen(): void {
+  readonly #assertOpen = (): void => {
     if (!this.#open || this.control.closed) throw closedError()
   }
 }

@@ -12,15 +12,14 @@ function announced(): HandleData[] {
   return (getEnvironmentData(KEY) as HandleData[] | undefined) ?? []
 }
 
+const othersThan = (shared: HandleData): HandleData[] => announced().filter(({ id }) => id !== shared.id)
+
 export function announce(shared: HandleData): void {
-  setEnvironmentData(KEY, [...announced().filter(({ id }) => id !== shared.id), shared])
+  setEnvironmentData(KEY, [...othersThan(shared), shared])
 }
 
 export function withdraw(shared: HandleData): void {
-  setEnvironmentData(
-    KEY,
-    announced().filter(({ id }) => id !== shared.id),
-  )
+  setEnvironmentData(KEY, othersThan(shared))
 }
 
 export function checkHandle(handle: EngineHandle | undefined): HandleData {

@@ -1,4 +1,5 @@
 // Gives each feature its store. Only here do features meet each other, or learn which store they have.
+import { isDeepStrictEqual } from 'node:util'
 import { CacheService } from '../../cache/service/service.js'
 import { MemoryCacheStore } from '../../cache/stores/memory.js'
 import { RedisCacheStore } from '../../cache/stores/redis/store.js'
@@ -6,6 +7,10 @@ import { CounterService } from '../../counter/service/service.js'
 import { MemoryCounterStore } from '../../counter/stores/memory/store.js'
 import { RedisCounterStore } from '../../counter/stores/redis/store.js'
 import { HotService } from '../../hot/service/service.js'
+import { LockService } from '../../lock/service/service.js'
+import type { DataKeys } from '../../lock/service/setup-checks.js'
+import { MemoryLockStore } from '../../lock/stores/memory.js'
+import { RedisLockStore } from '../../lock/stores/redis/store.js'
 import { RedisClient } from '../../redis/client.js'
 import { checkClusterPrefix } from '../../redis/shared/target.js'
 import type { Features } from '../../runtime/service/host.js'
@@ -13,7 +18,6 @@ import type { ServiceContext } from '../../runtime/service/service.js'
 import type { FeatureMemory } from '../shared/handle.js'
 import type { Settings } from '../shared/settings.js'
 import type { Stats } from '../shared/stats.js'
-import { startLocks } from './locks.js'
 
 export async function startFeatures(
   context: ServiceContext,
@@ -46,4 +50,20 @@ export async function startFeatures(
     }),
     close: () => redis?.close(),
   }
+}
+
+function startLocks(
+  context: ServiceContext,
+  { locks, redis }: Settings,
+  memory: SharedArrayBuffer,
+  data: DataKeys,
+): LockService {
+  const nodes = locks.nodes ?? (redis && [redis])
+  const store = nodes ? new RedisLockStore(context, nodes, locks) : new MemoryLockStore(context.clock)
+  const settings = nodes ? locks : { ...locks, restartGuardMs: 0 }
+  const sameStore = locks.nodes?.some((node) => isDeepStrictEqual(node, redis)) ?? true
+  const service = new LockService(context, store, memory, settings, sameStore ? data : undefined)
+  // An application that takes no locks gets no second connection to its Redis, and no warning about it.
+  if (locks.nodes) service.open().catch(context.report)
+  return service
 }

@@ -1,6 +1,6 @@
 import type { CacheStats } from '../../cache/shared/protocol.js'
 import type { CounterStats } from '../../counter/shared/types.js'
-import type { LockStats } from '../../lock/shared/stats.js'
+import type { LockStats } from '../../lock/shared/protocol.js'
 
 /** A snapshot of the whole process, all threads together. */
 export interface Stats extends CounterStats {

@@ -1,4 +1,5 @@
 import type { Clock, Timer } from '../../base/clock.js'
+import type { HotKey } from '../shared/protocol.js'
 
 const CAPACITY = 4096
 const SECONDS = 5
@@ -76,11 +77,7 @@ export class Tally {
   }
 }
 
-export interface Rate {
-  name: string
-  id: string
-  perSecond: number
-}
+type Rate = Omit<HotKey, 'kind'>
 
 /** The busiest keys of one kind over the last five seconds: a tally per second, of which the oldest is forgotten. */
 export class Sketch {
@@ -99,7 +96,10 @@ export class Sketch {
   }
 
   add(name: string, id: HotId, amount: number): void {
-    if (this.#timer === undefined) this.#start()
+    if (this.#timer === undefined) {
+      this.#secondBeganAt = this.#clock.now()
+      this.#timer = this.#clock.every(1000, () => this.#nextSecond()).unref()
+    }
     this.#current.add(name, id, amount)
   }
 
@@ -129,12 +129,7 @@ export class Sketch {
     return rates
   }
 
-  #start(): void {
-    this.#secondBeganAt = this.#clock.now()
-    this.#timer = this.#clock.every(1000, () => this.#turn()).unref()
-  }
-
-  #turn(): void {
+  #nextSecond(): void {
     this.#past = [this.#current, ...this.#past].slice(0, SECONDS - 1)
     this.#current = new Tally(CAPACITY, () => this.#clock.random())
     this.#secondBeganAt = this.#clock.now()

@@ -1,6 +1,7 @@
 import { addAbortListener } from 'node:events'
 import { invalid, show } from '../../base/check.js'
 import { closedError, HotlaneError } from '../../base/errors.js'
+import { Warnings } from '../../base/warnings.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import { Deadlines } from '../shared/deadlines.js'
@@ -28,15 +29,16 @@ export class LockClient implements Client {
   readonly #context: ClientContext
   readonly #service: Remote<LockCalls>
   readonly #deadlines: Deadlines
+  readonly #warnings: Warnings
   /** For each lock, what tells it that it is lost. */
   readonly #held = new Map<number, (reason: string) => void>()
   #lastId = 0
   #closed = false
-  #toldOfMaxHold = false
 
   constructor(context: ClientContext, memory: SharedArrayBuffer) {
     this.#context = context
     this.#deadlines = new Deadlines(memory)
+    this.#warnings = new Warnings(context.report)
     this.#service = context.port.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
   }
 
@@ -44,22 +46,15 @@ export class LockClient implements Client {
     this.#closed = true
     for (const lose of this.#held.values()) lose('the engine was closed')
     // What is left belongs to `run`. A thread that detaches keeps its port while this call is open.
-    if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#failed)
+    if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#warnings.failed)
   }
 
   #check(options: LockOptions | undefined, mayWait: boolean): CheckedOptions {
     const checked = checkLockOptions(options, mayWait)
-    if (checked.renewForMs === 0 && options?.maxHold !== undefined && !this.#toldOfMaxHold) {
-      this.#toldOfMaxHold = true
-      this.#context.report(invalid('maxHold', 'has no effect with renew: false, since the lock ends with its ttl'))
+    if (checked.renewForMs === 0 && options?.maxHold !== undefined) {
+      this.#warnings.once('maxHold', 'has no effect with renew: false, since the lock ends with its ttl')
     }
     return checked
-  }
-
-  /** Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of. */
-  readonly #failed = (error: HotlaneError): false => {
-    if (error.code !== 'CLOSED') this.#context.report(error)
-    return false
   }
 
   async #acquire(given: string | string[], options: LockOptions | undefined, scoped: boolean): Promise<HeldLock> {
@@ -105,7 +100,8 @@ export class LockClient implements Client {
       extend: (ms) => this.#service.call('extend', id, ms),
       release: () => {
         this.#held.delete(id)
-        return this.#service.call('release', id).catch(this.#failed)
+        // Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of.
+        return this.#service.call('release', id).catch(this.#warnings.failed)
       },
     })
     this.#held.set(id, (reason) => HeldLock.lose(lock, reason, scoped))

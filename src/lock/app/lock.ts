@@ -22,12 +22,12 @@ export interface Lock extends AsyncDisposable {
 }
 
 /** The service thread's side of one lock. */
-export interface HeldLockContext {
+interface HeldLockContext {
   remainingMs(): number
   /** Resolves to false if the lock is lost. */
   extend(ttlMs: number): Promise<boolean>
   /** Resolves to true if the lock turned out to be lost. After this call `remainingMs` may be another lock's. */
-  release(): Promise<boolean>
+  release(): Promise<boolean | undefined>
 }
 
 export function nameKeys(keys: readonly string[]): string {

@@ -1,5 +1,7 @@
 import type { Timer } from '../../base/clock.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
+import type { Deadlines } from '../shared/deadlines.js'
+import type { LockStats } from '../shared/protocol.js'
 import { type AttemptFailure, LockAttempt } from './attempt.js'
 import type { PollThrottle } from './poll-throttle.js'
 import type { Quorum } from './quorum.js'
@@ -18,7 +20,9 @@ export interface LockWaiter {
   fail(error: Error): void
 }
 
-export interface ContenderContext extends ServiceContext {
+export interface LockContext extends ServiceContext {
+  readonly deadlines: Deadlines
+  readonly counts: Omit<LockStats, 'nodes' | 'votingNodes'>
   readonly quorum: Quorum
   readonly inFlight: Semaphore
   readonly throttle: PollThrottle
@@ -51,7 +55,7 @@ const TAKEN: AttemptFailure = { kind: 'taken' }
 export class Contender {
   readonly id: string
   readonly keys: readonly string[]
-  readonly #context: ContenderContext
+  readonly #context: LockContext
   readonly #waiters = new WaitList<LockWaiter>()
   /** Waiters whose time ran out while there was no `#answer`. */
   readonly #overdue = new Set<LockWaiter>()
@@ -71,7 +75,7 @@ export class Contender {
   #heardAt = 0
   #sleepTimer: Timer | undefined
 
-  constructor(id: string, keys: readonly string[], context: ContenderContext) {
+  constructor(id: string, keys: readonly string[], context: LockContext) {
     this.id = id
     this.keys = keys
     this.#context = context

@@ -1,4 +1,4 @@
-export interface Poller {
+interface Poller {
   readonly keys: readonly string[]
   /** It has moved to the front. */
   promote(): void

@@ -1,59 +1,55 @@
+import type { Timer } from '../../base/clock.js'
 import { deferred } from '../../base/deferred.js'
 import { HotlaneError } from '../../base/errors.js'
-import type { Deadlines } from '../shared/deadlines.js'
 import type { Acquired } from '../shared/protocol.js'
-import type { LockStats } from '../shared/stats.js'
-import type { AttemptFailure, LockAttempt } from './attempt.js'
-import type { Contender, ContenderContext, LockWaiter } from './contender.js'
-import { type RenewalListener, Renewer } from './renewer.js'
+import type { AttemptFailure, Extension, LockAttempt } from './attempt.js'
+import type { Contender, LockContext, LockWaiter } from './contender.js'
 
-type CallOptions = { ttlMs: number; waitMs: number; renewForMs: number; scoped: boolean }
+type LockCall = { seat: number; cell: number; ttlMs: number; waitMs: number; renewForMs: number; scoped: boolean }
 
-export interface LockContext extends ContenderContext {
-  readonly deadlines: Deadlines
-  readonly counts: Omit<LockStats, 'nodes' | 'votingNodes'>
-}
+/** Renewal starts when this share of the validity is left, which leaves time for several tries. */
+const RENEW_AT = 2 / 3
+const MAX_RETRY_MS = 100
 
-/** One call for a lock, as the service thread sees it: waiting, then perhaps holding, then over. */
-export class LockRequest implements LockWaiter, RenewalListener {
+/** One call for a lock, as the service thread sees it: waiting, then perhaps holding and renewing, then over. */
+export class LockRequest implements LockWaiter {
   readonly seat: number
   readonly cell: number
   readonly ttlMs: number
   readonly waitMs: number
-  readonly renewForMs: number
   readonly arrivedAt: number
   readonly outcome = deferred<Acquired | null>()
   waiting = true
   /** Whether its work may go on after its thread has detached. */
   outlastsThread = false
   readonly #context: LockContext
-  readonly #scoped: boolean
+  readonly #call: LockCall
   readonly #onLoss: (reason: string) => void
   #contender: Contender | undefined
-  #renewer: Renewer | undefined
+  /** The attempt that won, for as long as the lock is held. */
+  #held: LockAttempt | undefined
+  #renewUntil = 0
+  /** No renewal starts before this time. Infinity while one is under way. */
+  #notBefore = 0
+  /** Why the last extension failed. */
+  #trouble: string | undefined
+  #timer: Timer | undefined
 
-  constructor(
-    context: LockContext,
-    seat: number,
-    cell: number,
-    options: CallOptions,
-    onLoss: (reason: string) => void,
-  ) {
-    this.seat = seat
-    this.cell = cell
-    this.ttlMs = options.ttlMs
-    this.waitMs = options.waitMs
-    this.renewForMs = options.renewForMs
+  constructor(context: LockContext, call: LockCall, onLoss: (reason: string) => void) {
+    this.seat = call.seat
+    this.cell = call.cell
+    this.ttlMs = call.ttlMs
+    this.waitMs = call.waitMs
     this.arrivedAt = context.clock.now()
     this.#context = context
-    this.#scoped = options.scoped
+    this.#call = call
     this.#onLoss = onLoss
     context.counts.waiting++
   }
 
   /** Whether the work of a `run` is under way, and has the keys. */
   get working(): boolean {
-    return this.#scoped && this.#renewer !== undefined
+    return this.#call.scoped && this.#held !== undefined
   }
 
   join(contender: Contender): void {
@@ -62,19 +58,16 @@ export class LockRequest implements LockWaiter, RenewalListener {
   }
 
   granted(attempt: LockAttempt): void {
-    const { quorum, counts, deadlines } = this.#context
+    const { clock, counts, deadlines } = this.#context
     this.#endWait()
     counts.held++
     counts.acquired++
     if (attempt.wroteBack) counts.writeBacks++
     deadlines.set(this.cell, attempt.validUntil)
-    this.#renewer = new Renewer(attempt, quorum, this)
+    this.#held = attempt
+    this.#renewUntil = clock.now() + this.#call.renewForMs
+    this.#schedule()
     this.outcome.resolve([this.cell, attempt.fence])
-  }
-
-  extended(validUntil: number): void {
-    this.#context.counts.extended++
-    this.#context.deadlines.set(this.cell, validUntil)
   }
 
   refused(failure: AttemptFailure): void {
@@ -95,8 +88,7 @@ export class LockRequest implements LockWaiter, RenewalListener {
 
   extend(ttlMs: number): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      if (!this.#renewer) return resolve(false)
-      this.#renewer.extend(ttlMs, (extension) => {
+      this.#extend(ttlMs, (extension) => {
         if (extension.kind === 'unreachable') reject(extension.bug ?? new HotlaneError('NO_QUORUM', extension.reason))
         else resolve(extension.kind === 'extended')
       })
@@ -135,7 +127,8 @@ export class LockRequest implements LockWaiter, RenewalListener {
 
   /** Stops renewing, and tells the holder. The keys stay until it releases them, or they run out. */
   interrupt(reason: string): void {
-    this.#renewer?.stopRenewing()
+    this.#renewUntil = 0
+    this.#schedule()
     this.#onLoss(reason)
   }
 
@@ -150,11 +143,61 @@ export class LockRequest implements LockWaiter, RenewalListener {
   }
 
   #endHold(): LockAttempt | undefined {
-    const renewer = this.#renewer
-    if (!renewer) return undefined
-    renewer.stop()
-    this.#renewer = undefined
+    const attempt = this.#held
+    if (!attempt) return undefined
+    this.#timer?.cancel()
+    this.#held = undefined
     this.#context.counts.held--
-    return renewer.attempt
+    return attempt
+  }
+
+  #extend(ttlMs: number, done: (extension: Extension) => void): void {
+    const { clock, counts, deadlines } = this.#context
+    if (this.#held && clock.now() >= this.#held.validUntil) this.lose(this.#whyExpired())
+    const attempt = this.#held
+    if (!attempt) return done({ kind: 'lost' })
+    attempt.extend(ttlMs, (extension) => {
+      if (extension.kind === 'lost') {
+        this.lose(clock.now() >= attempt.validUntil ? this.#whyExpired() : 'its keys are gone from too many nodes')
+      }
+      if (!this.#held) return done({ kind: 'lost' })
+      this.#trouble = extension.kind === 'unreachable' ? extension.reason : undefined
+      if (extension.kind === 'extended') {
+        counts.extended++
+        deadlines.set(this.cell, attempt.validUntil)
+      }
+      done(extension)
+      this.#schedule()
+    })
+  }
+
+  /** One timer: for the next renewal if one is due in time, else for the end of validity. */
+  #schedule(): void {
+    if (!this.#held) return
+    const { clock, quorum } = this.#context
+    const { validUntil } = this.#held
+    const now = clock.now()
+    const renewAt = Math.max(validUntil - quorum.validityMs(this.ttlMs) * RENEW_AT, this.#notBefore, now)
+    this.#timer?.cancel()
+    this.#timer =
+      renewAt < Math.min(validUntil, this.#renewUntil)
+        ? clock.after(renewAt - now, () => this.#renew())
+        : clock.after(Math.floor(validUntil - now), () => this.lose(this.#whyExpired()))
+  }
+
+  #renew(): void {
+    this.#notBefore = Infinity
+    this.#schedule()
+    this.#extend(this.ttlMs, () => {
+      this.#notBefore = this.#context.clock.now() + Math.min(this.ttlMs / 10, MAX_RETRY_MS)
+    })
+  }
+
+  #whyExpired(): string {
+    const { renewForMs } = this.#call
+    if (renewForMs === 0) return 'its ttl ran out, and renew is off'
+    if (this.#trouble) return `it could not be renewed, since ${this.#trouble}`
+    if (this.#context.clock.now() >= this.#renewUntil) return `it was held for longer than maxHold, ${renewForMs} ms`
+    return 'it was not renewed in time, because the nodes were slow or this process was paused'
   }
 }

@@ -4,15 +4,14 @@ import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { Deadlines, MAX_LOCKS } from '../shared/deadlines.js'
-import type { Acquired, LockCalls } from '../shared/protocol.js'
+import type { Acquired, LockCalls, LockStats } from '../shared/protocol.js'
 import type { LockSettings } from '../shared/settings.js'
-import type { LockStats } from '../shared/stats.js'
 import type { LockStore } from '../stores/store.js'
-import { Contender } from './contender.js'
+import { Contender, type LockContext } from './contender.js'
 import { Pacer } from './pacer.js'
 import { PollThrottle } from './poll-throttle.js'
 import { Quorum } from './quorum.js'
-import { type LockContext, LockRequest } from './request.js'
+import { LockRequest } from './request.js'
 import { Semaphore } from './semaphore.js'
 import { type DataKeys, SetupChecks } from './setup-checks.js'
 
@@ -127,7 +126,8 @@ export class LockService implements Service {
       if (!thread.gone) thread.notify('locks', [id, reason])
       else if (!request.working) this.#drop(thread, id)
     }
-    const request = new LockRequest(this.#context, thread.seat, cell, { ttlMs, waitMs, renewForMs, scoped }, onLoss)
+    const call = { seat: thread.seat, cell, ttlMs, waitMs, renewForMs, scoped }
+    const request = new LockRequest(this.#context, call, onLoss)
     const own = this.#requests.get(thread) ?? new Map<number, LockRequest>()
     this.#requests.set(thread, own.set(id, request))
     let acquired: Acquired | null = null

@@ -1,17 +1,11 @@
 import { hash } from 'node:crypto'
 import { invalid, show } from '../../base/check.js'
+import type { KeyOwner } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
+import { Warnings } from '../../base/warnings.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
 import { INTEGER, type LockNode } from '../stores/store.js'
 import type { AttemptFailure } from './attempt.js'
-
-/** The counter and the id whose total a key is, or would be. */
-export interface KeyOwner {
-  readonly counter: string
-  readonly id: string
-  /** Whether its totals have an expiry. */
-  readonly expires: boolean
-}
 
 /** The keys in which the engine's store keeps the application's data. */
 export interface DataKeys {
@@ -30,11 +24,10 @@ export class SetupChecks {
   readonly #nodes: readonly LockNode[]
   readonly #restartGuardMs: number
   readonly #data: DataKeys | undefined
-  readonly #report: (error: unknown) => void
+  readonly #warnings: Warnings
   /** Starts the values of every engine with this one's prefix. */
-  readonly #stamp: string
+  readonly #prefixMark: string
   readonly #valueStart: string
-  readonly #warned = new Set<string>()
   #values = 0
 
   /** `data` is undefined where the locks have servers of their own. */
@@ -42,9 +35,9 @@ export class SetupChecks {
     this.#nodes = nodes
     this.#restartGuardMs = restartGuardMs
     this.#data = data
-    this.#report = context.report
-    this.#stamp = `${MARK}${hash('sha1', context.prefix).slice(0, 8)}:`
-    this.#valueStart = `${this.#stamp}${context.clock.uniqueId()}-`
+    this.#warnings = new Warnings(context.report)
+    this.#prefixMark = `${MARK}${hash('sha1', context.prefix).slice(0, 8)}:`
+    this.#valueStart = `${this.#prefixMark}${context.clock.uniqueId()}-`
   }
 
   /** A value for one attempt alone, by which `checkHolder` in another engine can tell this one's prefix. */
@@ -54,8 +47,8 @@ export class SetupChecks {
 
   /** A lock's key has no prefix, but its fencing counter and its queue do. */
   checkHolder(value: string): void {
-    if (!value.startsWith(MARK) || value.startsWith(this.#stamp)) return
-    this.#warnOnce(
+    if (!value.startsWith(MARK) || value.startsWith(this.#prefixMark)) return
+    this.#warnings.once(
       'prefix',
       'an engine with another prefix takes the same lock. They exclude each other, but share neither ' +
         'fencing tokens nor a queue; give them one prefix, or different lock keys',
@@ -64,10 +57,11 @@ export class SetupChecks {
 
   checkTtl(ttlMs: number): void {
     if (this.#restartGuardMs === 0 || ttlMs <= this.#restartGuardMs) return
-    this.#warnOnce(
+    this.#warnings.once(
       'locks.restartGuard',
       `a restarted node votes again after ${this.#restartGuardMs} ms, while a lock with a ttl of ${ttlMs} ms ` +
         'may still be held; raise it above the longest ttl',
+      'any ttl',
     )
   }
 
@@ -76,7 +70,11 @@ export class SetupChecks {
     for (const key of keys) {
       const owner = this.#data?.ownerOf(key)
       if (!owner) continue
-      this.#warnOnce('keys', `${clash(key, owner)}, so on Redis each would block the other; ${REMEDY}`, owner.counter)
+      this.#warnings.once(
+        'keys',
+        `${clash(key, owner)}, so on Redis each would block the other; ${REMEDY}`,
+        owner.counter,
+      )
     }
   }
 
@@ -105,12 +103,6 @@ export class SetupChecks {
       return invalid('keys', `${problem}; ${REMEDY}`)
     }
     return undefined
-  }
-
-  #warnOnce(option: string, text: string, subject: string = ''): void {
-    if (this.#warned.has(option + subject)) return
-    this.#warned.add(option + subject)
-    this.#report(invalid(option, text))
   }
 }
 

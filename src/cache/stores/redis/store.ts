@@ -1,13 +1,15 @@
-import type { Clock } from '../../../base/clock.js'
 import { LRUCache } from 'lru-cache'
+import type { Clock } from '../../../base/clock.js'
 import { HotlaneError } from '../../../base/errors.js'
 import type { RedisClient } from '../../../redis/client.js'
+import type { Connection } from '../../../redis/connection.js'
+import { SLOT_COUNT } from '../../../redis/shared/target.js'
+import { slotTag } from '../../../redis/slots.js'
 import { MIN_BYTES_PER_MS } from '../../../redis/watchdog.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { LEASE_MS } from '../../shared/freshness.js'
 import type { CacheStore, LeaseReply, LeaseRequest, Stored, StoreListener, Written } from '../store.js'
 import { tokenSource, unlessOutage } from '../store.js'
-import { Placement } from './placement.js'
 import { LARGE_BYTES, type Route, Sender } from './sender.js'
 
 const COPY_MS = 2000
@@ -38,24 +40,25 @@ export class RedisCacheStore implements CacheStore {
   readonly #clock: Clock
   readonly #redis: RedisClient
   readonly #sender: Sender
-  readonly #placement: Placement
   readonly #absorb: (error: unknown) => void
   readonly #newToken: () => string
   readonly #stem: string
   readonly #channel: string
   readonly #origin: string
+  /** Each primary and the hash tag of its lowest slot, in the order of those slots. */
+  #primaries: [node: Connection, tag: string][] | undefined
 
   constructor(context: ServiceContext, redis: RedisClient) {
     this.makesCopies = redis.cluster
     this.#clock = context.clock
     this.#redis = redis
     this.#sender = new Sender(context, redis)
-    this.#placement = new Placement(redis)
     this.#absorb = unlessOutage(context.report)
     this.#newToken = tokenSource(context.clock)
     this.#stem = `${context.prefix}hl:c1:`
     this.#channel = `${this.#stem}news`
     this.#origin = this.#newToken()
+    redis.watch(() => (this.#primaries = undefined))
   }
 
   /** The first requests wait until invalidations flow, or it is plain that they will not. */
@@ -73,7 +76,7 @@ export class RedisCacheStore implements CacheStore {
 
   read(key: string, copies: number): Promise<Stored | undefined> {
     const entryKey = this.#entryKey(key)
-    const tag = copies > 0 && this.makesCopies && this.#placement.pick(entryKey, copies, this.#clock.random())
+    const tag = copies > 0 && this.makesCopies && this.#pickCopy(entryKey, copies)
     return tag ? this.#readCopy(key, tag) : this.#read(entryKey, 'prompt')
   }
 
@@ -167,6 +170,18 @@ export class RedisCacheStore implements CacheStore {
       .then((reply) => (reply === TOO_LARGE ? this.#read(redisKey, 'bulk') : parseStored(reply)))
   }
 
+  /**
+   * Picks evenly among a key's own primary (undefined) and the `copies` primaries after it (their hash tags).
+   * Every process with the same slot map has the same choice.
+   */
+  #pickCopy(entryKey: string, copies: number): string | undefined {
+    const primaries = (this.#primaries ??= primariesOf(this.#redis))
+    const offset = Math.floor(this.#clock.random() * Math.min(copies + 1, primaries.length))
+    if (offset === 0) return undefined
+    const home = this.#redis.nodeOf(this.#redis.slotOf(entryKey))
+    return primaries[(primaries.findIndex(([node]) => node === home) + offset) % primaries.length][1]
+  }
+
   async #readCopy(key: string, tag: string): Promise<Stored | undefined> {
     const copyKey = this.#copyKey(key, tag)
     const copy = await this.#read(copyKey, 'prompt').catch(this.#absorb)
@@ -199,6 +214,15 @@ export class RedisCacheStore implements CacheStore {
       this.#sender.call('write', route, this.#copyKey(key, tag), '', '', '', 0, 0, ...news)
     return Promise.all(tags.trimEnd().split(' ').map(remove))
   }
+}
+
+function primariesOf(redis: RedisClient): [Connection, string][] {
+  const tags = new Map<Connection, string>()
+  for (let slot = 0; slot < SLOT_COUNT; slot++) {
+    const node = redis.nodeOf(slot)
+    if (node && !tags.has(node)) tags.set(node, slotTag(slot))
+  }
+  return [...tags]
 }
 
 function parseStored(reply: Buffer | 0): Stored | undefined {

@@ -1,19 +1,6 @@
 import { show } from '../../../base/check.js'
 import { canonicalZone, DEFAULT_DEDUPE_MS, type Definition, keyAround, STEPS } from '../../shared/definition.js'
 
-/** A definition as some process stored it. Undefined if this version can make no sense of it. */
-export function parseDefinition(text: string): Definition | undefined {
-  try {
-    const definition = JSON.parse(text) as Definition
-    const { name, keyPattern = '*', windows = [] } = definition
-    return typeof name === 'string' && keyPattern.split('*').length === 2 && Array.isArray(windows)
-      ? definition
-      : undefined
-  } catch {
-    return undefined
-  }
-}
-
 /** A phrase for each option in which two definitions of one name differ. */
 export function differences(here: Definition, there: Definition, prefix: string): string[] {
   const [ours, theirs] = [optionsOf(here, prefix), optionsOf(there, prefix)]

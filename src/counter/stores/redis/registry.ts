@@ -1,12 +1,12 @@
 import { invalid, show } from '../../../base/check.js'
-import type { Clock, Timer } from '../../../base/clock.js'
+import type { Timer } from '../../../base/clock.js'
 import { HotlaneError } from '../../../base/errors.js'
 import type { RedisClient } from '../../../redis/client.js'
 import { Script } from '../../../redis/script.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Definition } from '../../shared/definition.js'
 import type { Keyspace } from '../keys.js'
-import { differences, parseDefinition } from './differences.js'
+import { differences } from './differences.js'
 
 const DEFINE = new Script(new URL('lua/define.lua', import.meta.url))
 
@@ -42,8 +42,7 @@ export class Registry {
   readonly #redis: RedisClient
   readonly #key: string
   readonly #prefix: string
-  readonly #clock: Clock
-  readonly #report: (error: unknown) => void
+  readonly #context: ServiceContext
   readonly #repeatMs: number
   readonly #timer: Timer
   /** The names that have been offered, the longest unvisited first. */
@@ -53,14 +52,13 @@ export class Registry {
   #eventsLeft = EVENTS_PER_LOOK
   #closed = false
 
-  constructor(redis: RedisClient, space: Keyspace, { clock, report }: ServiceContext, pace: typeof PACE = PACE) {
+  constructor(redis: RedisClient, space: Keyspace, context: ServiceContext, pace: typeof PACE = PACE) {
     this.#redis = redis
     this.#key = space.key(0, 'definitions')
     this.#prefix = space.prefix
-    this.#clock = clock
-    this.#report = report
+    this.#context = context
     this.#repeatMs = pace.repeatMs
-    this.#timer = clock.every(pace.lookMs, () => void this.#look().catch(this.#failed))
+    this.#timer = context.clock.every(pace.lookMs, () => void this.#look().catch(this.#failed))
     redis.watch(() => this.announce(this.#defined))
   }
 
@@ -104,7 +102,7 @@ export class Registry {
   }
 
   async #visit(entries: Entry[]): Promise<void> {
-    const args = [this.#clock.uniqueId().slice(0, 8), `${MAX_NAMES}`, `${MAX_DEFINITIONS_PER_NAME}`]
+    const args = [this.#context.clock.uniqueId().slice(0, 8), `${MAX_NAMES}`, `${MAX_DEFINITIONS_PER_NAME}`]
     for (const entry of entries) {
       this.#entries.delete(entry)
       this.#entries.add(entry)
@@ -118,34 +116,40 @@ export class Registry {
       const { seen } = entry
       entry.seen = others[index]
       entry.version = refused ? undefined : version
-      if (seen)
-        this.#compare(
-          entry,
-          entry.seen.filter((line) => !seen.includes(line)),
-        )
+      const unseen = entry.seen.filter((line) => !seen?.includes(line))
+      if (seen) this.#compare(entry, unseen)
       // One that cannot write displaces nobody, so it would never see a stamp change.
       else if (refused && behind[index]) this.#compare(entry, entry.seen.slice(0, 1))
     }
   }
 
   #compare(entry: Entry, lines: string[]): void {
+    const { clock, report } = this.#context
     const { definition, toldAt = -Infinity } = entry
-    if (this.#closed || this.#eventsLeft === 0 || this.#clock.now() - toldAt < this.#repeatMs) return
+    if (this.#closed || this.#eventsLeft === 0 || clock.now() - toldAt < this.#repeatMs) return
     const others = lines.flatMap((line) => definitionIn(line) ?? [])
     const found = new Set(others.flatMap((other) => differences(definition, other, this.#prefix)))
     if (found.size === 0) return
-    entry.toldAt = this.#clock.now()
+    entry.toldAt = clock.now()
     this.#eventsLeft--
     const problem = `another process defines ${show(definition.name)} differently: ${[...found].join('; ')}`
-    this.#report(invalid('counter', `${problem}. Each counts by its own options; give them all the same`))
+    report(invalid('counter', `${problem}. Each counts by its own options; give them all the same`))
   }
 
   /** An outage or a refusal is for those to report whom it holds up. */
   readonly #failed = (error: unknown): void => {
-    if (!(error instanceof HotlaneError)) this.#report(error)
+    if (!(error instanceof HotlaneError)) this.#context.report(error)
   }
 }
 
+/** The definition that some process stored in a line. Undefined if this version can make no sense of it. */
 function definitionIn(line: string): Definition | undefined {
-  return parseDefinition(line.slice(line.indexOf(' ') + 1))
+  try {
+    const definition = JSON.parse(line.slice(line.indexOf(' ') + 1)) as Definition
+    const { name, keyPattern = '*', windows = [] } = definition
+    const usable = typeof name === 'string' && keyPattern.split('*').length === 2 && Array.isArray(windows)
+    return usable ? definition : undefined
+  } catch {
+    return undefined
+  }
 }

@@ -1,5 +1,5 @@
-import { invalid } from '../../base/check.js'
-import { hasCode, type HotlaneError } from '../../base/errors.js'
+import { invalid } from './check.js'
+import { hasCode, type HotlaneError } from './errors.js'
 
 const MAX_REMEMBERED = 10_000
 
@@ -12,16 +12,16 @@ export class Warnings {
     this.#report = report
   }
 
-  /** Says once that an option has no effect. */
-  ignored(option: string, why: string): void {
-    const text = `${option}: ${why}`
+  /** Says that an option is mistaken or has no effect, once for each `subject`. */
+  once(option: string, why: string, subject: string = why): void {
+    const text = `${option}: ${subject}`
     if (this.#told.has(text)) return
     if (this.#told.size === MAX_REMEMBERED) this.#told.clear()
     this.#told.add(text)
     this.#report(invalid(option, why))
   }
 
-  /** For a call to the service that its caller can do without. The service absorbs outages, so this is a bug or the end. */
+  /** For a call to the service that its caller can do without. Services absorb outages, so this is a bug or the end. */
   readonly failed = (error: HotlaneError): undefined => {
     if (!hasCode(error, 'CLOSED')) this.#report(error)
     return undefined
