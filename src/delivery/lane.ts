@@ -54,7 +54,7 @@ export class Lane {
   /** Of open batches that have been applied, while one before them has not been answered. */
   readonly #outcomes = new Map<Batch, Outcome>()
   /** Lets batches leave in order though each waits for the journal. */
-  #turn: Promise<unknown> | undefined
+  #departure: Promise<unknown> | undefined
   /** Whether this stop calls for a rest, and how many have in a row. */
   #failed = false
   #failures = 0
@@ -70,7 +70,7 @@ export class Lane {
   /** The journal has news that must be on disk before the destination hears from this lane again. */
   #unsecured = false
   /** After a hand-back nothing is cut while a batch is open. That might hand back too, and so turn the new one away. */
-  #draining = false
+  #afterHandBack = false
   /** For held counts: why, the batches that try them again, and when some last got through. */
   #holdReason: HotlaneError | undefined
   readonly #retries = new Set<Batch>()
@@ -171,9 +171,9 @@ export class Lane {
 
   /** The destination keeps the answers of a chain's last batch only, so nothing follows commands until theirs are back. */
   #canCut(): boolean {
-    if (this.chain.open.length === 0) this.#draining = false
+    if (this.chain.open.length === 0) this.#afterHandBack = false
     return (
-      !this.#draining &&
+      !this.#afterHandBack &&
       !this.chain.open.last?.commands.length &&
       this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
     )
@@ -196,8 +196,8 @@ export class Lane {
     const heard = this.#sent++ === 0
     this.#inFlight++
     try {
-      const ready = Promise.all([this.#turn, this.#secure(batch), this.#destination.prepare?.(batch)])
-      await (this.#turn = ready.then(() => {}))
+      const ready = Promise.all([this.#departure, this.#secure(batch), this.#destination.prepare?.(batch)])
+      await (this.#departure = ready.then(() => {}))
       const session = this.#currentSession()
       const outcome = await this.#apply(batch, heard)
       if (outcome) this.#outcomes.set(batch, outcome)
@@ -210,7 +210,7 @@ export class Lane {
       this.#fail(error, batch)
     }
     invariant(--this.#inFlight >= 0, 'a send ends once')
-    if (this.#inFlight === 0) this.#turn = undefined
+    if (this.#inFlight === 0) this.#departure = undefined
     this.#afterwards()
   }
 
@@ -250,7 +250,7 @@ export class Lane {
     const retried = this.#retries.delete(batch)
     if (retried && heldKeys === 0) [this.#relievedAt, this.#holds] = [this.#clock.now(), 0]
     if (!handedBack) return
-    this.#unsecured = this.#draining = true
+    this.#unsecured = this.#afterHandBack = true
     this.#stop()
     if (heldKeys === 0) return
     this.#holdReason = reason ?? this.#holdReason

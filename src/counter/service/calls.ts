@@ -12,7 +12,7 @@ import type { CounterKeys } from '../stores/keys.js'
 import { BOARD_RETENTION_MS, coverOf, expiryOf, type History, MAX_AHEAD_MS, pointsOf } from '../stores/ranges.js'
 import type { CounterStore } from '../stores/store.js'
 import type { Drain } from './drain.js'
-import { exact, Reader } from './reader.js'
+import { exact, CounterReader } from './reader.js'
 
 const IDS_PER_ROUND = 2000
 
@@ -28,7 +28,7 @@ export function counterCalls(
 ): CounterCalls {
   const { commands } = outbox
   const { clock } = outbox.context
-  const reader = new Reader(store, outbox)
+  const reader = new CounterReader(store, outbox)
 
   const write = (counter: CounterKeys, id: PlainId, shard: number, action: Action): Promise<string> =>
     commands.run(counter, id, shard, 0, action)
@@ -83,7 +83,7 @@ export function counterCalls(
       return totals
     },
 
-    async incr(_, index, given, by) {
+    async incrNow(_, index, given, by) {
       const [counter, id] = [drain.counter(index), plainId(given)]
       await drain.run()
       const shard = counter.shards > 1 ? await drain.shards.forCommand(counter, id) : 0

@@ -28,7 +28,7 @@ const MAX_TRIES = 5
  * Reads what the store has and adds what this process has not got there yet, each count once: the store's
  * marker comes with the values, and says which batches they include. The reads of one tick share scripts.
  */
-export class Reader {
+export class CounterReader {
   readonly #store: CounterStore
   readonly #outbox: Outbox
   /** The highest shard count that the store has shown for each counter. */

@@ -23,7 +23,7 @@ export interface CounterCalls {
   flush(thread: Thread): Promise<void>
   get: Call<[id: string], number>
   getMany: Call<[ids: string[]], number[]>
-  incr: Call<[id: PlainId, by: number], number>
+  incrNow: Call<[id: PlainId, by: number], number>
   tryIncr: Call<[id: PlainId, by: number, bounds: [number, number]], { applied: boolean; value: number }>
   set: Call<[id: PlainId, value: number, ifAbsent: boolean], boolean>
   delete: Call<[id: PlainId], void>

@@ -31,8 +31,8 @@ type Reply = [version: string, refused: 0 | 1, others: string[][], behind: (0 | 
 /**
  * The counters' definitions in Redis, by which processes that disagree on a name learn of each other.
  *
- * A process that visits a name and finds another definition first puts its own there, with a new stamp. So two that
- * disagree keep displacing each other, and a stamp that has changed between two visits shows that its definition is
+ * A process that visits a name and finds another definition first puts its own there, with a new nonce. So two that
+ * disagree keep displacing each other, and a nonce that has changed between two visits shows that its definition is
  * in use now. That takes no clock and no list of processes, and one that has ended or died leaves nothing to expire.
  *
  * While all agree nothing is written, and a look is one HGET of the version. Nothing waits for the registry, and
@@ -118,7 +118,7 @@ export class Registry {
       entry.version = refused ? undefined : version
       const unseen = entry.seen.filter((line) => !seen?.includes(line))
       if (seen) this.#compare(entry, unseen)
-      // One that cannot write displaces nobody, so it would never see a stamp change.
+      // One that cannot write displaces nobody, so it would never see a nonce change.
       else if (refused && behind[index]) this.#compare(entry, entry.seen.slice(0, 1))
     }
   }

@@ -1,8 +1,8 @@
 -- Puts a process's definitions first among those of their names, and returns the others. ../registry.ts says why.
 --
--- KEYS[1]   a hash. Under a counter's name: lines of '<stamp> <definition as JSON>', the latest first.
---           Under '': '<stamp of the last change> <number of names>'
--- ARGV[1]   a stamp that is new for this call
+-- KEYS[1]   a hash. Under a counter's name: lines of '<nonce> <definition as JSON>', the latest first.
+--           Under '': '<nonce of the last change> <number of names>'
+-- ARGV[1]   a nonce that is new for this call
 -- ARGV[2]   the most names to keep
 -- ARGV[3]   the most definitions to keep for one name
 -- ARGV[4..] for each counter its name, and then its definition
@@ -12,7 +12,7 @@
 --
 -- There is no #!lua line, and the write may fail: a replica, a full server and a user who may only read all answer.
 
-local stamp, max_names, max_lines = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local nonce, max_names, max_lines = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local version = redis.call('HGET', KEYS[1], '') or ''
 local names = tonumber(string.match(version, ' (%d+)$')) or 0
 local others, behind, changes = {}, {}, {}
@@ -30,11 +30,11 @@ for a = 4, #ARGV, 2 do
   if latest ~= own and (stored or names < max_names) then
     if not stored then names = names + 1 end
     changes[#changes + 1] = name
-    changes[#changes + 1] = table.concat({ stamp .. ' ' .. own, unpack(lines, 1, math.min(#lines, max_lines - 1)) }, '\n')
+    changes[#changes + 1] = table.concat({ nonce .. ' ' .. own, unpack(lines, 1, math.min(#lines, max_lines - 1)) }, '\n')
   end
 end
 
 if #changes == 0 then return { version, 0, others, behind } end
-local changed = string.format('%s %d', stamp, names)
+local changed = string.format('%s %d', nonce, names)
 if type(redis.pcall('HSET', KEYS[1], '', changed, unpack(changes))) == 'table' then return { version, 1, others, behind } end
 return { changed, 0, others, behind }
