@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
-import { Calendar } from '../../dist/counter/stores/calendar.js'
+import { Calendar } from '../../dist/base/calendar.js'
 import { coverOf } from '../../dist/counter/stores/ranges.js'
 import { suite } from '../support/suite.js'
 

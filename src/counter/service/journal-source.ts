@@ -1,3 +1,4 @@
+import { STEPS } from '../../base/calendar.js'
 import { DefinitionList } from '../../base/definition-list.js'
 import type { ArenaReader, JournalSource } from '../../delivery/journal/context.js'
 import type { EntryOf } from '../../delivery/journal/entries.js'
@@ -15,7 +16,7 @@ import {
 import type { Bytes } from '../../delivery/shared/disk.js'
 import type { Arena } from '../shared/arena.js'
 import { CellReader } from '../shared/cell-reader.js'
-import { type Definition, STEPS, WINDOWS } from '../shared/definition.js'
+import { type Definition, WINDOWS } from '../shared/definition.js'
 import {
   CELLS_PER_PAGE,
   COUNT,

@@ -1,11 +1,9 @@
+import { checkTimeZone, type Step, STEPS } from '../../base/calendar.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration, DAY_MS } from '../../base/duration.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { CounterOptions } from './types.js'
 
-export const STEPS = ['minute', 'hour', 'day'] as const
-export type Step = (typeof STEPS)[number]
-export type Unit = Step | 'month'
 export const WINDOWS = ['hour', 'day'] as const
 export type Window = (typeof WINDOWS)[number]
 
@@ -91,11 +89,6 @@ export function checkNoOverlap(definition: Definition, others: readonly Definiti
   }
 }
 
-/** One name for a zone that has several, such as Asia/Kathmandu and Asia/Katmandu. */
-export function canonicalZone(timeZone: string): string {
-  return timeZone === 'UTC' ? timeZone : new Intl.DateTimeFormat('en', { timeZone }).resolvedOptions().timeZone
-}
-
 function checkKeyPattern(pattern: string): string {
   if (checkText('keyPattern', pattern, 256).split('*').length === 2) return pattern
   throw invalid('keyPattern', `${show(pattern)} needs exactly one * for the id, as in 'post:*:likes'`)
@@ -115,14 +108,4 @@ function checkLeaderboard(leaderboard: NonNullable<CounterOptions['leaderboard']
   if (!Array.isArray(windows)) throw invalid('leaderboard.windows', `expected an array, got ${show(windows)}`)
   const chosen = Array.from(windows, (window) => checkChoice('leaderboard.windows', window, WINDOWS))
   return WINDOWS.filter((window) => chosen.includes(window))
-}
-
-function checkTimeZone(timeZone: string): string {
-  try {
-    // Newer versions of Node take an offset such as +02:00 for a zone, and older ones could not read it back.
-    if (typeof timeZone === 'string' && /^[a-z]/i.test(timeZone)) return canonicalZone(timeZone)
-  } catch {
-    // Refused below.
-  }
-  throw invalid('timeZone', `${show(timeZone)} is no IANA zone; use a name such as 'Europe/Berlin'`)
 }

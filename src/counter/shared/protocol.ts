@@ -1,9 +1,10 @@
 // What the counters' client and their service say to each other. A counter is named by its place among the definitions.
+import type { Unit } from '../../base/calendar.js'
 import type { PlainId } from '../../base/count.js'
 import type { Folder } from '../../delivery/shared/folder.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { ArenaMemory } from './arena.js'
-import type { Unit, Window } from './definition.js'
+import type { Window } from './definition.js'
 
 /** The counters' part of an engine's handle. */
 export interface CounterMemory {

@@ -1,11 +1,11 @@
+import { Calendar, type Step } from '../../base/calendar.js'
 import { invalid, show } from '../../base/check.js'
 import type { PlainId } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { CounterInfo } from '../../delivery/batch.js'
 import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { hashSlot, slotTag } from '../../redis/slots.js'
-import { type Definition, keyAround, type Step, type Window } from '../shared/definition.js'
-import { Calendar } from './calendar.js'
+import { type Definition, keyAround, type Window } from '../shared/definition.js'
 
 /** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
 const EVENT_PARTS = 8

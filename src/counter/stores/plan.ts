@@ -1,10 +1,11 @@
+import { type Step, STEPS } from '../../base/calendar.js'
 import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError } from '../../base/errors.js'
 import { Answer, BOARD, type Command, type Group, type Part } from '../../delivery/batch.js'
 import type { Outcome } from '../../delivery/destination.js'
-import { DEFAULT_DEDUPE_MS, type Step, STEPS } from '../shared/definition.js'
+import { DEFAULT_DEDUPE_MS } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 import {
   type Adds,

@@ -1,7 +1,7 @@
+import type { Calendar, Step, Unit } from '../../base/calendar.js'
 import { invalid } from '../../base/check.js'
 import { DAY_MS, MINUTE_MS } from '../../base/duration.js'
-import type { Step, Unit, Window } from '../shared/definition.js'
-import type { Calendar } from './calendar.js'
+import type { Window } from '../shared/definition.js'
 
 /** How long a window's leaderboard is kept after the window ends. */
 export const BOARD_RETENTION_MS: Record<Window, number> = { hour: 2 * DAY_MS, day: 35 * DAY_MS }

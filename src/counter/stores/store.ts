@@ -1,7 +1,7 @@
+import type { Calendar } from '../../base/calendar.js'
 import type { Destination } from '../../delivery/destination.js'
 import type { JournalStore } from '../../delivery/journal/context.js'
 import type { Definition } from '../shared/definition.js'
-import type { Calendar } from './calendar.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 
 /** What the counters need of Redis or of the embedded store: a destination for their batches, and ways to read. */

@@ -1,5 +1,6 @@
+import { canonicalZone, STEPS } from '../../../base/calendar.js'
 import { show } from '../../../base/check.js'
-import { canonicalZone, DEFAULT_DEDUPE_MS, type Definition, keyAround, STEPS } from '../../shared/definition.js'
+import { DEFAULT_DEDUPE_MS, type Definition, keyAround } from '../../shared/definition.js'
 
 /** A phrase for each option in which two definitions of one name differ. */
 export function differences(here: Definition, there: Definition, prefix: string): string[] {

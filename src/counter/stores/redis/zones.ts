@@ -1,8 +1,7 @@
+import { Calendar, canonicalZone } from '../../../base/calendar.js'
 import { invalid, show } from '../../../base/check.js'
 import { Refusal } from '../../../redis/connection.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
-import { canonicalZone } from '../../shared/definition.js'
-import { Calendar } from '../calendar.js'
 import type { CounterKeys } from '../keys.js'
 
 /** A counter's stored zone. If there is none and an `offer` is given, that is stored first. */

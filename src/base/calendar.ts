@@ -1,8 +1,11 @@
 import { createRequire } from 'node:module'
-import { invalid, show } from '../../base/check.js'
-import { MINUTE_MS } from '../../base/duration.js'
-import type { Step, Unit } from '../shared/definition.js'
+import { invalid, show } from './check.js'
+import { MINUTE_MS } from './duration.js'
 import type * as Luxon from 'luxon'
+
+export const STEPS = ['minute', 'hour', 'day'] as const
+export type Step = (typeof STEPS)[number]
+export type Unit = Step | 'month'
 
 const DAY = 1440
 const LENGTH = { minute: 1, hour: 60, day: DAY }
@@ -107,6 +110,21 @@ export class Calendar {
     this.#offsets.set(day, offsets)
     return offsets
   }
+}
+
+/** One name for a zone that has several, such as Asia/Kathmandu and Asia/Katmandu. */
+export function canonicalZone(timeZone: string): string {
+  return timeZone === 'UTC' ? timeZone : new Intl.DateTimeFormat('en', { timeZone }).resolvedOptions().timeZone
+}
+
+export function checkTimeZone(timeZone: string): string {
+  try {
+    // Newer versions of Node take an offset such as +02:00 for a zone, and older ones could not read it back.
+    if (typeof timeZone === 'string' && /^[a-z]/i.test(timeZone)) return canonicalZone(timeZone)
+  } catch {
+    // Refused below.
+  }
+  throw invalid('timeZone', `${show(timeZone)} is no IANA zone; use a name such as 'Europe/Berlin'`)
 }
 
 function modulo(value: number, by: number): number {
