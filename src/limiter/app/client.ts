@@ -1,0 +1,59 @@
+import { checkText, invalid, show } from '../../base/check.js'
+import type { DefinitionList } from '../../base/definition-list.js'
+import { HotlaneError } from '../../base/errors.js'
+import type { Client, ClientContext } from '../../runtime/app/client.js'
+import { type LimiterCalls, type LimiterMemory, MAX_LIMITERS, rulesIn } from '../shared/protocol.js'
+import { checkRule, type Rule } from '../shared/rule.js'
+import { Scores } from '../shared/scores.js'
+import { Slots } from '../shared/slots.js'
+import type { Limiter, LimiterOptions } from '../shared/types.js'
+import { type LimiterContext, ThreadLimiter } from './limiter.js'
+
+/** The limiters of one thread. */
+export class LimiterClient implements Client {
+  readonly #context: LimiterContext
+  readonly #rules: DefinitionList<Rule>
+  readonly #limiters = new Map<string, ThreadLimiter>()
+
+  constructor({ clock, port, seat, assertOpen }: ClientContext, memory: LimiterMemory) {
+    const remote = port.open<LimiterCalls>('limiter')
+    // At once, since a thread that spends this fast may not reach the end of its tick before the lease is gone.
+    const slots = new Slots(memory.slots, (slot) => {
+      remote.tell('low', slot)
+      port.send()
+    })
+    this.#context = { clock, remote, flush: port.send, slots, scores: new Scores(memory.scores, seat), assertOpen }
+    this.#rules = rulesIn(memory)
+  }
+
+  limiter(name: string, options: LimiterOptions | undefined): Limiter {
+    this.#context.assertOpen()
+    const known = this.#limiters.get(name)
+    if (known && options === undefined) return known
+    const wanted = options === undefined ? this.#rules.find(checkText('name', name, 128)) : checkRule(name, options)
+    if (!wanted)
+      throw invalid('limiter', `${show(name)} is not defined yet; give options, as in { limit: 100, per: '1m' }`)
+    const limiter = known ?? this.#open(wanted)
+    const defined = JSON.stringify(limiter.rule)
+    if (JSON.stringify(wanted) === defined) return limiter
+    throw invalid('limiter', `${show(name)} is already defined with other options, ${defined}; pass the same, or none`)
+  }
+
+  close(): void {
+    for (const limiter of this.#limiters.values()) limiter.close()
+  }
+
+  /** Takes the rule that the name has in any thread, or else adds this one. */
+  #open(wanted: Rule): ThreadLimiter {
+    const index = this.#rules.define(wanted)
+    if (index === undefined) {
+      throw new HotlaneError(
+        'FULL',
+        `limiter: no room for more than ${MAX_LIMITERS} limiters; put what varies in the id`,
+      )
+    }
+    const limiter = new ThreadLimiter(this.#context, this.#rules.all()[index], index)
+    this.#limiters.set(wanted.name, limiter)
+    return limiter
+  }
+}

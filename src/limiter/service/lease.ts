@@ -1,0 +1,199 @@
+import type { Clock } from '../../base/clock.js'
+import { capacityOf, type Rule } from '../shared/rule.js'
+import { MAX_LEASE, type Place, type Slots, type Terms } from '../shared/slots.js'
+import { Kind, LEASED_SHARE, LEAST_LEASE, type Outcome, type Renewal } from '../shared/step.js'
+import type { Job } from '../stores/store.js'
+import type { Question } from './question.js'
+
+/** How long the store's word holds, from when it was asked. This is what lets a reset reach every process in a second. */
+const TERMS_MS = 750
+/** A lease is for this much of a second's demand. */
+const LEASE_SECONDS = 0.5
+/** How much faster than this process's clock the store's may run. */
+const DRIFT = 0.001
+
+/** How many units each id has been asked for lately. */
+export interface Demand {
+  add(name: string, id: string, units: number): void
+  /** Over about a second. */
+  recentCount(name: string, id: string): number
+}
+
+export interface LeaseContext {
+  clock: Clock
+  slots: Slots
+  demand: Demand
+  send: (job: Job) => void
+}
+
+/**
+ * One hot id in this process: its slot, and the lease that fills it.
+ *
+ * One renewal is on its way at a time, and questions that the slot cannot answer wait for it. Those that it still
+ * cannot answer go to the store together, between a step that gives back what is left and one that leases anew. So
+ * the process's own lease never causes a denial, and the slot's terms are always the store's latest word.
+ */
+export class Lease {
+  readonly place: Place
+  readonly rule: Rule
+  readonly id: string
+  readonly #context: LeaseContext
+  #limit: number
+  /** Undefined while the slot answers nothing. */
+  #terms: Terms | undefined
+  /** The lease that the store has on record, and its size there. */
+  #name = 0
+  #size = 0
+  /** What the slot had when it was last reopened. */
+  #offered = 0
+  #low = 0
+  #used = true
+  /** Defined while a renewal is on its way. */
+  #waiting: Question[] | undefined
+
+  constructor(context: LeaseContext, place: Place, { rule, id, limit }: Question) {
+    this.place = place
+    this.rule = rule
+    this.id = id
+    this.#context = context
+    this.#limit = limit
+  }
+
+  get busy(): boolean {
+    return this.#waiting !== undefined
+  }
+
+  ask(question: Question): void {
+    this.#used = true
+    if (!this.#waiting?.length && this.#answer(question)) return
+    if (this.#waiting) this.#waiting.push(question)
+    else this.#askStore([question])
+  }
+
+  /** Passes on to `demand` what threads have done with the slot. */
+  report(): void {
+    this.#reopen(this.#shut())
+  }
+
+  /** Whether anyone has asked for the id since the last call of this. */
+  wasUsed(): boolean {
+    this.report()
+    const used = this.#used
+    this.#used = false
+    return used
+  }
+
+  /** Tops the lease up, or trims it if demand has fallen or the id is running out. */
+  renew(): void {
+    if (this.#waiting) return
+    const { clock, demand } = this.#context
+    const left = this.#shut()
+    const wanted = Math.min(Math.ceil(demand.recentCount(this.rule.name, this.id) * LEASE_SECONDS), MAX_LEASE)
+    const share = Math.floor(((this.#terms?.free ?? 0) + left) / (2 * LEASED_SHARE))
+    const keep = share < LEAST_LEASE ? 0 : Math.min(left, wanted, share)
+    const renewal = { oldName: this.#name, newName: 1 + clock.random(), keep, giveBack: left - keep }
+    // What is on its way back is not gone: a cost that needs it must wait for the store, and not be denied.
+    if (this.#terms)
+      this.#write({ ...this.#terms, free: this.#terms.free + left - keep, room: this.#terms.room + left - keep })
+    this.#size = keep
+    this.#low = 0
+    this.#reopen(keep)
+    this.#waiting = []
+    const askedAt = clock.now()
+    this.#send(wanted, renewal, (result) => this.#renewed(result, renewal, askedAt))
+  }
+
+  /** Empties the slot, and returns its units to the store. Not while `busy`. */
+  giveBack(): void {
+    const giveBack = this.#shut()
+    this.#write(undefined)
+    this.#reopen(0)
+    if (this.#name !== 0) this.#send(0, { oldName: this.#name, newName: 0, keep: 0, giveBack }, () => {})
+    this.#name = this.#size = 0
+  }
+
+  #answer(question: Question): boolean {
+    const { kind, limit, units } = question
+    const { slots, clock } = this.#context
+    if (kind === Kind.RESET) return false
+    const decision =
+      kind === Kind.REFUND
+        ? undefined
+        : slots.decide(this.place, this.rule, limit, units, kind === Kind.TAKE, clock.now())
+    if (!decision && !(kind === Kind.REFUND && this.#refund(units))) return false
+    question.answer(decision)
+    return true
+  }
+
+  /** Units that were spent from this very lease can go straight back into it. */
+  #refund(units: number): boolean {
+    const left = this.#shut()
+    const fits = left + units <= this.#size && this.#context.clock.now() < (this.#terms?.until ?? 0)
+    this.#reopen(fits ? left + units : left)
+    return fits
+  }
+
+  #askStore(questions: Question[]): void {
+    this.giveBack()
+    for (const question of questions) {
+      if (question.kind === Kind.TAKE || question.kind === Kind.GET) this.#limit = question.limit
+      this.#context.send(question)
+    }
+    this.renew()
+  }
+
+  #renewed(result: Outcome | Error, { newName, keep }: Renewal, askedAt: number): void {
+    const left = this.#shut()
+    if (result instanceof Error) {
+      // Nobody knows what the store has on record now, so the units are given up.
+      this.#name = this.#size = 0
+      this.#write(undefined)
+      this.#reopen(0)
+    } else {
+      const { ok, granted } = result
+      const units = (ok ? left : 0) + granted
+      this.#size = (ok ? keep : 0) + granted
+      this.#name = this.#size > 0 ? newName : 0
+      this.#low = granted > 0 ? Math.ceil(this.#size / 2) : 0
+      this.#write(this.#termsOf(result, askedAt))
+      this.#reopen(units)
+    }
+    const waiting = this.#waiting!
+    this.#waiting = undefined
+    const first = waiting.findIndex((question) => !this.#answer(question))
+    if (first >= 0) this.#askStore(waiting.slice(first))
+  }
+
+  /** Times count from before the store was asked, so the lease ends before its window does. */
+  #termsOf({ free, leased, date, endsInMs }: Outcome, askedAt: number): Terms {
+    const limit = this.#limit
+    const until = askedAt + (this.rule.burst > 0 ? TERMS_MS : Math.min(TERMS_MS, endsInMs * (1 - DRIFT)))
+    const room = capacityOf(this.rule, limit) - leased
+    return { limit, until, free, room, heardAt: this.#context.clock.now(), date, endsInMs }
+  }
+
+  #send(units: number, renewal: Renewal, done: Job['done']): void {
+    this.#context.send({ kind: Kind.LEASE, rule: this.rule, id: this.id, limit: this.#limit, units, renewal, done })
+  }
+
+  #shut(): number {
+    const { slots, demand } = this.#context
+    const left = slots.shut(this.place.slot)
+    const asked = this.#offered - left + slots.collectLooks(this.place.slot)
+    if (asked > 0) {
+      this.#used = true
+      demand.add(this.rule.name, this.id, asked)
+    }
+    return left
+  }
+
+  #write(terms: Terms | undefined): void {
+    this.#terms = terms
+    this.#context.slots.write(this.place, terms)
+  }
+
+  #reopen(left: number): void {
+    this.#offered = left
+    this.#context.slots.reopen(this.place.slot, left, this.#low)
+  }
+}

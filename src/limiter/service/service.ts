@@ -1,0 +1,148 @@
+import type { DefinitionList } from '../../base/definition-list.js'
+import { hasCode, toPlain } from '../../base/errors.js'
+import type { Service, ServiceContext } from '../../runtime/service/service.js'
+import { Fallback } from '../shared/fallback.js'
+import {
+  ANSWER_LENGTH,
+  type Answers,
+  type LimiterCalls,
+  type LimiterMemory,
+  QUESTION_LENGTH,
+  type Questions,
+  rulesIn,
+  writeAnswer,
+} from '../shared/protocol.js'
+import { capacityOf, decisionOf, type Rule } from '../shared/rule.js'
+import { Scores } from '../shared/scores.js'
+import { Kind, type Outcome } from '../shared/step.js'
+import type { Decision, LimiterStats } from '../shared/types.js'
+import type { Job, LimiterStore } from '../stores/store.js'
+import type { Demand } from './lease.js'
+import { Leases } from './leases.js'
+import { type Asker, Question } from './question.js'
+
+/** An id is hot from this many takes in a second. */
+const HOT_TAKES = 32
+
+/** Sends the questions of cold ids to the store and those of hot ids to their leases, and falls back when neither answers. */
+export class LimiterService implements Service {
+  readonly calls: LimiterCalls = {
+    ask: (_, rule, questions) => new Promise((resolve) => this.#ask(this.#rules.all()[rule], questions, resolve)),
+    low: (_, slot) => this.#leases.renew(slot),
+  }
+  readonly #context: ServiceContext
+  readonly #store: LimiterStore
+  readonly #memory: LimiterMemory
+  readonly #demand: Demand
+  readonly #rules: DefinitionList<Rule>
+  readonly #leases: Leases
+  readonly #fallback = new Fallback()
+  /** Calls and lease steps that are not yet answered. */
+  #open = 0
+  #ending = false
+  #lastFailure: Error | undefined
+
+  constructor(context: ServiceContext, store: LimiterStore, memory: LimiterMemory, demand: Demand) {
+    this.#context = context
+    this.#store = store
+    this.#memory = memory
+    this.#demand = demand
+    this.#rules = rulesIn(memory)
+    this.#leases = new Leases(context.clock, memory.slots, demand, (job) => this.#send(job))
+  }
+
+  stats(): LimiterStats {
+    return { ...Scores.sum(this.#memory.scores), leases: this.#leases.size }
+  }
+
+  /** Brings `demand` up to date with what threads have decided by themselves. */
+  reportDemand(): void {
+    this.#leases.report()
+  }
+
+  async exit(timeoutMs: number, final: boolean): Promise<void> {
+    this.#ending = true
+    await this.#context.clock.until(() => {
+      this.#leases.endAll()
+      return this.#leases.size === 0 && this.#open === 0
+    }, timeoutMs)
+    this.#ending = final
+  }
+
+  close(): Promise<void> {
+    return this.exit(this.#context.timeoutMs, true)
+  }
+
+  #ask(rule: Rule, questions: Questions, resolve: (answers: Answers) => void): void {
+    let unanswered = questions.length / QUESTION_LENGTH
+    const answers: Answers = { numbers: new Float64Array(unanswered * ANSWER_LENGTH), failure: undefined }
+    const asker: Asker = {
+      decide: (question, result) => {
+        if (result instanceof Error) answers.failure ??= toPlain(result)
+        return this.#decide(question, result)
+      },
+      answer: (index, decision, place) => {
+        writeAnswer(answers.numbers, index, decision, place)
+        if (--unanswered > 0) return
+        this.#open--
+        resolve(answers)
+      },
+    }
+    this.#open++
+    for (let index = 0; index * QUESTION_LENGTH < questions.length; index++) {
+      this.#route(new Question(asker, rule, questions, index))
+    }
+  }
+
+  #route(question: Question): void {
+    const { rule, id } = question
+    const lease = this.#leases.find(rule, id) ?? (this.#isHot(question) ? this.#leases.open(question) : undefined)
+    question.place = lease?.place
+    if (lease) lease.ask(question)
+    else this.#send(question)
+  }
+
+  #isHot(question: Question): boolean {
+    const { rule, id } = question
+    const weight = weightOf(question)
+    return rule.lease && weight > 0 && !this.#ending && this.#demand.recentCount(rule.name, id) >= HOT_TAKES * weight
+  }
+
+  #send(job: Job): void {
+    const weight = weightOf(job)
+    if (weight > 0) this.#demand.add(job.rule.name, job.id, weight)
+    if (job.kind !== Kind.LEASE) return this.#store.apply(job)
+    this.#open++
+    const done: Job['done'] = (result) => {
+      this.#open--
+      if (result instanceof Error) this.#report(result)
+      job.done(result)
+    }
+    this.#store.apply({ ...job, done })
+  }
+
+  #decide(question: Question, result: Outcome | Error): Decision {
+    const { kind, rule, limit, units } = question
+    const { clock } = this.#context
+    if (result instanceof Error) {
+      this.#report(result)
+      return this.#fallback.decide(question, clock.date())
+    }
+    // What an earlier outage counted must not come back in the next.
+    if (kind === Kind.RESET) this.#fallback.decide(question, clock.date())
+    return decisionOf(rule, limit, units, result.ok, result.free, result.date, result.endsInMs)
+  }
+
+  /** An outage is reported by the connection. A refusal, such as a full server's, would go unseen. */
+  #report(error: Error): void {
+    if (error === this.#lastFailure || hasCode(error, 'STORE_UNAVAILABLE')) return
+    this.#lastFailure = error
+    this.#context.report(error)
+  }
+}
+
+/** What a step adds to its id's demand. */
+function weightOf({ kind, rule, limit, units }: Job): number {
+  if (kind === Kind.TAKE) return units <= capacityOf(rule, limit) ? units : 1
+  return kind === Kind.GET ? 1 : 0
+}

@@ -1,0 +1,77 @@
+import { DefinitionList } from '../../base/definition-list.js'
+import type { PlainError } from '../../base/errors.js'
+import type { Thread } from '../../runtime/shared/contract.js'
+import type { Rule } from './rule.js'
+import { Scores } from './scores.js'
+import { Place, Slots } from './slots.js'
+import type { Decision } from './types.js'
+
+export const MAX_LIMITERS = 1024
+const RULES = DefinitionList.layoutFor(MAX_LIMITERS, 512)
+
+export interface LimiterMemory {
+  rules: SharedArrayBuffer
+  slots: SharedArrayBuffer
+  scores: SharedArrayBuffer
+}
+
+export function allocateLimiterMemory(): LimiterMemory {
+  return { rules: new SharedArrayBuffer(RULES.textEnd), slots: Slots.allocate(), scores: Scores.allocate() }
+}
+
+export function rulesIn(memory: LimiterMemory): DefinitionList<Rule> {
+  return new DefinitionList(memory.rules, RULES)
+}
+
+/** `kind, id, units, limit` for each call. Flat, since cloning an object costs more than deciding a take. */
+export type Questions = (string | number)[]
+export const QUESTION_LENGTH = 4
+
+export interface Answers {
+  /** For each question, its decision and the place of its id's lease. */
+  numbers: Float64Array
+  /** Why some are degraded. */
+  failure: PlainError | undefined
+}
+export const ANSWER_LENGTH = 7
+
+export interface LimiterCalls {
+  /** `rule` is a place in the list of rules. */
+  ask(thread: Thread, rule: number, questions: Questions): Promise<Answers>
+  /** The lease in this slot is half spent. */
+  low(thread: Thread, slot: number): void
+}
+
+export function writeAnswer(
+  numbers: Float64Array,
+  index: number,
+  decision: Decision | undefined,
+  place: Place | undefined,
+): void {
+  if (!decision) return
+  const start = index * ANSWER_LENGTH
+  numbers[start] = Number(decision.allowed)
+  numbers[start + 1] = Number(decision.degraded)
+  numbers[start + 2] = decision.remaining
+  numbers[start + 3] = decision.retryAfterMs
+  numbers[start + 4] = decision.resetAt
+  numbers[start + 5] = place?.slot ?? 0
+  numbers[start + 6] = place?.generation ?? 0
+}
+
+export function readDecision(numbers: Float64Array, index: number, limit: number): Decision {
+  const start = index * ANSWER_LENGTH
+  return {
+    allowed: numbers[start] === 1,
+    limit,
+    remaining: numbers[start + 2],
+    retryAfterMs: numbers[start + 3],
+    resetAt: numbers[start + 4],
+    degraded: numbers[start + 1] === 1,
+  }
+}
+
+export function readPlace(numbers: Float64Array, index: number): Place | undefined {
+  const start = index * ANSWER_LENGTH
+  return numbers[start + 6] === 0 ? undefined : new Place(numbers[start + 5] | 0, numbers[start + 6])
+}

@@ -1,0 +1,123 @@
+// Processes of two threads on a simulated clock and network. Clients, services, slots and the ledger are the product's.
+import { Clock } from '../../dist/base/clock.js'
+import { HotlaneError } from '../../dist/base/errors.js'
+import { Sketch } from '../../dist/hot/service/sketch.js'
+import { LimiterClient } from '../../dist/limiter/app/client.js'
+import { LimiterService } from '../../dist/limiter/service/service.js'
+import { Ledger } from '../../dist/limiter/shared/ledger.js'
+import { allocateLimiterMemory } from '../../dist/limiter/shared/protocol.js'
+import { random } from '../support/random.js'
+
+export const EPOCH_MS = 1.8e12
+const PORT_MS = 0.03
+const DRIFT = 0.0005
+
+/** One thread's clock. What falls due while it is paused waits, in order. */
+class ThreadClock extends Clock {
+  pausedUntil = 0
+  #fleet
+  #rate
+
+  constructor(fleet, rate) {
+    super()
+    this.#fleet = fleet
+    this.#rate = rate
+  }
+
+  now = () => this.#fleet.now * this.#rate
+  date = () => EPOCH_MS + this.#fleet.now
+  random = () => this.#fleet.chance()
+  endOfTick = (action) => void this.after(0, action)
+
+  after(delayMs, action) {
+    const due = () => (this.#fleet.now < this.pausedUntil ? (event = this.#fleet.at(this.pausedUntil, due)) : action())
+    let event = this.#fleet.at(this.#fleet.now + delayMs / this.#rate, due)
+    const timer = { cancel: () => (event.action = undefined), unref: () => timer }
+    return timer
+  }
+}
+
+export class Fleet {
+  now = 0
+  /** How many steps the store has been sent. */
+  steps = 0
+  /** The share of steps that fail. Some of those are applied all the same, up to seconds later. */
+  lossRate = 0
+  #ledger = new Ledger(Infinity, 'refuse')
+  /** Latest first. */
+  #events = []
+
+  constructor(seed, options, { processes = 4, roundTripMs = 1 } = {}) {
+    this.chance = random(seed)
+    this.processes = Array.from({ length: processes }, () => this.#startProcess(options, roundTripMs))
+    this.threads = this.processes.flatMap(({ threads }) => threads)
+  }
+
+  at(time, action) {
+    const event = { time, action }
+    this.#events.splice(this.#events.findLastIndex((other) => other.time > time) + 1, 0, event)
+    return event
+  }
+
+  sleep(ms) {
+    return new Promise((resolve) => this.at(this.now + ms, resolve))
+  }
+
+  /** Lets time pass until `work` has settled. Each event is an immediate, so promises run between two. */
+  async run(work) {
+    let over = false
+    const result = work.finally(() => (over = true))
+    result.catch(() => {})
+    const step = () => {
+      if (over) return
+      const { time, action } = this.#events.pop()
+      this.now = time
+      action?.()
+    }
+    while (!over) {
+      for (let i = 0; i < 256; i++) setImmediate(step)
+      await new Promise(setImmediate)
+    }
+    return result
+  }
+
+  #startProcess(options, roundTripMs) {
+    const rate = 1 + (this.chance() * 2 - 1) * DRIFT
+    const clock = new ThreadClock(this, rate)
+    const memory = allocateLimiterMemory()
+    const context = { clock, timeoutMs: 5000, report: () => {} }
+    const service = new LimiterService(context, this.#connect(clock, roundTripMs), memory, new Sketch(clock))
+    const threads = [0, 1].map((seat) => {
+      const own = new ThreadClock(this, rate)
+      const call = (method, ...args) =>
+        new Promise((resolve) =>
+          clock.after(PORT_MS, async () => {
+            const reply = await service.calls[method]({ seat }, ...args)
+            own.after(PORT_MS, () => resolve(reply))
+          }),
+        )
+      const port = { open: () => ({ call, tell: call }), send: () => {} }
+      const client = new LimiterClient({ clock: own, port, seat, assertOpen: () => {} }, memory)
+      return { clock: own, limiter: client.limiter('simulated', options) }
+    })
+    return { clock, service, threads }
+  }
+
+  /** Steps and replies keep their order, as on one socket. */
+  #connect(clock, roundTripMs) {
+    let [arrivesAt, answersAt] = [0, 0]
+    const wayMs = () => (roundTripMs / 2) * (0.5 + this.chance())
+    return {
+      apply: (job) => {
+        this.steps++
+        const lost = this.chance() < this.lossRate
+        const apply = () => this.#ledger.apply(job, EPOCH_MS + this.now)
+        if (lost && this.chance() < 0.5) this.at(this.now + this.chance() ** 4 * 3000, apply)
+        this.at((arrivesAt = Math.max(arrivesAt, this.now + wayMs())), () => {
+          const result = lost ? new HotlaneError('OUTCOME_UNKNOWN', 'lost') : apply()
+          this.at((answersAt = Math.max(answersAt, this.now + wayMs())), () => clock.after(0, () => job.done(result)))
+        })
+      },
+    }
+  }
+}
