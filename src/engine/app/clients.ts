@@ -2,6 +2,8 @@ import { systemClock } from '../../base/clock.js'
 import { allocateCacheMemory, CacheClient } from '../../cache/app/client.js'
 import { CounterClient } from '../../counter/app/client.js'
 import { setUpCounters } from '../../counter/app/setup.js'
+import { LimiterClient } from '../../limiter/app/client.js'
+import { allocateLimiterMemory } from '../../limiter/shared/protocol.js'
 import { LockClient } from '../../lock/app/client.js'
 import { Deadlines } from '../../lock/shared/deadlines.js'
 import { nameOf, SLOT_COUNT } from '../../redis/shared/target.js'
@@ -13,6 +15,7 @@ import type { Settings } from '../shared/settings.js'
 export interface Clients extends Record<string, Client> {
   cache: CacheClient
   counter: CounterClient
+  limiter: LimiterClient
   locks: LockClient
 }
 
@@ -27,13 +30,17 @@ export function allocateMemory(settings: Settings, engineId: string): { memory: 
     // A module may turn out to name a Cluster.
     partitions: redis?.kind === 'cluster' || redis?.kind === 'module' ? SLOT_COUNT : 1,
   })
-  return { memory: { cache: allocateCacheMemory(), counter, locks: Deadlines.allocate() }, release }
+  return {
+    memory: { cache: allocateCacheMemory(), counter, limiter: allocateLimiterMemory(), locks: Deadlines.allocate() },
+    release,
+  }
 }
 
 export function openClients(context: ClientContext, memory: FeatureMemory): Clients {
   return {
     cache: new CacheClient(context, memory.cache),
     counter: new CounterClient(context, memory.counter),
+    limiter: new LimiterClient(context, memory.limiter),
     locks: new LockClient(context, memory.locks),
   }
 }

@@ -6,6 +6,7 @@ import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Counter, CounterOptions } from '../../counter/shared/types.js'
 import type { HotCalls, HotKey } from '../../hot/shared/protocol.js'
+import type { Limiter, LimiterOptions } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
 import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import { Control, OWNER_SEAT } from '../../runtime/shared/control.js'
@@ -24,6 +25,8 @@ export interface Engine extends AsyncDisposable {
   counter(name: string, options?: CounterOptions): Counter
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
+  /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
+  limiter(name: string, options?: LimiterOptions): Limiter
   /** Resolves once the store answers. */
   ready(): Promise<void>
   /** Resolves once everything that any thread counted before the call is in the store. On rejection the counts stay pending. */
@@ -82,6 +85,10 @@ export abstract class ThreadEngine implements Engine {
   counter(name: string, options?: CounterOptions): Counter {
     this.#assertOpen()
     return this.#clients.counter.counter(name, options)
+  }
+
+  limiter(name: string, options?: LimiterOptions): Limiter {
+    return this.#clients.limiter.limiter(name, options)
   }
 
   async flush(): Promise<void> {

@@ -68,6 +68,13 @@ const FAMILIES: Families<Stats> = {
     nodes: gauge('locks_nodes', 'Lock nodes.'),
     votingNodes: gauge('locks_voting_nodes', 'Lock nodes that can vote now.'),
   },
+  limiters: {
+    allowed: counter('limiter_allowed', 'Takes that were allowed.'),
+    denied: counter('limiter_denied', 'Takes that were denied.'),
+    degraded: counter('limiter_degraded', 'Takes that the fallback decided.'),
+    local: counter('limiter_local', 'Takes that their thread decided from shared memory.'),
+    leases: gauge('limiter_leases', 'Ids that have a lease or a remembered denial.'),
+  },
 }
 
 export function toPrometheus(stats: Stats): string {

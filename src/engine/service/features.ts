@@ -7,6 +7,9 @@ import { CounterService } from '../../counter/service/service.js'
 import { MemoryCounterStore } from '../../counter/stores/memory/store.js'
 import { RedisCounterStore } from '../../counter/stores/redis/store.js'
 import { HotService } from '../../hot/service/service.js'
+import { LimiterService } from '../../limiter/service/service.js'
+import { MemoryLimiterStore } from '../../limiter/stores/memory.js'
+import { RedisLimiterStore } from '../../limiter/stores/redis/store.js'
 import { LockService } from '../../lock/service/service.js'
 import type { DataKeys } from '../../lock/service/setup-checks.js'
 import { MemoryLockStore } from '../../lock/stores/memory.js'
@@ -27,7 +30,10 @@ export async function startFeatures(
   // Counts wait in their stripes for as long as this takes.
   const redis = settings.redis && (await RedisClient.open(settings.redis, context))
   if (redis?.cluster) checkClusterPrefix(context.prefix)
-  const hot: HotService = new HotService(context.clock, () => counter.drain())
+  const hot: HotService = new HotService(context.clock, () => {
+    limiter.reportDemand()
+    return counter.drain()
+  })
   const counterStore = redis ? new RedisCounterStore(context, redis) : new MemoryCounterStore(context)
   const counter = new CounterService(
     context,
@@ -38,15 +44,20 @@ export async function startFeatures(
   )
   const cacheStore = redis ? new RedisCacheStore(context, redis) : new MemoryCacheStore(context.clock)
   const cache = new CacheService(context, cacheStore, memory.cache.stamps, hot.caches)
+  const limiterStore = redis
+    ? new RedisLimiterStore(context, redis)
+    : new MemoryLimiterStore(context, settings.heapBytes)
+  const limiter = new LimiterService(context, limiterStore, memory.limiter, hot.limiters)
   const locks = startLocks(context, settings, memory.locks, counter.totalKeys)
   return {
-    services: { cache, counter, hot, locks },
+    services: { cache, counter, hot, limiter, locks },
     ready: async () => redis?.ready(),
     stats: async () => ({
       ...(await counter.stats()),
       connected: redis?.connected ?? true,
       cache: { ...cache.stats },
       locks: locks.stats(),
+      limiters: limiter.stats(),
     }),
     close: () => redis?.close(),
   }

@@ -1,5 +1,6 @@
 import type { CacheMemory } from '../../cache/shared/protocol.js'
 import type { CounterMemory } from '../../counter/shared/protocol.js'
+import type { LimiterMemory } from '../../limiter/shared/protocol.js'
 
 /** Names an engine to `attachEngine`. It survives structured cloning, so it fits in workerData or a task. */
 export interface EngineHandle {
@@ -20,5 +21,6 @@ export interface HandleData extends EngineHandle {
 export interface FeatureMemory {
   cache: CacheMemory
   counter: CounterMemory
+  limiter: LimiterMemory
   locks: SharedArrayBuffer
 }

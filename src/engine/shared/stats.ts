@@ -1,5 +1,6 @@
 import type { CacheStats } from '../../cache/shared/protocol.js'
 import type { CounterStats } from '../../counter/shared/types.js'
+import type { LimiterStats } from '../../limiter/shared/types.js'
 import type { LockStats } from '../../lock/shared/protocol.js'
 
 /** A snapshot of the whole process, all threads together. */
@@ -10,4 +11,5 @@ export interface Stats extends CounterStats {
   threads: number
   cache: CacheStats
   locks: LockStats
+  limiters: LimiterStats
 }

@@ -3,15 +3,17 @@ import type { Service } from '../../runtime/service/service.js'
 import type { HotCalls, HotKey } from '../shared/protocol.js'
 import { type HotId, Sketch } from './sketch.js'
 
-/** Ranks the keys that the counters and the caches tell it of. Each has its own sketch, so neither crowds out the other. */
+/** Ranks the keys that counters, caches and limiters tell it of. Each kind has its own sketch, so none crowds out another. */
 export class HotService implements Service {
   readonly caches: Sketch
+  readonly limiters: Sketch
   readonly #counters: Sketch
   readonly calls: HotCalls
 
   /** `catchUp` resolves once all that has been counted so far has been observed. */
   constructor(clock: Clock, catchUp?: () => Promise<void>) {
     this.caches = new Sketch(clock)
+    this.limiters = new Sketch(clock)
     this.#counters = new Sketch(clock)
     this.calls = {
       top: async (_, limit) => {
@@ -28,7 +30,13 @@ export class HotService implements Service {
         .sort(byRate)
         .slice(0, limit)
         .map((rate) => ({ kind, ...rate }))
-    return [...heaviest('counter', this.#counters), ...heaviest('cache', this.caches)].sort(byRate).slice(0, limit)
+    return [
+      ...heaviest('counter', this.#counters),
+      ...heaviest('cache', this.caches),
+      ...heaviest('limiter', this.limiters),
+    ]
+      .sort(byRate)
+      .slice(0, limit)
   }
 
   /** For each changed cell of a counter: up to a million calls in a flush. */
