@@ -1,0 +1,7 @@
+// The entry point 'hotlane/adapters'. Each adapter fits its host's interface by shape, and imports nothing from it.
+export { expressRateLimitStore } from './adapters/express.js'
+export { fastifyRateLimitStore } from './adapters/fastify.js'
+export { rateLimitHeaders } from './adapters/headers.js'
+export { nestThrottlerStorage } from './adapters/nest.js'
+
+export type { RateLimitStoreOptions } from './adapters/limiters.js'

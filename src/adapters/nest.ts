@@ -1,0 +1,64 @@
+import type { Engine } from '../engine/app/engine.js'
+import { idOf, Limiters, limitOf, msUntil, type RateLimitStoreOptions } from './limiters.js'
+
+/** Times are in seconds. */
+interface NestRecord {
+  totalHits: number
+  timeToExpire: number
+  isBlocked: boolean
+  timeToBlockExpire: number
+}
+
+interface NestStorage {
+  increment(key: string, ttl: number, limit: number, blockDuration: number, throttler: string): Promise<NestRecord>
+}
+
+/**
+ * For @nestjs/throttler's `storage`.
+ *
+ * A block is a window with a limit of one, which the first hit over the limit opens. If the window of hits outlasts
+ * it, the next hit opens a block again. A mark on that window shows that its block has been served, and the key then
+ * starts afresh. Only the one caller who has opened the block looks at the mark, so no two start it afresh.
+ */
+export function nestThrottlerStorage(engine: Engine, name: string, options?: RateLimitStoreOptions): NestStorage {
+  const limiters = new Limiters(engine, name, options)
+
+  async function count(id: string, ttl: number, limit: number, blockMs: number): Promise<NestRecord> {
+    const hits = limiters.get('hits', ttl)
+    const blocks = blockMs > 0 ? limiters.get('blocks', blockMs) : undefined
+    const running = await blocks?.get(id)
+    if (running?.allowed === false) return blocked(limit, running.resetAt)
+
+    const { allowed, remaining, resetAt, degraded } = await hits.take(id, { limit })
+    if (allowed) {
+      return {
+        totalHits: limit - remaining,
+        timeToExpire: secondsUntil(resetAt),
+        isBlocked: false,
+        timeToBlockExpire: 0,
+      }
+    }
+    if (!blocks || degraded || limit === 0) return blocked(limit, resetAt)
+
+    const block = await blocks.take(id)
+    const mark = block.allowed ? await limiters.get('served', ttl).take(`${id} ${resetAt}`) : undefined
+    if (!mark || mark.allowed || mark.degraded) return blocked(limit, block.resetAt)
+    await hits.reset(id)
+    await blocks.reset(id)
+    return count(id, ttl, limit, 0)
+  }
+
+  return {
+    increment: (key, ttl, limit, blockDuration, throttler) =>
+      count(idOf(`${throttler} ${key}`), ttl, limitOf(limit), blockDuration),
+  }
+}
+
+function blocked(limit: number, until: number): NestRecord {
+  const seconds = secondsUntil(until)
+  return { totalHits: limit + 1, timeToExpire: seconds, isBlocked: true, timeToBlockExpire: seconds }
+}
+
+function secondsUntil(date: number): number {
+  return Math.ceil(msUntil(date) / 1000)
+}
