@@ -63,11 +63,11 @@ class Store {
     return this.#group.nodes.find((node) => node !== this.primary)
   }
 
-  async cutReplies(count) {
+  async cutReplies(count, request = /"add"|"once"/) {
     const proxy = this.#proxies[this.#group.nodes.indexOf(this.primary)]
     for (let cut = 0; cut < count; cut++, this.figures.cutReplies++) {
       const idle = sleep(PATIENCE.timeoutMs, 'idle', { ref: false })
-      assert.notEqual(await Promise.race([proxy.cutReply(/"add"|"once"/), idle]), 'idle', 'nobody sends batches')
+      assert.notEqual(await Promise.race([proxy.cutReply(request), idle]), 'idle', 'nobody sends batches')
     }
   }
 
