@@ -31,7 +31,8 @@ const contenders = {
       }
       return allowed
     }
-    return { run: local ? synchronous : awaited, used: async (id) => limit - (await limiter.get(id)).remaining }
+    const used = async (id) => limit - (await limiter.get(id)).remaining
+    return { run: local ? synchronous : awaited, used, close: () => engine.close() }
   },
   RateLimiterMemory: (_, points) =>
     flexible(new RateLimiterMemory({ points, duration: WINDOW_SECONDS, keyPrefix: '' })),
@@ -64,7 +65,7 @@ const commandsOf = async ({ client }) => Number(/total_commands_processed:(\d+)/
 const measure =
   (contender, { limit = HIGH, fresh = false, inFlight = 1, each, local }) =>
   async ({ time, redis }) => {
-    const { run, used } = await contenders[contender](redis, limit, { inFlight, local })
+    const { run, used, close } = await contenders[contender](redis, limit, { inFlight, local })
     let [ids, takes, allowed] = [0, 0, 0]
     const nextId = fresh ? () => `user-${ids++}` : () => 'user-0'
     async function loop() {
@@ -78,6 +79,7 @@ const measure =
     assert.equal(allowed, Math.min(takes, limit))
     assert.equal(await used('user-0'), fresh ? 1 : allowed)
     if (fresh) assert.ok((await redis.client.dbsize()) >= ids)
+    await close?.()
     return { ...figures, commandsPerTake }
   }
 

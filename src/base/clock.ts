@@ -104,9 +104,12 @@ class SystemTimer implements Timer {
   }
 }
 
+/** The global `process` is a getter, which costs a take as much as its compare-and-swap (bench/suites/limits.js). */
+const { hrtime } = process
+
 class SystemClock extends Clock {
   now(): number {
-    const [seconds, nanoseconds] = process.hrtime()
+    const [seconds, nanoseconds] = hrtime()
     return seconds * 1e3 + nanoseconds / 1e6
   }
 

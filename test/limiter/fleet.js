@@ -1,4 +1,5 @@
 // Processes of two threads on a simulated clock and network. Clients, services, slots and the ledger are the product's.
+import assert from 'node:assert/strict'
 import { Clock } from '../../dist/base/clock.js'
 import { HotlaneError } from '../../dist/base/errors.js'
 import { Sketch } from '../../dist/hot/service/sketch.js'
@@ -6,6 +7,7 @@ import { LimiterClient } from '../../dist/limiter/app/client.js'
 import { LimiterService } from '../../dist/limiter/service/service.js'
 import { Ledger } from '../../dist/limiter/shared/ledger.js'
 import { allocateLimiterMemory } from '../../dist/limiter/shared/protocol.js'
+import { Scheduler } from '../simulation/time.js'
 import { random } from '../support/random.js'
 
 export const EPOCH_MS = 1.8e12
@@ -37,48 +39,29 @@ class ThreadClock extends Clock {
   }
 }
 
-export class Fleet {
-  now = 0
+export class Fleet extends Scheduler {
   /** How many steps the store has been sent. */
   steps = 0
   /** The share of steps that fail. Some of those are applied all the same, up to seconds later. */
   lossRate = 0
   #ledger = new Ledger(Infinity, 'refuse')
-  /** Latest first. */
-  #events = []
 
   constructor(seed, options, { processes = 4, roundTripMs = 1 } = {}) {
+    super()
     this.chance = random(seed)
     this.processes = Array.from({ length: processes }, () => this.#startProcess(options, roundTripMs))
     this.threads = this.processes.flatMap(({ threads }) => threads)
   }
 
   at(time, action) {
-    const event = { time, action }
-    this.#events.splice(this.#events.findLastIndex((other) => other.time > time) + 1, 0, event)
-    return event
+    return this.after(time - this.now, action)
   }
 
-  sleep(ms) {
-    return new Promise((resolve) => this.at(this.now + ms, resolve))
-  }
-
-  /** Lets time pass until `work` has settled. Each event is an immediate, so promises run between two. */
-  async run(work) {
+  /** Lets time pass until `work` has settled. */
+  async until(work) {
     let over = false
-    const result = work.finally(() => (over = true))
-    result.catch(() => {})
-    const step = () => {
-      if (over) return
-      const { time, action } = this.#events.pop()
-      this.now = time
-      action?.()
-    }
-    while (!over) {
-      for (let i = 0; i < 256; i++) setImmediate(step)
-      await new Promise(setImmediate)
-    }
-    return result
+    const running = this.run(() => over, assert.ifError)
+    return (await Promise.all([work.finally(() => (over = true)), running]))[0]
   }
 
   #startProcess(options, roundTripMs) {

@@ -37,7 +37,7 @@ export async function offer(fleet, { spread, perMs, forMs, costOf = () => 1 }) {
       .then(({ allowed, resetAt }) => takes.push({ from, to: clock.date(), cost, allowed, resetAt }))
   }
   arrive()
-  await fleet.run(fleet.sleep(forMs + 100))
+  await fleet.until(fleet.sleep(forMs + 100))
   return takes
 }
 

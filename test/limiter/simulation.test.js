@@ -84,7 +84,7 @@ test('one process sees exactly what a plain count would, through leases, refunds
       if (allowed && dice >= 0.1) used += cost
       return assert.equal(remaining, Math.max(0, limit - used))
     }
-    await fleet.run(Array.from({ length: 5000 }).reduce((before) => before.then(act), Promise.resolve()))
+    await fleet.until(Array.from({ length: 5000 }).reduce((before) => before.then(act), Promise.resolve()))
     assert.ok(fleet.processes[0].service.stats().local > 1000)
   }
 })
@@ -107,7 +107,7 @@ test('an idle lease is back within a second, and a killed process loses only its
       if (killed) assert.ok(admitted >= 7000 - 10_000 / 16 && admitted < 7000, `${admitted}`)
       else assert.equal(admitted, 7000)
     }
-    await fleet.run(story())
+    await fleet.until(story())
   }
 })
 
@@ -122,7 +122,7 @@ test('another process follows a reset within a second, though it has remembered 
     while (!(await flooded.take('id')).allowed) await fleet.sleep(1)
     assert.ok(fleet.now - resetAt < 1000)
   }
-  await fleet.run(story())
+  await fleet.until(story())
 })
 
 test('waiters are served in order as a bucket refills, and a large cost is not starved by small ones', async () => {
@@ -133,7 +133,7 @@ test('waiters are served in order as a bucket refills, and a large cost is not s
     const { allowed } = await limiter.take('id', { cost, wait: 1000 })
     served.push([index, allowed, Math.round(fleet.now / 100)])
   })
-  await fleet.run(Promise.all(waits))
+  await fleet.until(Promise.all(waits))
   const expected = [0, 1, 5, 6, 7, 10].map((tenths, index) => [index, index < 5, tenths])
   assert.deepEqual(served, expected)
 })
@@ -154,7 +154,7 @@ test('a take at exactly retryAfterMs is allowed, and one just before is not', as
       await fleet.sleep(2)
       assert.equal((await limiter.take('id', { cost: 2 })).allowed, true)
     }
-    await fleet.run(story())
+    await fleet.until(story())
   }
 })
 

@@ -34,7 +34,7 @@ function open({ client }, time, { skewMs = 0, sends = 1 } = {}) {
   const clock = Object.assign(Object.create(systemClock), { date: () => time.now + skewMs })
   const store = new RedisLimiterStore(
     { clock, prefix: 'p:', timeoutMs: 60_000 },
-    { slotOf: () => 0, nodeOf: () => undefined, attempt },
+    { slotOf: () => 0, nodeOf: () => ({ silentMs: 0 }), attempt },
   )
   return (step) =>
     new Promise((resolve, reject) => {

@@ -75,7 +75,7 @@ export class LimiterService implements Service {
 
   #ask(rule: Rule, questions: Questions, resolve: (answers: Answers) => void): void {
     let unanswered = questions.length / QUESTION_LENGTH
-    const answers: Answers = { numbers: new Float64Array(unanswered * ANSWER_LENGTH), failure: undefined }
+    const answers: Answers = { numbers: Array<number>(unanswered * ANSWER_LENGTH).fill(0), failure: undefined }
     const asker: Asker = {
       decide: (question, result) => {
         if (result instanceof Error) answers.failure ??= toPlain(result)

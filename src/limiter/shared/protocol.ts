@@ -29,7 +29,7 @@ export const QUESTION_LENGTH = 4
 
 export interface Answers {
   /** For each question, its decision and the place of its id's lease. */
-  numbers: Float64Array
+  numbers: number[]
   /** Why some are degraded. */
   failure: PlainError | undefined
 }
@@ -43,7 +43,7 @@ export interface LimiterCalls {
 }
 
 export function writeAnswer(
-  numbers: Float64Array,
+  numbers: number[],
   index: number,
   decision: Decision | undefined,
   place: Place | undefined,
@@ -59,7 +59,7 @@ export function writeAnswer(
   numbers[start + 6] = place?.generation ?? 0
 }
 
-export function readDecision(numbers: Float64Array, index: number, limit: number): Decision {
+export function readDecision(numbers: number[], index: number, limit: number): Decision {
   const start = index * ANSWER_LENGTH
   return {
     allowed: numbers[start] === 1,
@@ -71,7 +71,7 @@ export function readDecision(numbers: Float64Array, index: number, limit: number
   }
 }
 
-export function readPlace(numbers: Float64Array, index: number): Place | undefined {
+export function readPlace(numbers: number[], index: number): Place | undefined {
   const start = index * ANSWER_LENGTH
   return numbers[start + 6] === 0 ? undefined : new Place(numbers[start + 5] | 0, numbers[start + 6])
 }

@@ -1,6 +1,7 @@
-import type { Clock } from '../../../base/clock.js'
+import type { Clock, Timer } from '../../../base/clock.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
+import type { Connection } from '../../../redis/connection.js'
 import type { Request } from '../../../redis/script.js'
 
 const CHECKS_PER_PATIENCE = 4
@@ -18,6 +19,9 @@ export class Sender {
   readonly #patienceMs: number
   /** By node, or by the client while no node is known. */
   readonly #failingSince = new WeakMap<object, number>()
+  /** The requests that wait for a reply. One timer watches them all. */
+  readonly #flights = new Set<{ node: Connection; reject: (error: Error) => void }>()
+  #timer: Timer | undefined
 
   constructor(clock: Clock, redis: RedisClient, patienceMs: number) {
     this.#clock = clock
@@ -39,7 +43,7 @@ export class Sender {
         const silentMs = this.#redis.nodeOf(slot)?.silentMs ?? 0
         since = Math.min(since, this.#failingSince.get(node) ?? Infinity, now - silentMs)
         this.#failingSince.set(node, since)
-        if (now - since >= this.#patienceMs || silentMs >= this.#patienceMs || this.#redis.outage(slot)) throw error
+        if (now - since >= this.#patienceMs || this.#redis.outage(slot)) throw error
         await this.#clock.sleep(this.#clock.backoffMs(tries, MAX_BACKOFF_MS))
         if (this.#clock.now() - startedAt > LAST_RETRY_MS) throw error
       }
@@ -48,18 +52,27 @@ export class Sender {
 
   #attempt(slot: number, request: Request): Promise<unknown> {
     const node = this.#redis.nodeOf(slot)
-    const isSilent = (): boolean => node !== undefined && node.silentMs >= this.#patienceMs
-    if (isSilent()) return Promise.reject(this.#redis.unavailable())
+    if (!node || node.silentMs >= this.#patienceMs) return Promise.reject(this.#redis.unavailable())
+    this.#timer ??= this.#clock.every(this.#patienceMs / CHECKS_PER_PATIENCE, () => this.#check()).unref()
     return new Promise((resolve, reject) => {
-      const timer = this.#clock.every(this.#patienceMs / CHECKS_PER_PATIENCE, () => {
-        if (!isSilent()) return
-        timer.cancel()
-        reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${node!.name} was silent for ${this.#patienceMs} ms`))
-      })
+      const flight = { node, reject }
+      this.#flights.add(flight)
       void this.#redis
         .attempt(slot, request)
         .then(resolve, reject)
-        .then(() => timer.cancel())
+        .then(() => this.#flights.delete(flight))
     })
+  }
+
+  #check(): void {
+    for (const flight of this.#flights) {
+      const { node, reject } = flight
+      if (node.silentMs < this.#patienceMs) continue
+      this.#flights.delete(flight)
+      reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${node.name} was silent for ${this.#patienceMs} ms`))
+    }
+    if (this.#flights.size > 0) return
+    this.#timer?.cancel()
+    this.#timer = undefined
   }
 }
