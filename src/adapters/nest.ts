@@ -17,8 +17,8 @@ interface NestStorage {
  * For @nestjs/throttler's `storage`.
  *
  * A block is a window with a limit of one, which the first hit over the limit opens. If the window of hits outlasts
- * it, the next hit opens a block again. A mark on that window shows that its block has been served, and the key then
- * starts afresh. Only the one caller who has opened the block looks at the mark, so no two start it afresh.
+ * it, the next hit opens another. So those who open a block take turns, for each window of hits: the first's block
+ * stands, the second finds it served and starts the key afresh, and any later one was denied just before that.
  */
 export function nestThrottlerStorage(engine: Engine, name: string, options?: RateLimitStoreOptions): NestStorage {
   const limiters = new Limiters(engine, name, options)
@@ -41,9 +41,10 @@ export function nestThrottlerStorage(engine: Engine, name: string, options?: Rat
     if (!blocks || degraded || limit === 0) return blocked(limit, resetAt)
 
     const block = await blocks.take(id)
-    const mark = block.allowed ? await limiters.get('served', ttl).take(`${id} ${resetAt}`) : undefined
-    if (!mark || mark.allowed || mark.degraded) return blocked(limit, block.resetAt)
-    await hits.reset(id)
+    if (!block.allowed) return blocked(limit, block.resetAt)
+    const turn = await limiters.get('turns', ttl).take(`${id} ${resetAt}`, { limit: 2 })
+    if (turn.remaining === 1 || turn.degraded) return blocked(limit, block.resetAt)
+    if (turn.allowed) await hits.reset(id)
     await blocks.reset(id)
     return count(id, ttl, limit, 0)
   }
