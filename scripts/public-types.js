@@ -1,4 +1,4 @@
-// Gathers what dist/index.d.ts exports, and the types that those mention, into one text without comments.
+// Gathers what the entry points export, and the types that those mention, into one text without comments.
 // `npm run snapshot` saves it, and a test fails when the two differ.
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
@@ -7,6 +7,7 @@ import { root } from './toolchain.js'
 
 export const SNAPSHOT = join(root, 'test/architecture/public-types.snapshot')
 
+const ENTRY_POINTS = ['index', 'adapters']
 const STATEMENT_START = /\n(?=(?:import|export|declare|interface|type) )/
 const DECLARATION = /^(?:export )?(?:declare )?(?:abstract )?(?:interface|type|class|function|const) (\w+)/
 const LINK = /^(import|export) (?:type )?\{(.*)\} from ['"](\..*)\.js['"];/
@@ -28,8 +29,6 @@ function readModule(file) {
 }
 
 export function publicTypes() {
-  const entry = join(root, 'dist/index.d.ts')
-  const { exported } = readModule(entry)
   const found = new Map()
   function visit(file, name) {
     const { declared, linked } = readModule(file)
@@ -41,9 +40,14 @@ export function publicTypes() {
     for (const word of new Set(code.match(/\b[A-Z]\w*|(?<=typeof )\w+/g))) visit(file, word)
     return undefined
   }
-  for (const name of exported) visit(entry, name)
+  const lists = ENTRY_POINTS.map((entry) => {
+    const file = join(root, `dist/${entry}.d.ts`)
+    const { exported } = readModule(file)
+    for (const name of exported) visit(file, name)
+    return `export {\n    ${exported.sort().join(',\n    ')}\n};`
+  })
   const declarations = [...found.keys()].sort().map((key) => found.get(key))
-  return `${[`export {\n    ${exported.sort().join(',\n    ')}\n};`, ...declarations].join('\n\n')}\n`
+  return `${[...lists, ...declarations].join('\n\n')}\n`
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) writeFileSync(SNAPSHOT, publicTypes())

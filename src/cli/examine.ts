@@ -71,7 +71,7 @@ async function examineServer(
     const { cluster_enabled: enabled = endpoint.seeds && '1' } = examination.info
     const primaries = enabled === '0' ? [] : await primariesOf(connection)
     const parts: Part[] =
-      asked.role === 'store' ? ['connection', 'counters', 'cache', 'locks'] : ['connection', 'locks']
+      asked.role === 'store' ? ['connection', 'counters', 'cache', 'locks', 'limiters'] : ['connection', 'locks']
     if (enabled === '1' || primaries.length > 0) parts.push('cluster')
     Object.assign(examination, await checkRights(connection, parts, `${asked.prefix}hl:doctor`))
     return { examination, primaries }

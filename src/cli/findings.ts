@@ -95,7 +95,7 @@ function* rights({ scriptRefusal, denied }: Examination, holdsLocks: boolean): I
       severity: 'problem',
       check: 'rights',
       finding: `it refuses scripts: ${scriptRefusal}`,
-      risk: 'counters, cache and locks, which all write through scripts',
+      risk: 'counters, cache, locks and limiters, which all write through scripts',
       remedy: 'ACL SETUSER <user> +eval +evalsha, on Redis 7 or later with neither command renamed',
     }
   }
@@ -135,7 +135,10 @@ function* eviction({ role, info }: Examination, holdsLocks: boolean): Iterable<V
       severity: anyKey || role === 'lock node' ? 'problem' : 'warning',
       check: 'eviction',
       finding: `when memory is full, ${policy} evicts ${anyKey ? 'any key' : 'keys that have an expiry'}`,
-      risk: [...(role === 'store' ? [counters] : []), ...(holdsLocks ? [ONE_HOLDER] : [])].join('; '),
+      risk: [
+        ...(role === 'store' ? [counters, 'rate limits, since an evicted id starts afresh'] : []),
+        ...(holdsLocks ? [ONE_HOLDER] : []),
+      ].join('; '),
       remedy: 'set maxmemory-policy noeviction, and give a large cache an engine and a server of its own',
     }
   } else if (Number(info.used_memory) > limit * NEARLY_FULL) {

@@ -6,10 +6,10 @@ import { suite } from '../support/suite.js'
 
 const test = suite('the layout of the source')
 
-const ENTRY_POINTS = ['index', 'service', 'cli']
-const FEATURES = ['counter', 'cache', 'lock', 'hot']
+const ENTRY_POINTS = ['index', 'service', 'cli', 'adapters']
+const FEATURES = ['counter', 'cache', 'lock', 'limiter', 'hot']
 /** A module imports from its own folder, and from those in later rows. */
-const LAYERS = [['cli', 'engine'], FEATURES, ['delivery'], ['runtime'], ['redis'], ['base']]
+const LAYERS = [['adapters'], ['cli', 'engine'], FEATURES, ['delivery'], ['runtime'], ['redis'], ['base']]
 
 const sourceOf = (name) => readFileSync(join(root, 'src', `${name}.ts`), 'utf8')
 const modules = listFiles(join(root, 'src')).flatMap((file) => (file.endsWith('.ts') ? [file.slice(0, -3)] : []))
@@ -28,7 +28,7 @@ const layerOf = (name) => LAYERS.findIndex((folders) => folders.includes(folderO
 
 /** Who runs a module, as its path says. */
 function sideOf(name) {
-  if (name === 'index' || name.includes('/app/')) return 'app'
+  if (/^(index$|adapters\b)/.test(name) || name.includes('/app/')) return 'app'
   return name.startsWith('base/') || name.includes('/shared/') ? 'shared' : 'service'
 }
 

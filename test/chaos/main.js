@@ -3,11 +3,12 @@
 // The seed decides the faults and their timing. The scheduler has its say too, so no two runs are quite alike.
 import { inspect, parseArgs } from 'node:util'
 import { run as runCounters } from './counters.js'
+import { run as runLimits } from './limits.js'
 import { run as runLocks } from './locks.js'
 
 const USAGE = 'usage: npm run chaos -- --seed N [--seconds S] [--kills K] [--soak]'
-/** The locks' run follows that of the counters. `node test/chaos/locks.js` makes a longer one. */
-const MAX_LOCK_SECONDS = 30
+/** The runs of locks and limits follow that of the counters. locks.js and limits.js make longer ones by themselves. */
+const MAX_LATER_SECONDS = 30
 
 function readFlags() {
   const number = (fallback) => ({ type: 'string', default: String(fallback) })
@@ -32,6 +33,10 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exi
 
 const figures = { counters: await runCounters({ ...flags, log }) }
 log('counters: nothing doubled, and nothing lost that should be kept')
-if (!flags.soak) figures.locks = await runLocks({ ...flags, seconds: Math.min(flags.seconds, MAX_LOCK_SECONDS), log })
+if (!flags.soak) {
+  const later = { ...flags, seconds: Math.min(flags.seconds, MAX_LATER_SECONDS), log }
+  figures.locks = await runLocks(later)
+  figures.limits = await runLimits(later)
+}
 console.log(inspect({ seed: flags.seed, ...figures }, { depth: null }))
 process.exit(0)

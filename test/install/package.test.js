@@ -46,6 +46,8 @@ test('publint and attw find nothing wrong with it', async ({ tarball }) => {
 
 test('its types compile, library checks on, in an ES module and in CommonJS', async ({ project }) => {
   const source = `import { createEngine, type Counter } from 'hotlane'
+    import { expressRateLimitStore } from 'hotlane/adapters'
+    expressRateLimitStore(createEngine(), 'api')
     const likes: Counter = createEngine().counter('likes')
     // @ts-expect-error: the types must have resolved for this to be an error
     likes.incr({})`

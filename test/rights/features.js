@@ -5,7 +5,7 @@ import { eventually } from '../support/expect.js'
 const HOUR_MS = 3_600_000
 
 /** Each takes `{ engine, client, servers, prefix, step }`. `client` has every right, and `step` runs what may fail. */
-export const FEATURES = { counters, cache, locks }
+export const FEATURES = { counters, cache, locks, limiters }
 
 async function counters({ engine, client, prefix, step }) {
   const plain = engine.counter('plain')
@@ -120,6 +120,25 @@ async function locks({ engine, client, servers, prefix, step }) {
   const patiently = () =>
     waitInLine().catch((error) => (error.code === 'LOCK_BUSY' ? patiently() : Promise.reject(error)))
   assert.equal(await step(patiently), 'ran')
+  await assertAllExpire({ servers, prefix })
+}
+
+async function limiters({ engine, servers, prefix, step }) {
+  for (const burst of [undefined, 5]) {
+    const limiter = engine.limiter(`burst ${burst}`, { limit: 5, per: '250h', burst })
+    /** A take has its fallback, so it has succeeded only once the store has decided. */
+    const remainingAfter = (method, options) =>
+      step(async () => {
+        const { degraded, remaining } = await limiter[method](1, options)
+        assert.equal(degraded, false)
+        return remaining
+      })
+    assert.equal(await remainingAfter('take', { cost: 3 }), 2)
+    await step(() => limiter.refund(1))
+    assert.equal(await remainingAfter('get'), 3)
+    await step(() => limiter.reset(1))
+    assert.equal(await remainingAfter('take'), 4)
+  }
   await assertAllExpire({ servers, prefix })
 }
 

@@ -41,7 +41,12 @@ test('it lists exactly what the scripts and the TypeScript of each part call', a
   // The Redis layer subscribes and reads the time on behalf of a feature.
   const shared = [...commandsOf('connection'), ...commandsOf('cluster')]
   assert.deepEqual(sorted(calledIn('redis')), sorted([...shared, 'subscribe', 'time']))
-  for (const [part, folder] of Object.entries({ counters: 'counter', cache: 'cache', locks: 'lock' })) {
+  for (const [part, folder] of Object.entries({
+    counters: 'counter',
+    cache: 'cache',
+    locks: 'lock',
+    limiters: 'limiter',
+  })) {
     const called = calledIn(folder).filter((command) => !shared.includes(command))
     assert.deepEqual({ [part]: sorted(called) }, { [part]: sorted(commandsOf(part)) })
   }
@@ -74,7 +79,7 @@ async function runEverything(servers, client, target) {
     prefix: 'shop:',
     locks: { nodeTimeout: '5s' },
   })
-  for (const feature of [FEATURES.cache, FEATURES.locks, FEATURES.counters]) {
+  for (const feature of [FEATURES.cache, FEATURES.locks, FEATURES.limiters, FEATURES.counters]) {
     await feature({ engine, client, servers, prefix: 'shop:', step: (action) => action() })
   }
   assert.deepEqual(engine.errors, [])

@@ -1,0 +1,4 @@
+import { assertAllExpire } from './features.js'
+import { denyEachCommand } from './matrix.js'
+
+denyEachCommand('limiters', assertAllExpire)
