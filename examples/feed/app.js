@@ -1,5 +1,6 @@
-// A feed service: likes, cached profiles, a trending board, and a ranked feed computed on piscina's threads.
+// A feed service: likes, cached profiles with limited edits, a trending board, and a ranked feed computed on piscina's threads.
 import Fastify from 'fastify'
+import { rateLimitHeaders } from 'hotlane/adapters'
 import { Piscina } from 'piscina'
 import { database } from './database.js'
 
@@ -16,6 +17,7 @@ export function buildApp(engine) {
   const likes = engine.counter('likes', { leaderboard: { windows: ['hour'] } })
   const views = engine.counter('views')
   const profiles = engine.cache('profiles', { ttl: '1m', staleWhileRevalidate: '30s', staleIfError: '10m' })
+  const edits = engine.limiter('edits', { limit: 10, per: '1m' })
   // Threads that start after the engine find it with attachEngine().
   const pool = new Piscina({ filename: new URL('worker.js', import.meta.url).href, minThreads: 1, maxThreads: 2 })
   app.addHook('onClose', () => pool.close())
@@ -36,6 +38,9 @@ export function buildApp(engine) {
   app.get('/users/:id', { schema: byId }, ({ params: { id } }) => profiles.getOrSet(id, () => database.readProfile(id)))
 
   app.put('/users/:id', { schema: { ...byId, body: profile } }, async ({ params: { id }, body }, reply) => {
+    const decision = await edits.take(id)
+    reply.headers(rateLimitHeaders(edits, decision))
+    if (!decision.allowed) return reply.code(429).send()
     await database.writeProfile(id, body)
     await profiles.delete(id)
     return reply.code(204).send()

@@ -45,13 +45,20 @@ test('likes reach the post, the trending board and the feed, whose worker counts
   assert.equal((await fetch(`${address}/posts/seven/likes`, { method: 'POST' })).status, 400)
 })
 
-test('a profile is loaded once, and again after it is changed', async ({ redis }) => {
+test('a profile is loaded once, and again after it is changed, which it can be ten times a minute', async ({
+  redis,
+}) => {
   const [, address] = await start('server.js', redis).output(/listening on (\S+)\n/)
   const url = `${address}/users/5`
   const reads = await Promise.all(Array.from({ length: 20 }, () => json(url)))
   assert.equal(new Set(reads.map(({ loadedAt }) => loadedAt)).size, 1)
-  await fetch(url, { method: 'PUT', headers: { 'content-type': 'application/json' }, body: '{"name":"Ada"}' })
+  const edit = () =>
+    fetch(url, { method: 'PUT', headers: { 'content-type': 'application/json' }, body: '{"name":"Ada"}' })
+  await edit()
   assert.equal((await json(url)).name, 'Ada')
+  const denials = (await Promise.all(Array.from({ length: 12 }, edit))).filter(({ status }) => status === 429)
+  assert.equal(denials.length, 3)
+  assert.match(denials[0].headers.get('ratelimit'), /^"edits";r=0;t=\d+$/)
 })
 
 test('the total is exact after a SIGTERM in mid-load', async ({ redis }) => {
