@@ -43,8 +43,8 @@ export function counterCalls(
     return commands.run(counter, id, shard, counter.timed ? Math.floor(clock.date() / MINUTE_MS) : 0, action)
   }
 
-  const historyOf = async (counter: CounterKeys): Promise<History> => {
-    const [calendar] = await Promise.all([store.calendarOf(counter), drain.run()])
+  const historyOf = async (counter: CounterKeys, id: PlainId): Promise<History> => {
+    const [calendar] = await Promise.all([store.calendarOf(counter), drain.runFor(counter, id)])
     return { calendar, retentionMs: counter.definition.retentionMs!, nowMs: clock.date() }
   }
 
@@ -52,7 +52,7 @@ export function counterCalls(
   const boardOf = async (counter: CounterKeys, window: Window | undefined, at: When | undefined): Promise<string> => {
     const nowMs = clock.date()
     await drain.run()
-    await outbox.flushLane(outbox.lane(counter.boardSlot))
+    await outbox.flushLane(outbox.lane(store.partitionOf(counter, BOARD, '')))
     if (!window) return counter.board()
     const calendar = await store.calendarOf(counter)
     const start = calendar.start(window, Math.floor(calendar.parse('at', at ?? nowMs) / MINUTE_MS))
@@ -66,9 +66,10 @@ export function counterCalls(
   return {
     flush,
 
-    async get(_, index, id) {
-      await drain.run()
-      return reader.total(drain.counter(index), plainId(id))
+    async get(_, index, given) {
+      const [counter, id] = [drain.counter(index), plainId(given)]
+      await drain.runFor(counter, id)
+      return reader.total(counter, id)
     },
 
     async getMany(_, index, ids) {
@@ -85,7 +86,7 @@ export function counterCalls(
 
     async incrNow(_, index, given, by) {
       const [counter, id] = [drain.counter(index), plainId(given)]
-      await drain.run()
+      await drain.runFor(counter, id)
       const shard = counter.shards > 1 ? await drain.shards.forCommand(counter, id) : 0
       const answer = await add(counter, id, shard, { kind: 'incr', by })
       try {
@@ -98,14 +99,14 @@ export function counterCalls(
 
     async tryIncr(_, index, given, by, bounds) {
       const [counter, id] = [drain.counter(index), plainId(given)]
-      await drain.run()
+      await drain.runFor(counter, id)
       const answer = await add(counter, id, 0, { kind: 'incr', by, bounds })
       return { applied: isYes('tryIncr', answer, counter), value: totalIn(answer, counter, id) }
     },
 
     async set(_, index, given, value, ifAbsent) {
       const [counter, id] = [drain.counter(index), plainId(given)]
-      await drain.run()
+      await drain.runFor(counter, id)
       const written = isYes('set', await write(counter, id, 0, { kind: 'put', value, ifAbsent }), counter)
       if (written && counter.definition.windows) {
         const ranked = write(counter, id, BOARD, { kind: 'rerank', score: value })
@@ -116,7 +117,7 @@ export function counterCalls(
 
     async delete(_, index, given) {
       const [counter, id] = [drain.counter(index), plainId(given)]
-      await drain.run()
+      await drain.runFor(counter, id)
       const stored = Number((await write(counter, id, 0, { kind: 'remove' })).slice(1))
       const others = Array.from({ length: Math.max(stored, counter.shards) - 1 }, (_, i) =>
         write(counter, id, i + 1, { kind: 'remove' }),
@@ -137,7 +138,7 @@ export function counterCalls(
           'is older than dedupeWindow, so a duplicate would go unnoticed; to count it anyway, set backfill'
         throw new HotlaneError('EVENT_TOO_OLD', `at: ${new Date(atMs).toISOString()} ${problem}`)
       }
-      await drain.run()
+      await drain.runFor(counter, id)
       // Events are remembered beside the first shard, wherever the others are, so they count there too.
       const action: Action = { kind: 'once', by, fingerprint: fingerprintOf(id, eventId) }
       drain.observe(counter.definition.name, id, by)
@@ -147,7 +148,7 @@ export function counterCalls(
 
     async series(_, index, text, from, to, unit) {
       const [counter, id] = [drain.counter(index), plainId(text)]
-      const history = await historyOf(counter)
+      const history = await historyOf(counter, id)
       const { calendar } = history
       const points = pointsOf(history, calendar.parse('from', from), calendar.parse('to', to), unit)
       const wanted = points.flatMap(({ buckets }) => buckets)
@@ -162,7 +163,7 @@ export function counterCalls(
 
     async sum(_, index, text, from, to) {
       const [counter, id] = [drain.counter(index), plainId(text)]
-      const history = await historyOf(counter)
+      const history = await historyOf(counter, id)
       const buckets = coverOf(history, history.calendar.parse('from', from), history.calendar.parse('to', to))
       return exact((await reader.buckets(counter, id, buckets)).reduce<Delta>(plus, 0), counter, id)
     },

@@ -1,3 +1,5 @@
+import { CellIndex } from './cell-index.js'
+import { type Deferred, deferred } from '../../base/deferred.js'
 import { coalesce } from '../../base/coalesce.js'
 import type { PlainId } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
@@ -28,6 +30,12 @@ export class Drain {
   readonly #space: Keyspace
   readonly #counters: CounterKeys[] = []
   readonly #changed = new Int32Array(PAGES_PER_STEP * CELLS_PER_PAGE)
+  /** Made by the first call of `runFor`. */
+  #index: CellIndex | undefined
+  /** Calls of `runFor` that wait for the index to catch up, in order. */
+  readonly #waiting: { counter: number; id: PlainId; done: Deferred<void> }[] = []
+  /** The minute that undrained counts belong to, while a pass is under way. */
+  #passMinute: number | undefined
   #ended = false
 
   constructor(arena: Arena, outbox: Outbox, space: Keyspace, observe: Observer) {
@@ -51,6 +59,15 @@ export class Drain {
   /** Resolves once all that any thread counted before the call is in the outbox. */
   readonly run = coalesce(() => this.#outbox.context.clock.inSlices(this.#pass()))
 
+  /** The same for one id, at a cost that does not depend on how many others there are. Calls end in their order. */
+  runFor({ index: counter }: CounterKeys, id: PlainId): Promise<void> | undefined {
+    this.#index ??= new CellIndex(this.#arena, this.#outbox.context.clock.random() * 2 ** 31)
+    if (this.#waiting.length === 0 && this.#index.catchUp()) return void this.#moveId(counter, id)
+    const done = deferred()
+    if (this.#waiting.push({ counter, id, done }) === 1) void this.#serveWaiting()
+    return done.promise
+  }
+
   /** Shuts the gate and takes the last counts. See `Stripe.decideLate` for the other side. */
   async end(): Promise<void> {
     const { clock } = this.#outbox.context
@@ -66,27 +83,58 @@ export class Drain {
     Atomics.store(this.#arena.words, GATE, Gate.CLOSED)
   }
 
+  async #serveWaiting(): Promise<void> {
+    try {
+      for (let served = 1; served > 0; served = this.#waiting.length) {
+        await this.run()
+        // Those who came during the pass may have counted behind it.
+        const caughtUp = this.#index!.catchUp()
+        for (const { counter, id, done } of this.#waiting.splice(0, caughtUp ? Infinity : served)) {
+          if (caughtUp) this.#moveId(counter, id)
+          done.resolve()
+        }
+      }
+    } catch (error) {
+      for (const { done } of this.#waiting.splice(0)) done.reject(error as Error)
+    }
+  }
+
+  #moveId(counter: number, id: PlainId): void {
+    const ordinals = this.#ended ? [] : this.#index!.changed(counter, id)
+    if (ordinals.length > 0) this.#move(Int32Array.from(ordinals).sort(), this.#passMinute ?? this.#arena.words[MINUTE])
+  }
+
   *#pass(): Generator<void> {
     if (this.#ended) return
     const arena = this.#arena
     // What is found was counted since the last pass began, and one begins on every minute's edge.
-    const minute = arena.words[MINUTE]
+    const minute = (this.#passMinute = arena.words[MINUTE])
     arena.words[MINUTE] = Math.floor(this.#outbox.context.clock.date() / MINUTE_MS)
     const pages = arena.listPages()
     for (let first = 0; first < pages.length; first += PAGES_PER_STEP) {
       yield this.#step(pages.subarray(first, first + PAGES_PER_STEP), minute)
     }
+    this.#passMinute = undefined
   }
 
   #step(pages: Int32Array, minute: number): void {
-    const [arena, outbox] = [this.#arena, this.#outbox]
-    const { words, seen } = arena
+    const arena = this.#arena
     // Seals are read before totals: a page sealed during the scan may hold adds that the scan missed.
     // Once the gate is shut nothing is freed, since a late add is decided by what `seen` says.
     const sealed = arena.open ? pages.filter((page) => arena.isSealed(page)) : []
-    const found = arena.core.findChanged(words, seen, pages, this.#changed)
-    for (let i = 0; i < found; i++) {
-      const ordinal = this.#changed[i]
+    const found = arena.core.findChanged(arena.words, arena.seen, pages, this.#changed)
+    if (found > 0) this.#move(this.#changed.subarray(0, found), minute)
+    for (const page of sealed) {
+      this.#index?.remove(page)
+      arena.free(page)
+    }
+    if (this.#index) for (const page of pages) this.#index.add(page)
+  }
+
+  #move(ordinals: Int32Array, minute: number): void {
+    const [arena, outbox] = [this.#arena, this.#outbox]
+    const { words, seen } = arena
+    for (const ordinal of ordinals) {
       const cell = cellAt(ordinal)
       const total = words[cell]
       const counter = this.counter(arena.counterOf(cell))
@@ -99,10 +147,7 @@ export class Drain {
       this.observe(counter.definition.name, id, delta)
       seen[ordinal] = total
     }
-    if (found > 0) {
-      this.onDrained?.(this.#changed.subarray(0, found))
-      arena.backlogBytes = outbox.backlog.bytes
-    }
-    for (const page of sealed) arena.free(page)
+    this.onDrained?.(ordinals)
+    arena.backlogBytes = outbox.backlog.bytes
   }
 }

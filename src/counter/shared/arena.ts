@@ -52,10 +52,14 @@ const FREED = 2
 const REACH = 3
 /** The sum of the pages' surcharges, in KiB. Each drain corrects it. */
 const SURCHARGE = 4
+/** Raised by each claim, before the page's first cell is opened. */
+const CLAIMS = 15
 /** Per seat: 1 during a bulk add. */
 const IN_BULK = 16
+/** Per seat: the page that it claimed last, plus one. No other of its pages gets new cells. */
+const FILLING = IN_BULK + SEAT_COUNT
 /** Per page: `FREE`, `SEALED`, or its writer's seat plus one. Each page's surcharge follows, and then the totals last drained. */
-const OWNERS = IN_BULK + SEAT_COUNT
+const OWNERS = FILLING + SEAT_COUNT
 const FREE = 0
 const SEALED = -1
 
@@ -173,6 +177,8 @@ export class Arena extends CellReader {
       // Pairs with `free`: the page is seen wiped.
       if (Atomics.compareExchange(this.#ledger, OWNERS + page, FREE, seat + 1) !== FREE) continue
       Atomics.add(this.#ledger, IN_USE, 1)
+      Atomics.store(this.#ledger, FILLING + seat, page + 1)
+      Atomics.add(this.#ledger, CLAIMS, 1)
       this.#back(page)
       return page
     }
@@ -194,6 +200,16 @@ export class Arena extends CellReader {
       if (this.#ledger[at] === seat + 1) Atomics.store(this.#ledger, at, SEALED)
     }
     this.setInBulk(seat, false)
+  }
+
+  get claims(): number {
+    return Atomics.load(this.#ledger, CLAIMS)
+  }
+
+  fillingPages(): number[] {
+    const pages: number[] = []
+    for (let at = FILLING; at < OWNERS; at++) if (this.#ledger[at] !== 0) pages.push(Atomics.load(this.#ledger, at) - 1)
+    return pages
   }
 
   isSealed(page: number): boolean {
