@@ -52,7 +52,7 @@ export type Action =
 export interface Command<C = CounterInfo> extends Group<C> {
   readonly id: PlainId
   action: Action
-  readonly partition: number
+  partition: number
   /** By `Clock.now`, as is every `since` in delivery. */
   readonly since: number
   /** The batch it is in, once it has left the queue. */
@@ -70,6 +70,8 @@ export interface Numbers {
   readonly seq: number
   /** That of the markers which it is meant for. Missing in journals of format 1. */
   incarnation?: string
+  /** The server that it was last sent to, or null once one that may have applied it is gone. */
+  serverId?: string | null
   /** The batch it follows. It changes only to step over batches that are lost for good. */
   after: number
   /** The size of all that the writer had counted in this partition before it, and with it. */

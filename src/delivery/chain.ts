@@ -69,7 +69,7 @@ export class Chain {
     return this.#incarnation !== undefined
   }
 
-  append(content: Content): Batch {
+  append(content: Content, serverId?: string): Batch {
     invariant(this.started, 'a chain numbers batches only once it has seen its marker')
     const countedBefore = this.#counted
     this.credit(sizeOf(content.parts, content.commands))
@@ -78,6 +78,7 @@ export class Chain {
       partition: this.#partition,
       seq: ++this.#seq,
       incarnation: this.#incarnation,
+      serverId,
       after: this.#tail,
       countedBefore,
       counted: this.#counted,
@@ -212,7 +213,7 @@ export function sizeOf(parts: Part[], commands: Command[]): number {
 }
 
 function batchOf(
-  { writer, partition, seq, incarnation, after, countedBefore, counted }: Numbers,
+  { writer, partition, seq, incarnation, serverId, after, countedBefore, counted }: Numbers,
   { parts, commands, since, heldSince }: Content,
   doubts: number,
 ): Batch {
@@ -226,6 +227,7 @@ function batchOf(
     partition,
     seq,
     incarnation,
+    serverId,
     after,
     countedBefore,
     counted,

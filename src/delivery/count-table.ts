@@ -86,6 +86,25 @@ export class CountTable {
     }
   }
 
+  /** Removes the counts that `belongs` denies. They are no longer charged. */
+  expel(
+    belongs: (group: Group, id: PlainId) => boolean,
+    take: (group: Group, id: PlainId, delta: Delta) => void,
+  ): void {
+    for (const group of this.#groups.values()) {
+      for (let set = group.sets.length - 1; set >= 0; set--) {
+        const counts = group.sets[set]
+        for (const [id] of Array.from(counts)) {
+          if (belongs(group, id)) continue
+          this.#backlog.keys--
+          this.#backlog.bytes -= bytesOf(id)
+          take(group, id, counts.remove(id))
+        }
+        this.#tidy(group, set)
+      }
+    }
+  }
+
   *groups(): Generator<Group & { counts: PendingCounts }> {
     for (const { counter, minute, shard, sets } of this.#groups.values()) {
       for (const counts of sets) yield { counter, minute, shard, counts }

@@ -4,7 +4,7 @@ import type { HotlaneError } from '../base/errors.js'
 import type { Batch, Command, CounterInfo, Part } from './batch.js'
 
 /**
- * Where counts go. A partition is the part of it that one step can change: a server, a Cluster slot, a database.
+ * Where counts go. A partition is the part of it that one step can change: a server, a Cluster's node or slot, a database.
  * In each partition it keeps a marker for every writer, which is the number of that writer's last batch.
  *
  * test/delivery/contract.test.js holds every destination to these rules.
@@ -27,6 +27,8 @@ export interface Destination {
   /** Whether it has nothing at all that this content writes to, which proves that it lacks the content. */
   lacks?(partition: number, parts: Part[], commands: Command[]): Promise<boolean>
 
+  /** For a destination whose keys can move from one partition to another. */
+  readonly routes?: Routes
   /** Whether it can forget what it has acknowledged, so that batches are worth keeping for a replay. */
   readonly forgetful: boolean
   /** The server that has the partition now. */
@@ -35,6 +37,15 @@ export interface Destination {
   watch(watcher: () => void): void
   /** Why a partition, or some partition, cannot be reached. Undefined while it can, and until that is known. */
   outage(partition?: number): HotlaneError | undefined
+}
+
+export interface Routes {
+  /** The partitions for which `partitionOf` would now give other answers, if it were renewed. */
+  outdated(): Set<number>
+  /** Brings it up to date for one partition's keys. Returns the partitions that some have gone to. */
+  renew(partition: number): Set<number>
+  /** Whether this server still has some partition, so that nothing it applied can have been forgotten. */
+  isPrimary(serverId: string): boolean
 }
 
 export interface Node {
@@ -59,12 +70,20 @@ export interface Attempt {
   awaited: boolean
   /** It is too large for the link. Unless it has been applied, all of it is to be handed back unsent. */
   cancel: boolean
+  /**
+   * A server that is gone may have applied it. A key that has moved may have taken its count along, so what does not
+   * belong in this partition now is to be dropped, and not handed back.
+   */
+  orphaned: boolean
 }
 
 /** What a destination did with a batch. */
 export interface Outcome {
   cancelled: boolean
-  /** One for each command that is not withdrawn: text that starts with an `Answer`, or why it was handed back. */
+  /**
+   * One for each command that is not withdrawn: text that starts with an `Answer`, or why it was handed back.
+   * One that was handed back with STORE_UNAVAILABLE is tried again.
+   */
   answers: readonly (string | HotlaneError)[]
   /** Counts that it did not apply and may take later, by their places in the batch. */
   handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined }[]

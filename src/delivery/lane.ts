@@ -1,7 +1,8 @@
 import type { Clock, Timer } from '../base/clock.js'
+import type { Delta, PlainId } from '../base/count.js'
 import { hasCode, HotlaneError, invariant } from '../base/errors.js'
 import type { BatchSize } from './batch-size.js'
-import type { Batch } from './batch.js'
+import type { Batch, Command, Group } from './batch.js'
 import { Chain } from './chain.js'
 import { type Destination, isLasting, type Marker, MARKER_LIFETIME_MS, type Node, type Outcome } from './destination.js'
 import { Pending } from './pending.js'
@@ -13,6 +14,8 @@ export interface LaneOwner extends Accounts {
   readonly batchSize: BatchSize
   /** Counts that arrived by this time are wanted in the destination. */
   readonly dueBy: number
+  /** Whether the lane must cut no batch for now. */
+  holds(lane: Lane): boolean
   /** The lane may owe less than it did, or have work again. */
   changed(lane: Lane): void
   /** The destination has forgotten something. */
@@ -139,6 +142,33 @@ export class Lane {
     return (this.#dueBy = this.#clock.now())
   }
 
+  /** Takes a count from another lane. It is due, and no open batch may make the lane seem younger than it. */
+  inherit(group: Group, id: PlainId, delta: Delta, since: number): void {
+    this.pending.takeBack(group, id, delta, since, false)
+    this.#age(since)
+  }
+
+  inheritCommand(command: Command): void {
+    command.partition = this.partition
+    this.pending.enqueue(command)
+    this.#age(command.since)
+  }
+
+  /** The size of what its kept batches counted for the ids that `matches` picks. */
+  keptSize(matches: (group: Group, id: PlainId) => boolean): number {
+    let size = 0
+    for (const batch of this.chain.kept) {
+      for (const part of batch.parts) {
+        part.ids.forEach((id, i) => (size += matches(part, id) ? Math.abs(Number(part.deltas[i])) : 0))
+      }
+      for (const command of this.#owner.replayBuffer.commandsOf(batch)) {
+        if (!command.withdrawn && 'by' in command.action && matches(command, command.id))
+          size += Math.abs(command.action.by)
+      }
+    }
+    return size
+  }
+
   distrust(): void {
     this.#suspect = true
   }
@@ -165,6 +195,11 @@ export class Lane {
     return Math.min(this.pending.since, this.chain.open.at(0)?.since ?? Infinity)
   }
 
+  #age(since: number): void {
+    if ((this.chain.open.last?.since ?? -Infinity) <= since) return
+    for (const batch of this.chain.open) batch.since = Math.min(batch.since, since)
+  }
+
   #currentSession(): Node['session'] {
     return this.#destination.nodeOf(this.partition)?.session
   }
@@ -174,6 +209,7 @@ export class Lane {
     if (this.chain.open.length === 0) this.#afterHandBack = false
     return (
       !this.#afterHandBack &&
+      !this.#owner.holds(this) &&
       !this.chain.open.last?.commands.length &&
       this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
     )
@@ -183,7 +219,7 @@ export class Lane {
     const { dueBy, batchSize, recorder } = this.#owner
     const content = this.pending.cut(Math.max(dueBy, this.#dueBy), batchSize.limit)
     if (!content) return undefined
-    const batch = this.chain.append(content)
+    const batch = this.chain.append(content, this.#currentSession()?.serverId)
     for (const command of batch.commands) command.batch = batch
     if (batch.heldSince < Infinity) this.#retries.add(batch)
     // Commands are not recovered, so a batch of nothing else is not journaled.
@@ -227,11 +263,12 @@ export class Lane {
     // A replay's commands would come back behind later writes, so it goes whole or not at all.
     const isReplay = batch.acknowledgedAt !== undefined
     const awaited = !isReplay && (this.pending.hasCommands || Boolean(this.chain.open.last?.commands.length))
-    const cancel = !isReplay && batch.doubts > 0 && batchSize.rulesOut(batch.size)
+    const orphaned = this.#isOrphaned(batch) || isReplay
+    const cancel = !orphaned && batch.doubts > 0 && batchSize.rulesOut(batch.size)
     const sentAt = this.#clock.now()
     batch.doubts++
     try {
-      const outcome = await this.#destination.apply(batch, { heard, awaited, cancel })
+      const outcome = await this.#destination.apply(batch, { heard, awaited, cancel, orphaned })
       if (!outcome) batch.doubts--
       else if (!cancel) batchSize.answered(batch.size, this.#clock.now() - sentAt)
       return outcome
@@ -242,16 +279,24 @@ export class Lane {
     }
   }
 
+  #isOrphaned(batch: Batch): boolean {
+    const [last, current] = [batch.serverId, this.#currentSession()?.serverId]
+    const moved = typeof last === 'string' && last !== current && batch.doubts > 0
+    if (last !== null) batch.serverId = moved && !this.#destination.routes?.isPrimary(last) ? null : current
+    return batch.serverId === null
+  }
+
   #acknowledge(batch: Batch): void {
     invariant(--this.#sent >= 0, 'only a batch that was sent is acknowledged')
     const outcome = this.#outcomes.get(batch)!
     this.#outcomes.delete(batch)
-    const { handedBack, heldKeys, reason } = settleBatch(batch, outcome, this, this.#owner)
+    const { handedBack, requeued, heldKeys, reason } = settleBatch(batch, outcome, this, this.#owner)
     const retried = this.#retries.delete(batch)
     if (retried && heldKeys === 0) [this.#relievedAt, this.#holds] = [this.#clock.now(), 0]
     if (!handedBack) return
     this.#unsecured = this.#afterHandBack = true
     this.#stop()
+    this.#failed ||= requeued
     if (heldKeys === 0) return
     this.#holdReason = reason ?? this.#holdReason
     this.#heldKeys += heldKeys

@@ -1,11 +1,21 @@
 import type { Delta, PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import { BatchSize } from './batch-size.js'
-import { type Backlog, type Batch, BOARD, type Command, type CounterInfo, type Numbers, type Part } from './batch.js'
+import {
+  type Backlog,
+  type Batch,
+  BOARD,
+  type Command,
+  type CounterInfo,
+  type Group,
+  type Numbers,
+  type Part,
+} from './batch.js'
 import { Commands } from './commands.js'
 import { type DeliveryContext, isLasting, type Node } from './destination.js'
 import { Lane, type LaneOwner } from './lane.js'
 import { ReplayBuffer } from './replay-buffer.js'
+import { Rerouter } from './rerouter.js'
 import { charge, type Recorder } from './settle.js'
 import { type GiveUp, Waiters } from './waiters.js'
 
@@ -52,6 +62,8 @@ export class Outbox implements LaneOwner {
   readonly #queues = new Map<Node, Queue>()
   /** Lanes with commands. They pass their node's bound, as each has at most one such batch in flight. */
   readonly #urgent = new Set<Lane>()
+  /** Only one outbox may change its destination's routes. */
+  #rerouter: Rerouter | undefined
   #scheduled = false
   #stopped = false
   /** How often delivering has itself made more to deliver. */
@@ -130,7 +142,7 @@ export class Outbox implements LaneOwner {
   flushLane(lane: Lane): Promise<void> {
     const dueBy = lane.hurry()
     this.#wake(lane)
-    return this.#waiters.wait([lane], dueBy, this.whenStalled, () => lane.isSending(dueBy))
+    return this.#waiters.wait([lane], dueBy, this.whenStalled, (each) => each.isSending(dueBy))
   }
 
   /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
@@ -147,8 +159,37 @@ export class Outbox implements LaneOwner {
     return this.#waiters.wait([lane], Infinity, this.whenStalled, isOpen)
   }
 
-  /** To be called when nodes come or go. */
+  /** Makes this the outbox that keeps its destination's routes up to date. */
+  ownRoutes(): void {
+    const { routes } = this.context.destination
+    if (routes) this.#rerouter = new Rerouter(this, routes)
+  }
+
+  holds(lane: Lane): boolean {
+    return this.#rerouter?.holds(lane) ?? false
+  }
+
+  belongs(partition: number, { counter, shard }: Group, id: PlainId): boolean {
+    return this.context.destination.partitionOf(counter, shard, id) === partition
+  }
+
+  forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void {
+    this.#passOn(partition, group, id, (heir) => heir.inherit(group, id, delta, since))
+  }
+
+  sort(lane: Lane): void {
+    const { partition } = lane
+    lane.pending.expel(
+      (group, id) => this.belongs(partition, group, id),
+      (group, id, delta, since) => this.forward(partition, group, id, delta, since),
+      (command) => this.#passOn(partition, command, command.id, (heir) => heir.inheritCommand(command)),
+    )
+    this.changed(lane)
+  }
+
+  /** To be called when nodes come or go, or keys move. */
   reconnected(): void {
+    this.#rerouter?.update()
     for (const lane of this.lanes.values()) {
       lane.reconnected()
       if (lane.suspect) this.#busy.add(lane)
@@ -181,6 +222,7 @@ export class Outbox implements LaneOwner {
   }
 
   changed(lane: Lane): void {
+    this.#rerouter?.tryRenew(lane.partition)
     if (lane.since === Infinity && !lane.suspect) this.#busy.delete(lane)
     this.onRelief?.()
     this.#waiters.progressed(lane)
@@ -197,6 +239,14 @@ export class Outbox implements LaneOwner {
     const error = toHotlaneError(thrown)
     this.#lastFailure = { error, at: this.context.clock.now() }
     if (error !== thrown || isLasting(error)) this.context.report(thrown)
+  }
+
+  #passOn(from: number, { counter, shard }: Group, id: PlainId, give: (heir: Lane) => void): void {
+    const heir = this.lane(this.context.destination.partitionOf(counter, shard, id))
+    give(heir)
+    this.#busy.add(heir)
+    this.#waiters.follow(this.lane(from), heir)
+    this.#wake(heir)
   }
 
   /** Gives the lane a turn, if it has work and its node is up. */

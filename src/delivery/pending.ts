@@ -79,6 +79,22 @@ export class Pending {
     }
   }
 
+  /** Hands over the counts and commands that `belongs` denies, oldest first. */
+  expel(
+    belongs: (group: Group, id: PlainId) => boolean,
+    takeCount: (group: Group, id: PlainId, delta: Delta, since: number) => void,
+    takeCommand: (command: Command) => void,
+  ): void {
+    for (const table of this.#stages()) {
+      const { since } = table
+      table.expel(belongs, (group, id, delta) => takeCount(group, id, delta, since))
+    }
+    for (const command of this.takeCommands()) {
+      if (belongs(command, command.id)) this.#commands.push(command)
+      else takeCommand(command)
+    }
+  }
+
   takeCommands(): Iterable<Command> {
     const commands = this.#commands
     this.#commands = new Deque()

@@ -1,6 +1,6 @@
 // The bookkeeping that follows the destination's word on a batch or a marker.
 import type { Delta, PlainId } from '../base/count.js'
-import { HotlaneError, invariant } from '../base/errors.js'
+import { hasCode, HotlaneError, invariant } from '../base/errors.js'
 import {
   Answer,
   type Backlog,
@@ -8,11 +8,12 @@ import {
   BOARD,
   type Command,
   type CounterInfo,
+  type Group,
   type Part,
   tookEffect,
 } from './batch.js'
 import { type Chain, type Repair, sizeOf } from './chain.js'
-import type { DeliveryContext, Outcome } from './destination.js'
+import { type DeliveryContext, isLasting, type Outcome } from './destination.js'
 import type { Pending } from './pending.js'
 import type { ReplayBuffer } from './replay-buffer.js'
 
@@ -32,7 +33,11 @@ export interface Accounts {
   readonly backlog: Backlog
   readonly replayBuffer: ReplayBuffer
   readonly recorder: Recorder | undefined
-  /** Hears of each batch that was applied with nothing dropped. */
+  /** Whether the id's partition is still that of the lane. Only an adopted outbox has lanes for which it is not. */
+  belongs(partition: number, group: Group, id: PlainId): boolean
+  /** Takes a count that is due, and belongs in another lane than this partition's. */
+  forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void
+  /** Hears of each batch that was applied whole. */
   readonly onApplied: ((batch: Batch) => void) | undefined
 }
 
@@ -44,6 +49,8 @@ interface LaneContents {
 export interface Settlement {
   /** The destination now turns the next batch away, until that says that this one has been heard. */
   handedBack: boolean
+  /** Some of its commands are to be tried again. */
+  requeued: boolean
   heldKeys: number
   reason: HotlaneError | undefined
 }
@@ -62,21 +69,28 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
   // No command may overtake what has come back. Those behind it were turned away, so they can be cut again.
   if (handedBack) for (const later of lane.chain.open) if (later !== batch || cancelled) requeue(later, batch, lane)
   const asked = batch.commands.filter((command) => !command.withdrawn)
-  if (isNews) answer(asked, answers, lane.chain)
-  else checkReplay(asked, answers, context)
-  const heldKeys = handedBack ? takeBack(batch, ranges, !cancelled, lane, recorder) : 0
+  const again = isNews ? answer(asked, answers, lane.chain, context) : []
+  if (again.length > 0) tryAgain(batch, again, lane)
+  if (!isNews) checkReplay(asked, answers, context)
+  const heldKeys = handedBack ? takeBack(batch, ranges, !cancelled, lane, accounts) : 0
 
+  if (heldKeys + again.length > 0) context.totals.retries++
   if (isNews && !cancelled) context.totals.batches++
   if (isNews && !cancelled) context.totals.writes += batch.size - heldKeys
   for (const { size, reason } of dropped) lose(size, reason, context)
-  for (const { reason } of outcome.handedBack) if (reason) context.report(reason)
-  if (!cancelled && dropped.length === 0) accounts.onApplied?.(batch)
+  for (const { reason } of outcome.handedBack) if (reason && isLasting(reason)) context.report(reason)
+  if (!handedBack) accounts.onApplied?.(batch)
   lane.chain.advance()
   charge(backlog, batch, -1)
   if (batch.parts.length > 0) recorder?.acknowledged(batch)
   batch.acknowledgedAt = context.clock.now()
   replayBuffer.add(batch)
-  return { handedBack, heldKeys: cancelled ? 0 : heldKeys, reason: outcome.handedBack[0]?.reason }
+  return {
+    handedBack,
+    requeued: again.length > 0,
+    heldKeys: cancelled ? 0 : heldKeys,
+    reason: outcome.handedBack[0]?.reason,
+  }
 }
 
 /** Follows up on `Chain.reconcile`. A marker that was `pruned` for its age says nothing of what it acknowledged. */
@@ -128,10 +142,25 @@ function requeue(later: Batch, first: Batch, { chain, pending }: LaneContents): 
   pending.requeue(later.commands.splice(0))
 }
 
-function answer(asked: Command[], answers: Outcome['answers'], chain: Chain): void {
+function tryAgain(batch: Batch, commands: Command[], { chain, pending }: LaneContents): void {
+  const leaving = new Set(commands)
+  const staying = batch.commands.filter((command) => !leaving.has(command))
+  batch.commands.splice(0, Infinity, ...staying)
+  chain.debit(batch, sizeOf([], commands))
+  pending.requeue(commands)
+}
+
+/** Returns the commands that were handed back for a cause that will pass, and have time left. */
+function answer(
+  asked: Command[],
+  answers: Outcome['answers'],
+  chain: Chain,
+  { clock, timeoutMs }: DeliveryContext,
+): Command[] {
   invariant(answers.length >= asked.length, 'every command has an answer')
-  asked.forEach((command, i) => {
+  return asked.filter((command, i) => {
     const { action } = command
+    if (hasCode(answers[i], 'STORE_UNAVAILABLE') && clock.now() - command.since < timeoutMs) return true
     // A replay must repeat what happened, not decide it afresh.
     command.withdrawn = !tookEffect(action, answers[i])
     if (!command.withdrawn && (action.kind === 'once' || (action.kind === 'incr' && action.bounds))) {
@@ -139,6 +168,7 @@ function answer(asked: Command[], answers: Outcome['answers'], chain: Chain): vo
       if (action.kind === 'incr') action.bounds = undefined
     }
     command.settle(command, answers[i])
+    return false
   })
 }
 
@@ -160,7 +190,7 @@ function takeBack(
   ranges: readonly { part: number; from: number; to: number }[],
   hold: boolean,
   { chain, pending }: LaneContents,
-  recorder: Recorder | undefined,
+  accounts: Accounts,
 ): number {
   const since = Math.min(batch.since, batch.heldSince)
   const removals = batch.commands.filter(isRemoval)
@@ -177,8 +207,9 @@ function takeBack(
       deltas[i] = 0
       if (shard !== BOARD) size += Math.abs(Number(delta))
       if (delta === 0 || removed.has(ids[i])) continue
-      pending.takeBack(part, ids[i], delta, since, hold)
-      recorder?.counted(counter, minute, shard, ids[i], delta)
+      if (accounts.belongs(batch.partition, part, ids[i])) pending.takeBack(part, ids[i], delta, since, hold)
+      else accounts.forward(batch.partition, part, ids[i], delta, since)
+      accounts.recorder?.counted(counter, minute, shard, ids[i], delta)
       keys++
     }
   }

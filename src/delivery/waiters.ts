@@ -51,6 +51,11 @@ export class Waiters {
     }
   }
 
+  /** Some of what one lane owed is now owed by another. */
+  follow(from: Lane, to: Lane): void {
+    for (const waiter of this.#waiters) if (waiter.owing.has(from) && waiter.owes(to)) waiter.owing.add(to)
+  }
+
   rejectAll(error: Error): void {
     for (const waiter of this.#waiters) waiter.reject(error)
     this.#waiters.clear()

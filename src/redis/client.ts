@@ -31,6 +31,9 @@ export function isPassing(error: unknown): boolean {
 /** A server, a Sentinel set or a Cluster, addressed by slot. Outside a Cluster every key is in slot 0. */
 export class RedisClient {
   readonly cluster: boolean
+  /** Whether a request may name keys of one slot only: in a Cluster, or once an address has shown that it hides shards. */
+  sharded: boolean
+  closed = false
   /** The target, without credentials. */
   readonly name: string
   readonly target: Target
@@ -40,7 +43,6 @@ export class RedisClient {
   readonly #watchers = new Set<() => void>()
   readonly #subscriptions: Subscription[] = []
   #outageReported = false
-  #closed = false
 
   /**
    * Resolves without waiting for Redis. A `module` target that fails, as when its token service is down, is
@@ -64,7 +66,7 @@ export class RedisClient {
   private constructor(target: Target, endpoint: Endpoint, context: RedisContext) {
     this.name = nameOf(target)
     this.target = target
-    this.cluster = endpoint.seeds !== undefined
+    this.sharded = this.cluster = endpoint.seeds !== undefined
     this.#endpoint = endpoint
     this.#context = context
     this.#topology = topologyOf(endpoint, context, () => this.#changed())
@@ -82,7 +84,7 @@ export class RedisClient {
   }
 
   slotOf(key: string): number {
-    return this.cluster ? hashSlot(key) : 0
+    return this.sharded ? hashSlot(key) : 0
   }
 
   nodeOf(slot: number): Connection | undefined {
@@ -116,8 +118,8 @@ export class RedisClient {
   async ready(): Promise<void> {
     const { clock, timeoutMs } = this.#context
     const deadline = clock.now() + timeoutMs
-    if (!this.connected) await clock.until(() => this.connected || this.#closed, timeoutMs, 2)
-    if (!this.connected) throw this.#closed ? closedError() : this.unavailable()
+    if (!this.connected) await clock.until(() => this.connected || this.closed, timeoutMs, 2)
+    if (!this.connected) throw this.closed ? closedError() : this.unavailable()
     // Any reply will do, even a refusal.
     const pings = this.nodes().map((node) => node.send({ args: ['ping'] }))
     const replies = await clock.within(Promise.allSettled(pings), deadline - clock.now() + 100, () =>
@@ -131,7 +133,18 @@ export class RedisClient {
   attempt(slot: number, request: Request): Promise<unknown> {
     const node = this.nodeOf(slot)
     if (!node) return Promise.reject(this.unavailable())
-    return this.cluster ? this.#follow(node, request, false, MAX_REDIRECTS) : node.send(request)
+    if (this.cluster) return this.#follow(node, request, false, MAX_REDIRECTS)
+    return this.sharded ? node.send(request) : node.send(request).catch(this.#noteShards)
+  }
+
+  /** Each slot's owner by a Cluster's last whole map. */
+  map(): readonly (Connection | undefined)[] {
+    return this.#topology.map()
+  }
+
+  /** Reads a Cluster's slot map soon, for a caller that has found it outdated. */
+  refresh(): void {
+    this.#topology.refresh()
   }
 
   /**
@@ -151,7 +164,7 @@ export class RedisClient {
         return await this.#attemptUntil(deadline, slot, request, timeoutMs)
       } catch (error) {
         if (!isPassing(error) && !(repeatable && hasCode(error, 'OUTCOME_UNKNOWN'))) throw error
-        if (this.#closed) throw closedError()
+        if (this.closed) throw closedError()
         const pauseMs = clock.backoffMs(tries, MAX_BACKOFF_MS)
         if (clock.now() + pauseMs >= deadline) throw new HotlaneError('STORE_UNAVAILABLE', (error as Error).message)
         await clock.sleep(pauseMs)
@@ -170,7 +183,7 @@ export class RedisClient {
   }
 
   close(): void {
-    this.#closed = true
+    this.closed = true
     this.#topology.close()
     for (const subscription of this.#subscriptions) subscription.close()
   }
@@ -199,6 +212,14 @@ export class RedisClient {
       if (!next) throw error
       return this.#follow(next, request, (error as Refusal).reason === 'ASK', redirects - 1)
     })
+  }
+
+  readonly #noteShards = (error: unknown): never => {
+    if (error instanceof Refusal && error.reason === 'CROSSSLOT' && !this.sharded) {
+      this.sharded = true
+      this.#changed()
+    }
+    throw error
   }
 
   #changed(): void {

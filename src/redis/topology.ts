@@ -15,6 +15,9 @@ export interface Topology {
   redirect(reply: string, from: Connection): Connection | undefined
   /** A live node to subscribe on; undefined where there is no choice. */
   anyPlace(): Place | undefined
+  /** Each slot's owner by the last whole map. Unlike `nodeOf`, it never shows half of a failover. */
+  map(): readonly (Connection | undefined)[]
+  refresh(): void
   close(): void
 }
 
@@ -30,6 +33,8 @@ export function topologyOf(endpoint: Endpoint, { clock, timeoutMs }: Timing, onC
     failure: () => only.failure,
     redirect: () => undefined,
     anyPlace: () => undefined,
+    map: () => [],
+    refresh() {},
     close: () => only.close(),
   }
 }
@@ -53,6 +58,7 @@ class ClusterTopology implements Topology {
   readonly #places = new Map<Connection, Place>()
   readonly #timer: Timer
   #owners = Array.from<Connection | undefined>({ length: SLOT_COUNT })
+  #map: (Connection | undefined)[] = []
   #primaries: Connection[] = []
   #mapFailure: HotlaneError | undefined
   #ticks = 0
@@ -98,6 +104,14 @@ class ClusterTopology implements Topology {
   anyPlace(): Place {
     const node = this.#nextLive()
     return (node && this.#places.get(node)) ?? this.#seeds[this.#turn++ % this.#seeds.length]
+  }
+
+  map(): readonly (Connection | undefined)[] {
+    return this.#map
+  }
+
+  refresh(): void {
+    this.#stale = true
   }
 
   close(): void {
@@ -164,6 +178,7 @@ class ClusterTopology implements Topology {
     for (const [first, last, [host, port]] of ranges) {
       this.#owners.fill(this.#connect(this.#placeFrom(source, host, port)), first, last + 1)
     }
+    this.#map = this.#owners.slice()
     this.#primaries = [...new Set(this.#owners)].filter((node) => node !== undefined)
     for (const node of this.#places.keys()) {
       if (this.#primaries.includes(node) || (node.session && node.unanswered > 0)) continue

@@ -29,7 +29,7 @@ test('it lists exactly what the scripts and the TypeScript of each part call', a
   const known = new Set(await redis.client.command('LIST'))
   const calledIn = (folder) =>
     listFiles(join(root, 'src', folder)).flatMap((file) => {
-      const code = read('src', folder, file).replaceAll(/^\s*(--|\/\/).*|string\.find\(.*?\)/gm, '')
+      const code = read('src', folder, file).replaceAll(/^\s*(--|\/\/).*|\bfind\(.*?\)/gm, '')
       const words = [...code.matchAll(file.endsWith('.lua') ? IN_LUA : IN_TYPESCRIPT)].map((match) =>
         match.slice(1).join('').replace("', '", '|').toLowerCase(),
       )

@@ -3,10 +3,11 @@ import { type Step, STEPS } from '../../base/calendar.js'
 import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
 import { HotlaneError } from '../../base/errors.js'
-import { Answer, type Group } from '../../delivery/batch.js'
+import { Answer, type Batch, type Group } from '../../delivery/batch.js'
 import type { Lane } from '../../delivery/lane.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { CounterKeys } from '../stores/keys.js'
+import { MOVED } from '../stores/operations.js'
 import type { Bucket } from '../stores/ranges.js'
 import type { CounterStore, Reading } from '../stores/store.js'
 
@@ -17,12 +18,13 @@ interface Question {
   history: { step: Step; starts: Map<number, number> } | undefined
   /** Shared by the questions whose answers add up: one place for a total, or one for each bucket. */
   sums: Delta[]
+  since: number
   resolve: (shards: number) => void
   reject: (error: Error) => void
 }
 
 const KEYS_PER_SCRIPT = 500
-const MAX_TRIES = 5
+const MAX_BACKOFF_MS = 50
 
 /**
  * Reads what the store has and adds what this process has not got there yet, each count once: the store's
@@ -61,8 +63,9 @@ export class CounterReader {
 
   /** The first shard's slot knows how many there have ever been. Only news of more costs a second round trip. */
   async #askShards(counter: CounterKeys, id: PlainId, history: Question['history'], sums: Delta[]): Promise<void> {
+    const since = this.#outbox.context.clock.now()
     const ask = (shard: number): Promise<number> =>
-      new Promise((resolve, reject) => this.#queue(counter, { id, shard, history, sums, resolve, reject }))
+      new Promise((resolve, reject) => this.#queue(counter, { id, shard, history, sums, since, resolve, reject }))
     const askAll = (from: number, to: number): Promise<number[]> =>
       Promise.all(Array.from({ length: to - from }, (_, i) => ask(from + i)))
     const known = this.#shards.get(counter) ?? counter.shards
@@ -92,25 +95,46 @@ export class CounterReader {
     const fields = questions.some(({ history }) => history)
       ? questions.map(({ history }) => Array.from(history?.starts.keys() ?? [], String))
       : undefined
-    const query = { writer: this.#outbox.writer, name: counter.definition.name, keys, fields }
+    const slots = questions.map(({ id, shard }) => counter.slotOf(id, shard))
+    const query = { writer: this.#outbox.writer, name: counter.definition.name, keys, slots, fields }
 
-    for (let tries = 0; tries < MAX_TRIES; tries++) {
-      const { acknowledged, revision } = chain
-      const reading = await this.#store.read(partition, query)
-      // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
-      if (reading.handedBack) await this.#outbox.hear(lane, reading.seq)
-      if (chain.revision !== revision) continue
-      if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
-      else if (addUnsent(counter, lane, reading.seq, questions)) return answer(questions, keys, reading)
-    }
-    throw new HotlaneError('STORE_UNAVAILABLE', 'the store keeps losing what it has acknowledged')
+    const { acknowledged, revision } = chain
+    // Routes may have changed since the questions were sorted into lanes.
+    const routed = questions.every(({ id, shard }) => this.#store.partitionOf(counter, shard, id) === partition)
+    const reading = routed ? await this.#store.read(partition, query) : undefined
+    // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
+    if (reading?.handedBack) await this.#outbox.hear(lane, reading.seq)
+    if (!reading || chain.revision !== revision) return this.#retry(counter, partition, questions)
+    if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
+    const batches = reading.seq < acknowledged ? undefined : chain.beyond(reading.seq)
+    if (!batches) return this.#retry(counter, partition, questions)
+    const isHere = (_: Question, i: number): boolean => reading.values[i] !== MOVED
+    addUnsent(counter, lane, batches, questions.filter(isHere))
+    questions.forEach(
+      (question, i) => isHere(question, i) && answer(question, keys[i], reading.values[i], reading.shards),
+    )
+    if (reading.values.includes(MOVED))
+      this.#retry(
+        counter,
+        partition,
+        questions.filter((each, i) => !isHere(each, i)),
+      )
+  }
+
+  /** Each may have another lane by then. */
+  #retry(counter: CounterKeys, partition: number, questions: Question[]): void {
+    const { clock, timeoutMs } = this.#outbox.context
+    clock.after(Math.min(clock.now() - questions[0].since, MAX_BACKOFF_MS), () => {
+      for (const question of questions) {
+        if (clock.now() - question.since < timeoutMs) this.#queue(counter, question)
+        else question.reject(this.#outbox.trouble(partition))
+      }
+    })
   }
 }
 
-/** Adds the counts that the store lacked at `marker`. False if some may have been dropped from the chain since. */
-function addUnsent(counter: CounterKeys, lane: Lane, marker: number, questions: Question[]): boolean {
-  const batches = lane.chain.beyond(marker)
-  if (!batches) return false
+/** Adds the counts that the store lacked: those of these batches, and those not yet in one. */
+function addUnsent(counter: CounterKeys, lane: Lane, batches: Batch[], questions: Question[]): void {
   const fold = (group: Group, counts: { get(id: PlainId): Delta | undefined }): void => {
     for (const { id, shard, history, sums } of questions) {
       const delta = shard === group.shard ? counts.get(id) : undefined
@@ -128,22 +152,22 @@ function addUnsent(counter: CounterKeys, lane: Lane, marker: number, questions: 
     part.ids.forEach((id, i) => wanted?.has(id) && counts.set(id, plus(counts.get(id) ?? 0, part.deltas[i])))
     if (counts.size > 0) fold(part, counts)
   }
-  return true
 }
 
-function answer(questions: Question[], keys: string[], { values, shards }: Reading): void {
-  questions.forEach(({ history, sums, resolve, reject }, i) => {
-    const value = values[i]
-    const places = history ? [...history.starts.values()] : [0]
-    for (const [n, text] of (Array.isArray(value) ? value : [value]).entries()) {
-      const stored = parseDelta(text ?? '0')
-      if (stored === undefined) {
-        return reject(new HotlaneError('STORE_REJECTED', `key ${show(keys[i])} ${problemWith(text ?? '')}`))
-      }
-      sums[places[n]] = plus(sums[places[n]], stored)
-    }
-    resolve(shards)
-  })
+function answer(
+  { history, sums, resolve, reject }: Question,
+  key: string,
+  value: Reading['values'][number],
+  shards: number,
+): void {
+  const places = history ? [...history.starts.values()] : [0]
+  for (const [n, text] of (Array.isArray(value) ? value : [value]).entries()) {
+    const stored = parseDelta(text ?? '0')
+    if (stored === undefined)
+      return reject(new HotlaneError('STORE_REJECTED', `key ${show(key)} ${problemWith(text ?? '')}`))
+    sums[places[n]] = plus(sums[places[n]], stored)
+  }
+  resolve(shards)
 }
 
 function problemWith(value: string): string {

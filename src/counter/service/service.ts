@@ -60,6 +60,7 @@ export class CounterService implements Service {
       this.#journalDrains(this.#journal, source, memory.folder)
       this.#adopter = new Adopter(journalContext, memory.folder)
     }
+    this.#outbox.ownRoutes()
     store.watch(() => this.#outbox.reconnected())
     this.#timers = [
       this.#atNextMinute(),

@@ -1,13 +1,14 @@
 import type { PlainId } from '../../base/count.js'
-import type { Batch, CounterInfo } from '../../delivery/batch.js'
+import type { Batch } from '../../delivery/batch.js'
 import type { Outbox } from '../../delivery/outbox.js'
+import type { CounterKeys } from '../stores/keys.js'
 
 const REDECLARE_MS = 10_000
 
-/** One counter's record, in one partition, of how many shards its ids there have. */
+/** One counter's record, in one slot, of how many shards its ids there have. */
 interface ShardRecord {
-  counter: CounterInfo
-  /** An id whose first shard is in that partition. */
+  counter: CounterKeys
+  /** An id whose first shard is in that slot. */
   id: PlainId
   stored: boolean
   declaring?: Promise<void>
@@ -30,19 +31,19 @@ export class Shards {
     this.#outbox = outbox
     this.#redeclaredAt = outbox.context.clock.now()
     this.#rotation = this.#turn = Math.floor(outbox.context.clock.random() * 2 ** 20)
-    outbox.onApplied = (batch) => this.#applied(batch)
+    outbox.onApplied = (batch) => this.#applied(batch as Batch<CounterKeys>)
     outbox.onForgotten = () => this.#redeclare(this.#records.values())
   }
 
   /** For a batched count. It stays the same until the next flush, so that counts merge. */
-  forCount(counter: CounterInfo, id: PlainId): number {
+  forCount(counter: CounterKeys, id: PlainId): number {
     const spread =
       typeof id === 'number' ? Math.abs(id) : id.charCodeAt(id.length - 1) * 31 + id.charCodeAt(id.length >> 1)
     return this.#use(this.#recordOf(counter, id), id, (spread + this.#rotation) % counter.shards)
   }
 
   /** For an awaited increment, which takes the shards in turn. */
-  async forCommand(counter: CounterInfo, id: PlainId): Promise<number> {
+  async forCommand(counter: CounterKeys, id: PlainId): Promise<number> {
     const record = this.#recordOf(counter, id)
     if (!record.stored) await this.#declare(record)
     return this.#use(record, id, this.#turn++ % counter.shards)
@@ -64,19 +65,19 @@ export class Shards {
     return shard
   }
 
-  #partitionOf(counter: CounterInfo, shard: number, id: PlainId): number {
+  #partitionOf(counter: CounterKeys, shard: number, id: PlainId): number {
     return this.#outbox.context.destination.partitionOf(counter, shard, id)
   }
 
-  #recordOf(counter: CounterInfo, id: PlainId): ShardRecord {
-    const key = this.#partitionOf(counter, 0, id) * 4096 + counter.index
+  #recordOf(counter: CounterKeys, id: PlainId): ShardRecord {
+    const key = counter.slotOf(id, 0) * 4096 + counter.index
     if (!this.#records.has(key)) this.#records.set(key, { counter, id, stored: false })
     return this.#records.get(key)!
   }
 
-  #applied({ parts }: Batch): void {
+  #applied({ parts }: Batch<CounterKeys>): void {
     for (const { counter, shard, ids } of parts) {
-      if (shard === 0 && counter.shards > 1) this.#recordOf(counter, ids[0]).stored = true
+      if (shard === 0 && counter.shards > 1) for (const id of ids) this.#recordOf(counter, id).stored = true
     }
   }
 

@@ -25,11 +25,13 @@ function shardOffset(shard: number): number {
 export class Keyspace {
   readonly prefix: string
   readonly cluster: boolean
+  /** Whether keys go by slots: in a Cluster, and once an address has shown that it hides shards. */
+  sharded: boolean
   readonly #root: string
 
   constructor(prefix: string, cluster: boolean) {
     this.prefix = prefix
-    this.cluster = cluster
+    this.sharded = this.cluster = cluster
     this.#root = `${prefix}hl:n1:`
   }
 
@@ -54,7 +56,7 @@ export class Keyspace {
 /**
  * One counter as the service thread knows it: where its data goes.
  *
- * A method named for a slot answers 0 outside a Cluster, where one script may touch any keys. Shards,
+ * A method named for a slot answers 0 unless the store is sharded. Shards,
  * history and boards are named after their true slots all the same, so that they can be imported into one.
  */
 export class CounterKeys implements CounterInfo {
@@ -108,11 +110,11 @@ export class CounterKeys implements CounterInfo {
 
   /** The slot of its boards and its zone. */
   get boardSlot(): number {
-    return this.#space.cluster ? this.#ownSlot : 0
+    return this.#space.sharded ? this.#ownSlot : 0
   }
 
   slotOf(id: PlainId, shard: number): number {
-    return this.#space.cluster ? this.#trueSlot(id, shard) : 0
+    return this.#space.sharded ? this.#trueSlot(id, shard) : 0
   }
 
   total(id: PlainId, shard: number): string {
@@ -132,7 +134,7 @@ export class CounterKeys implements CounterInfo {
   }
 
   eventPart(fingerprint: string): number {
-    return this.#space.cluster ? 0 : fingerprint.charCodeAt(0) % EVENT_PARTS
+    return this.#space.sharded ? 0 : fingerprint.charCodeAt(0) % EVENT_PARTS
   }
 
   /** Three sets that take turns. */

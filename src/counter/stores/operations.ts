@@ -59,7 +59,8 @@ export interface Declare {
   op: 'declare'
   shards: ShardsRef
   count: number
-  answer: boolean
+  /** The part of the batch whose counts call for it. Without one it is a command, and is answered. */
+  part?: number
 }
 
 /** Adds to scores, on one board for each of `expiries` (0: never). A member whose score comes to 0 is removed. */
@@ -85,6 +86,9 @@ export interface Rerank {
 
 /** Starts the answer to a command that is handed back, and the stored form of a reply that hands anything back. */
 export const HANDED_BACK = '<'
+
+/** The complaint for a key that its node does not have, or not with all that belongs to it. */
+export const MOVED = 'MOVED'
 
 /** What became of a batch, now or when it was first applied. */
 export interface Reply {

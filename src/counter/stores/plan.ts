@@ -5,6 +5,7 @@ import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError } from '../../base/errors.js'
 import { Answer, BOARD, type Command, type Group, type Part } from '../../delivery/batch.js'
 import type { Outcome } from '../../delivery/destination.js'
+import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { DEFAULT_DEDUPE_MS } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 import {
@@ -12,6 +13,7 @@ import {
   type BucketSpec,
   HANDED_BACK,
   type Incr,
+  MOVED,
   type Once,
   type Operation,
   type Reply,
@@ -23,6 +25,8 @@ import { BOARD_RETENTION_MS, expiryOf, liveWindows } from './ranges.js'
 const TRIM_SLACK = 1 / 8
 /** A larger amount goes by itself, so that its overflow is not that of its neighbours. */
 const MAX_MERGED = 2 ** 32
+
+const STRANDED = 'its slot moved, and the node that it came from failed over'
 
 /** An operation that takes more ids, with the steps of history that it writes. */
 interface Run<T extends Adds> {
@@ -45,30 +49,31 @@ export class Plan {
   readonly #joinedBy: number[] = []
   #answers = 0
   readonly #space: Keyspace
-  readonly #slot: number
   readonly #nowMs: number
   /** Keys that several operations name. */
-  #shared: Map<string | number, number> | undefined
+  #shared: Map<number, number> | undefined
   /** The operation whose keys are last in `keys`, so that more can follow. */
   #run: Run<Incr | Once> | undefined
 
   constructor(
     space: Keyspace,
-    slot: number,
+    partition: number,
     parts: Part<CounterKeys>[],
     commands: Command<CounterKeys>[],
     nowMs: number,
   ) {
-    this.keys = [space.markers(slot)]
+    this.keys = [space.markers(partition)]
     this.#space = space
-    this.#slot = slot
     this.#nowMs = nowMs
     this.#parts = parts
     this.#asked = commands.filter((command) => !command.withdrawn)
     parts.forEach((part, index) => this.#addPart(part, index))
-    // Sets of events are listed ahead of all totals, so that the events can share operations.
-    for (const { counter, action } of this.#asked)
-      if (action.kind === 'once') this.#eventSets(counter, action.fingerprint)
+    // What commands share is listed ahead of their totals, so that neighbours can share operations.
+    for (const command of this.#asked) {
+      const { counter, id, shard, action } = command
+      if (action.kind === 'once') this.#eventSets(command, action.fingerprint)
+      if (action.kind === 'incr') this.#shardsOf(counter, counter.slotOf(id, shard))
+    }
     for (const command of this.#asked) this.#addCommand(command)
   }
 
@@ -79,6 +84,7 @@ export class Plan {
       cancelled: cancelled ?? false,
       answers: answers ? this.#spread(answers).map((answer, i) => named(answer, this.#asked[i])) : [],
       handedBack: back.map(([part, from, to, complaint]) => {
+        if (complaint === MOVED) return { part, from, to, reason: moving() }
         const group = this.#parts[part]
         const keys = `${show(keyOf(group, group.ids[from]))}${to - from > 1 && group.shard !== BOARD ? ' and others' : ''}`
         return {
@@ -90,7 +96,7 @@ export class Plan {
       }),
       dropped: refusals.map(([key, delta, complaint]) => ({
         size: Math.abs(Number(delta)),
-        reason: rejected(`dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`),
+        reason: dropped(this.keys[key - 1], complaint),
       })),
     }
   }
@@ -123,7 +129,9 @@ export class Plan {
   #addPart(part: Part<CounterKeys>, index: number): void {
     if (part.shard === BOARD) return this.#rank(part, index)
     // Other shards are used only once a batch like this one has told every reader of the slot about them.
-    if (part.shard === 0 && part.counter.shards > 1) this.#declare(part.counter, false)
+    if (part.shard === 0 && part.counter.shards > 1)
+      for (const slot of new Set(part.ids.map((id) => part.counter.slotOf(id, 0))))
+        this.#declare(part.counter, slot, index)
     const run = this.#begin(part, { op: 'add' as const, part: index })
     for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i])
   }
@@ -136,14 +144,14 @@ export class Plan {
       const run = this.#runFor(command)
       if (action.kind === 'once' && run.operation.op === 'once') {
         run.operation.fingerprints.push(action.fingerprint)
-        run.operation.sets.push(this.#eventSets(counter, action.fingerprint))
+        run.operation.sets.push(this.#eventSets(command, action.fingerprint))
       }
       return this.#extend(run, id, action.by)
     }
     this.#run = undefined
-    if (action.kind === 'declare') return this.#declare(counter, true)
+    if (action.kind === 'declare') return this.#declare(counter, counter.slotOf(id, 0))
     if (action.kind === 'rerank') return this.#rerank(counter, id, action.score)
-    const shards = this.#shardsOf(counter)
+    const shards = this.#shardsOf(counter, counter.slotOf(id, shard))
     const key = this.keys.push(counter.total(id, shard))
     if (action.kind === 'put') {
       const ttlMs = counter.definition.expireAfterMs
@@ -170,18 +178,24 @@ export class Plan {
   #runFor(command: Command<CounterKeys>): Run<Incr | Once> {
     const { counter, minute, shard, action } = command
     const bounds = action.kind === 'incr' ? action.bounds : undefined
+    const shards = action.kind === 'incr' ? this.#shardsOf(counter, counter.slotOf(command.id, shard)) : undefined
     const last = this.#run
     if (last?.group.counter === counter && last.group.minute === minute && last.group.shard === shard) {
       const { operation } = last
       const lastBounds = operation.op === 'incr' ? operation.bounds : undefined
-      if (operation.op === action.kind && lastBounds?.[0] === bounds?.[0] && lastBounds?.[1] === bounds?.[1])
+      const sameSlot = operation.op !== 'incr' || operation.shards[0] === shards?.[0]
+      if (
+        operation.op === action.kind &&
+        sameSlot &&
+        lastBounds?.[0] === bounds?.[0] &&
+        lastBounds?.[1] === bounds?.[1]
+      )
         return last
     }
     const windowMs = counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS
-    return (this.#run =
-      action.kind === 'incr'
-        ? this.#begin(command, { op: 'incr' as const, shards: this.#shardsOf(counter), bounds })
-        : this.#begin(command, { op: 'once' as const, fingerprints: [], sets: [], windowMs }))
+    return (this.#run = shards
+      ? this.#begin(command, { op: 'incr' as const, shards, bounds })
+      : this.#begin(command, { op: 'once' as const, fingerprints: [], sets: [], windowMs }))
   }
 
   #begin<T extends Omit<Operation & Adds, keyof Adds>>(group: Group<CounterKeys>, fields: T): Run<T & Adds> {
@@ -244,21 +258,21 @@ export class Plan {
     })
   }
 
-  #declare(counter: CounterKeys, answer: boolean): void {
-    this.operations.push({ op: 'declare', shards: this.#shardsOf(counter), count: counter.shards, answer })
+  #declare(counter: CounterKeys, slot: number, part?: number): void {
+    this.operations.push({ op: 'declare', shards: this.#shardsOf(counter, slot), count: counter.shards, part })
   }
 
-  #shardsOf(counter: CounterKeys): ShardsRef {
-    return [this.#share('shards', () => [this.#space.shardCounts(this.#slot)]), counter.definition.name]
+  #shardsOf(counter: CounterKeys, slot: number): ShardsRef {
+    return [this.#share(-1 - slot, () => [this.#space.shardCounts(slot)]), counter.definition.name]
   }
 
-  #eventSets(counter: CounterKeys, fingerprint: string): number {
-    const part = counter.eventPart(fingerprint)
-    return this.#share(counter.index * 256 + part, () => counter.eventSets(this.#slot, part))
+  #eventSets({ counter, id }: Command<CounterKeys>, fingerprint: string): number {
+    const [slot, part] = [counter.slotOf(id, 0), counter.eventPart(fingerprint)]
+    return this.#share((counter.index * 8 + part) * SLOT_COUNT + slot, () => counter.eventSets(slot, part))
   }
 
   /** The position of the first of some keys, which are listed when first asked for. */
-  #share(name: string | number, keys: () => string[]): number {
+  #share(name: number, keys: () => string[]): number {
     let position = (this.#shared ??= new Map()).get(name) as number | undefined
     if (position === undefined) {
       position = this.keys.length + 1
@@ -277,9 +291,20 @@ function rejected(message: string): HotlaneError {
   return new HotlaneError('STORE_REJECTED', message)
 }
 
+function moving(): HotlaneError {
+  return new HotlaneError('STORE_UNAVAILABLE', 'a slot of the Cluster is being moved, or has no node')
+}
+
+function dropped(key: string, complaint: string): HotlaneError {
+  if (complaint !== MOVED) return rejected(`dropped the counts for key ${show(key)}: ${complaint}`)
+  return new HotlaneError('COUNTS_LOST', `the store may lack the latest counts for key ${show(key)}: ${STRANDED}`)
+}
+
 /** Puts the key in front of a complaint. */
 function named(answer: string, command: Command<CounterKeys>): string | HotlaneError {
   if (answer[0] !== HANDED_BACK && answer[0] !== Answer.REFUSED) return answer
+  if (answer === HANDED_BACK + MOVED) return moving()
+  if (answer === HANDED_BACK) return new HotlaneError('OUTCOME_UNKNOWN', `it may have been applied: ${STRANDED}`)
   const complaint = `key ${show(keyOf(command, command.id))}: ${answer.slice(1)}`
   return answer[0] === HANDED_BACK ? rejected(complaint) : Answer.REFUSED + complaint
 }

@@ -16,7 +16,8 @@ export interface CounterStore extends Destination {
     /** The latest definition of every name. */
     latest(): Promise<Definition[]>
   }
-  read(partition: number, query: Query): Promise<Reading>
+  /** Undefined if the partition has turned out not to be that of the keys. */
+  read(partition: number, query: Query): Promise<Reading | undefined>
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
   calendarOf(counter: CounterKeys): Promise<Calendar>
   /** Members with their scores, lowest first. */
@@ -31,6 +32,8 @@ export interface Query {
   /** The counter's. */
   name: string
   keys: string[]
+  /** Per key: its slot. */
+  slots: number[]
   /** Per key: the fields to read of a hash, or none to read a string. Left out if all are strings. */
   fields?: string[][]
 }
@@ -41,6 +44,6 @@ export interface Reading {
   seq: number
   handedBack: boolean
   shards: number
-  /** Per key. Null stands for a missing value, and `Answer.REFUSED` before a complaint for a key of the wrong type. */
+  /** Per key. Null stands for a missing value, `MOVED` for a key that is elsewhere, and `Answer.REFUSED` comes before a complaint. */
   values: (string | null | (string | null)[])[]
 }

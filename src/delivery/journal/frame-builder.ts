@@ -41,9 +41,19 @@ export class FrameBuilder {
     this.size++
   }
 
-  batch({ writer, partition: slot, seq, incarnation, after, countedBefore, counted, parts }: NumberedParts): void {
+  batch({
+    writer,
+    partition: slot,
+    seq,
+    incarnation,
+    serverId,
+    after,
+    countedBefore,
+    counted,
+    parts,
+  }: NumberedParts): void {
     for (const { counter } of parts) this.#define(counter)
-    const numbers = { writer, slot, seq, incarnation, after, countedBefore, counted }
+    const numbers = { writer, slot, seq, incarnation, serverId, after, countedBefore, counted }
     this.add(['batch', numbers, parts.map(storePart)])
   }
 

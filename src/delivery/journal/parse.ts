@@ -53,6 +53,7 @@ const isNumbers = record({
   slot: isSlot,
   seq: isNatural,
   incarnation: optional(isText),
+  serverId: optional((value) => value === null || isText(value)),
   after: isNatural,
   countedBefore: isNatural,
   counted: isNatural,

@@ -39,7 +39,7 @@ export class Run implements Reply {
         return void this.answers.push(Answer.YES + this.#shardCount(op.shards))
       case 'declare':
         data.map(this.#key(op.shards[0])).set(op.shards[1], op.count)
-        if (op.answer) this.answers.push(Answer.YES)
+        if (op.part === undefined) this.answers.push(Answer.YES)
         return
       case 'rank':
         return op.expiries.forEach((expireAtMs, place) => {

@@ -3,7 +3,7 @@ import { invalid } from '../../../base/check.js'
 import type { PlainId } from '../../../base/count.js'
 import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
-import { type Batch, BOARD, type Command, type Part } from '../../../delivery/batch.js'
+import { type Batch, BOARD, type Command, type Group, type Part } from '../../../delivery/batch.js'
 import {
   type Attempt,
   type Marker,
@@ -17,10 +17,11 @@ import { Refusal } from '../../../redis/connection.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
-import { HANDED_BACK, type Reply } from '../operations.js'
+import { HANDED_BACK, MOVED, type Reply } from '../operations.js'
 import { Plan } from '../plan.js'
 import type { CounterStore, Query, Reading } from '../store.js'
 import { Registry } from './registry.js'
+import { SlotRoutes } from './routes.js'
 import { Zones } from './zones.js'
 
 const APPLY = new Script(new URL('lua/apply.lua', import.meta.url))
@@ -28,38 +29,45 @@ const MARKER = new Script(new URL('lua/marker.lua', import.meta.url))
 const READ = new Script(new URL('lua/read.lua', import.meta.url))
 
 const MAX_SKEW_MS = MINUTE_MS
+const RESTAMP_MS = 1000
 
 type ApplyReply = [seconds: number | null, outcome: string] | null
 
-/** Counters in Redis. A partition is a Cluster slot; outside a Cluster there is only 0. */
+/** Counters in Redis. A partition is named by the slot of its markers; `SlotRoutes` says which keys it has. */
 export class RedisCounterStore implements CounterStore, JournalStore {
   readonly forgetful = true
   readonly journalStore: JournalStore = this
   readonly space: Keyspace
   readonly registry: Registry
+  readonly routes: SlotRoutes
+  readonly #watchers = new Set<() => void>()
   readonly #context: ServiceContext
   readonly #redis: RedisClient
   readonly #zones: Zones
+  /** The markers whose time was renewed within the last second, and when that began. */
+  readonly #stamped = new Set<string>()
+  #stampedSince = -Infinity
   #skewToldAt = -Infinity
 
   constructor(context: ServiceContext, redis: RedisClient) {
     this.#context = context
     this.#redis = redis
     this.space = new Keyspace(context.prefix, redis.cluster)
+    this.routes = new SlotRoutes(context, redis, this.space, () => this.#watchers.forEach((watcher) => watcher()))
     this.registry = new Registry(redis, this.space, context)
     this.#zones = new Zones(context, (counter, offer) => this.#getOrInit(counter.boardSlot, counter.zone(), offer))
   }
 
   partitionOf(counter: CounterKeys, shard: number, id: PlainId): number {
-    return shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard)
+    return this.routes.partitionOf(shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard))
   }
 
   nodeOf(slot: number): Node | undefined {
-    return this.#redis.nodeOf(slot)
+    return this.routes.known ? this.#redis.nodeOf(slot) : undefined
   }
 
   watch(watcher: () => void): void {
-    this.#redis.watch(watcher)
+    this.#watchers.add(watcher)
   }
 
   outage(slot?: number): HotlaneError | undefined {
@@ -72,24 +80,15 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return Promise.all([...timed].map((counter) => this.#zones.claim(counter)))
   }
 
-  async apply(batch: Batch<CounterKeys>, { heard, awaited, cancel }: Attempt): Promise<Outcome | undefined> {
-    const { writer, partition, incarnation = '', after, seq } = batch
+  async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
     const sentAtMs = this.#context.clock.date()
-    const plan = new Plan(this.space, partition, batch.parts, batch.commands, sentAtMs)
-    const keys = cancel ? plan.keys.slice(0, 1) : plan.keys
-    const numbers = [after, seq, cancel ? batch.countedBefore : batch.counted, Math.floor(sentAtMs / 1000)].map(String)
-    const flags = `${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}`
-    const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
-    const reply = await this.#attempt<ApplyReply>(partition, APPLY.prepare(keys, args)).catch((error: unknown) => {
-      if (!isDenial(error)) throw error
-      return this.#attempt<ApplyReply>(partition, {
-        ...APPLY.prepare(keys.slice(0, 1), keys.concat(args)),
-        undeclared: true,
-      })
-    })
+    const plan = new Plan(this.space, batch.partition, batch.parts, batch.commands, sentAtMs)
+    const reply = await this.#run(batch, plan, attempt, sentAtMs, !this.routes.spansSlots)
     if (!reply) return undefined
     const [seconds, text] = reply
+    if (seconds) this.#stamped.add(batch.writer + batch.partition)
     if (seconds) this.#checkClock(sentAtMs, seconds * 1000)
+    if (text.includes(MOVED)) this.#redis.refresh()
     const details = text ? (JSON.parse(text.slice(text.indexOf('{'))) as Reply) : {}
     return plan.outcomeOf(details, batch.counted - batch.countedBefore)
   }
@@ -97,33 +96,59 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   async readMarker(slot: number, writer: string): Promise<Marker> {
     // It reads as a marker that never grows old, so no version prunes it.
     const offer = `0 0 9999999999 ${this.#context.clock.uniqueId()}`
-    const request = MARKER.request([this.space.markers(slot)], [writer, offer])
+    // A key of another slot makes an address that hides shards say so, before anything is numbered for it.
+    const keys = this.#redis.sharded ? [slot] : [slot, 1]
+    const request = MARKER.request(
+      keys.map((each) => this.space.markers(each)),
+      [writer, offer],
+    )
     const [incarnation, marker] = await this.#attempt<[string, string?]>(slot, request)
     const [seq = 0, counted = 0] = marker?.split(' ').map(Number) ?? []
     return { incarnation, seq, counted }
   }
 
-  async lacks(slot: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {
-    const [, ...keys] = new Plan(this.space, slot, parts, commands, this.#context.clock.date()).keys
-    try {
-      return keys.length === 0 || (await this.#attempt(slot, { args: ['exists', ...keys] })) === 0
-    } catch (error) {
-      if (isDenial(error)) return false
-      throw error
+  async lacks(partition: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {
+    const [, ...keys] = new Plan(this.space, partition, parts, commands, this.#context.clock.date()).keys
+    const bySlot = new Map<number, string[]>()
+    for (const key of keys) {
+      const slot = this.#redis.slotOf(key)
+      if (!bySlot.get(slot)?.push(key)) bySlot.set(slot, [key])
     }
+    const counts = [...bySlot].map(([slot, own]) =>
+      this.#attempt(slot, { args: ['exists', ...own] }).catch((error: unknown) => {
+        if (!isRefusal(error, 'NOPERM')) throw error
+      }),
+    )
+    return (await Promise.all(counts)).every((count) => count === 0)
   }
 
-  async read(slot: number, { writer, name, keys, fields }: Query): Promise<Reading> {
-    const own = [this.space.markers(slot), this.space.shardCounts(slot)]
-    const args = [writer, name, fields ? JSON.stringify(fields) : '']
-    const send = (request: Request): Promise<unknown> => this.#redis.send(slot, request, { repeatable: true })
-    const reply = (await send(READ.request(own.concat(keys), args)).catch((error: unknown) => {
-      if (!isDenial(error)) throw error
-      return send({ ...READ.request(own, own.concat(keys, args)), undeclared: true })
-    })) as Reading['values']
-    const marker = (reply[0] as string | null) ?? '0'
-    const handedBack = marker.endsWith(HANDED_BACK)
-    return { seq: Number.parseInt(marker, 10), handedBack, shards: Number(reply[1] ?? 1), values: reply.slice(2) }
+  async read(partition: number, { writer, name, keys, slots, fields }: Query): Promise<Reading | undefined> {
+    if (!this.routes.known) return undefined
+    const markers = this.space.markers(partition)
+    const shardCounts = (this.routes.spansSlots ? slots : [partition]).map((slot) => this.space.shardCounts(slot))
+    const all = [markers].concat(keys, shardCounts)
+    const args = [writer, name, `${keys.length}`, fields ? JSON.stringify(fields) : '']
+    const send = async (declared: boolean): Promise<Reading['values'] | undefined> => {
+      const request = declared
+        ? READ.prepare(all, args)
+        : { ...READ.prepare([markers], all.concat(args)), undeclared: true }
+      try {
+        return (await (declared
+          ? this.#redis.send(partition, request, { repeatable: true })
+          : this.#redis.attempt(partition, request))) as Reading['values']
+      } catch (error) {
+        if (declared && isRefusal(error, 'NOPERM')) return send(false)
+        if (isRefusal(error, 'ASK')) this.routes.avoid(partition)
+        if (isRefusal(error, 'CROSSSLOT') || (!declared && (isPassing(error) || hasCode(error, 'OUTCOME_UNKNOWN'))))
+          return undefined
+        throw error
+      }
+    }
+    const [marker, shards, ...values] = (await send(!this.routes.spansSlots)) ?? []
+    if (shards === undefined) return undefined
+    if (values.includes(MOVED)) this.#redis.refresh()
+    const text = (marker as string | null) ?? '0'
+    return { seq: Number.parseInt(text, 10), handedBack: text.endsWith(HANDED_BACK), shards: Number(shards), values }
   }
 
   calendarOf(counter: CounterKeys): Promise<Calendar> {
@@ -141,7 +166,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
 
   /** A batch numbered 0 is behind every marker, so the script writes nothing, and answers with its time as ever. */
   async time(): Promise<number> {
-    const probe = APPLY.request([this.space.markers(0)], ['', '', 0, 0, 0, 0, '', ''])
+    const probe = APPLY.request([this.space.markers(0)], ['', '', 1, 0, 0, 0, 't', ''])
     const reply = (await this.#redis.send(0, probe, { repeatable: true })) as ApplyReply
     if (reply?.[0]) return reply[0] * 1000
     throw new HotlaneError('STORE_REJECTED', "cannot tell a journal's age, since this user may not run TIME")
@@ -160,10 +185,58 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     this.registry.close()
   }
 
+  /**
+   * Redis refuses a whole script for one `declared` key that an ACL excludes, or that lies in another slot. A key that
+   * is not declared fails alone, and is handed back.
+   */
+  async #run(
+    batch: Batch<CounterKeys>,
+    plan: Plan,
+    attempt: Attempt,
+    dateMs: number,
+    declared: boolean,
+  ): Promise<ApplyReply> {
+    const { writer, partition, incarnation = '', after, seq } = batch
+    const { heard, awaited, cancel, orphaned } = attempt
+    const [markers] = plan.keys
+    const numbers = [after, seq, cancel ? batch.countedBefore : batch.counted, Math.floor(dateMs / 1000)].map(String)
+    const checksSlots = !declared && this.#redis.cluster
+    const flags = `${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}${orphaned ? 'o' : ''}${checksSlots ? 's' : ''}${this.#needsTime(batch) ? 't' : ''}`
+    const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
+    const request =
+      declared || cancel
+        ? APPLY.prepare(cancel ? [markers] : plan.keys, args)
+        : { ...APPLY.prepare([markers], plan.keys.concat(args)), undeclared: true }
+    try {
+      return (await this.#redis.attempt(partition, request)) as ApplyReply
+    } catch (error) {
+      if (cancel || !(error instanceof Refusal)) throw asOutage(error)
+      const crossSlot = error.reason === 'CROSSSLOT'
+      if (declared && (error.reason === 'NOPERM' || (crossSlot && this.#redis.cluster)))
+        return this.#run(batch, plan, attempt, dateMs, false)
+      if (error.reason === 'ASK') this.routes.avoid(partition)
+      // Only its markers can follow it, so all that it holds has to go another way.
+      if (crossSlot || (error.reason === 'ASK' && !orphaned))
+        return this.#run(batch, plan, { ...attempt, cancel: true }, dateMs, true)
+      throw asOutage(error)
+    }
+  }
+
   /** The text in a key. If there is none and an `offer` is given, that is stored first. */
   async #getOrInit(slot: number, key: string, offer?: string, ...expiry: Argument[]): Promise<string | null> {
     if (offer === undefined) return this.#send(slot, 'get', key)
     return (await this.#send<string | null>(slot, 'set', key, offer, 'nx', 'get', ...expiry)) ?? offer
+  }
+
+  /** Asking for the time is a tenth of a small script's work. */
+  #needsTime({ writer, partition, parts, commands }: Batch<CounterKeys>): boolean {
+    const now = this.#context.clock.now()
+    if (now - this.#stampedSince > RESTAMP_MS) {
+      this.#stamped.clear()
+      this.#stampedSince = now
+    }
+    const hasHistory = ({ counter }: Group<CounterKeys>): boolean => counter.definition.retentionMs !== undefined
+    return !this.#stamped.has(writer + partition) || parts.some(hasHistory) || commands.some(hasHistory)
   }
 
   #checkClock(sentAtMs: number, storeMs: number): void {
@@ -176,12 +249,8 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     report(invalid('clock', `this process's is ${gap} the store's; ${effect}`))
   }
 
-  /** One try. A refusal that passes by itself is an outage. */
   #attempt<T>(slot: number, request: Request): Promise<T> {
-    return this.#redis.attempt(slot, request).catch((error: unknown) => {
-      const passing = hasCode(error, 'STORE_REJECTED') && isPassing(error)
-      throw passing ? new HotlaneError('STORE_UNAVAILABLE', error.message) : error
-    }) as Promise<T>
+    return this.#redis.attempt(slot, request).catch((error: unknown) => Promise.reject(asOutage(error))) as Promise<T>
   }
 
   #send<T>(slot: number, ...args: Argument[]): Promise<T> {
@@ -189,7 +258,12 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   }
 }
 
-/** Redis refuses a whole script for one declared key that its ACL excludes. Undeclared, that key fails alone. */
-function isDenial(error: unknown): boolean {
-  return error instanceof Refusal && error.reason === 'NOPERM'
+function isRefusal(error: unknown, reason: string): boolean {
+  return error instanceof Refusal && error.reason === reason
+}
+
+/** A refusal that passes by itself is an outage. CROSSSLOT does, since it makes each slot a partition. */
+function asOutage(error: unknown): unknown {
+  const passes = error instanceof Refusal && (isPassing(error) || error.reason === 'CROSSSLOT')
+  return passes ? new HotlaneError('STORE_UNAVAILABLE', error.message) : error
 }

@@ -1,48 +1,79 @@
 -- Applies one batch, exactly once. operations.ts describes the operations; memory/run.ts is the twin of this file.
 --
--- KEYS  1 the slot's markers, then those that the operations name by position. If an ACL refuses one of them,
---       only the markers are declared, and the whole list comes before the other arguments.
+-- KEYS  1 the partition's markers, then those that the operations name by position. If they span slots, or an ACL
+--       refuses one, only the markers are declared, and the whole list comes before the other arguments.
 -- ARGV  writer, incarnation, after, seq, counted, the writer's time in seconds, flags, operations as JSON
---       The flags are 'h' for `heard`, 'w' for `awaited` and 'c' for `cancel`.
+--       The flags are 'h' for `heard`, 'w' for `awaited`, 'c' for `cancel`, 'o' for `orphaned`, 's' if a key may
+--       lie on another node, and 't' if the marker's time is to be renewed.
 -- Reply nil if the batch may not follow the marker. Otherwise this server's time in seconds or nil, and the outcome:
 --       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was not applied.
 --
 -- A marker is 'seq counted seconds outcome'. Keeping the outcome there lets a writer that lost it ask again.
 -- Redis undoes nothing when a script raises, so once the marker has moved nothing may raise.
 
-local try, type, format, KEYS, ARGV = redis.pcall, type, string.format, KEYS, ARGV
+local try, type, find, format, KEYS, ARGV = redis.pcall, type, string.find, string.format, KEYS, ARGV
 local declared = #ARGV == 8
 local keys = declared and KEYS or ARGV
 local writer, incarnation, after, seq, counted, writer_time, flags, json = unpack(ARGV, #ARGV - 7)
 local markers = KEYS[1]
 local MARKER_SECONDS, NEVER, MAX_SKEW_SECONDS = 7 * 86400, 9999999999, 60
 
+local held = redis.call('HMGET', markers, 'incarnation', writer)
+local at, stamp, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+( %d+ )(.*)$')
+
 -- TIME is in neither @read nor @write, but an expiry tells the time too.
-local now = tonumber(try('TIME')[1])
-if not now and try('SET', markers .. ':clock', '', 'PX', '1000').ok then
-  local expiry = try('PEXPIRETIME', markers .. ':clock')
-  now = type(expiry) == 'number' and expiry > 0 and math.floor(expiry / 1000) - 1 or nil
+local now
+if find(flags, 't') or not held[2] then
+  now = tonumber(try('TIME')[1])
+  if not now and try('SET', markers .. ':clock', '', 'PX', '1000').ok then
+    local expiry = try('PEXPIRETIME', markers .. ':clock')
+    now = type(expiry) == 'number' and expiry > 0 and math.floor(expiry / 1000) - 1 or nil
+  end
+  stamp = format(' %.0f ', now or NEVER)
 end
 
-local held = redis.call('HMGET', markers, 'incarnation', writer)
-local at, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+ %d+ (.*)$')
-if tonumber(at) >= tonumber(seq) then return { now or false, at == seq and last_outcome or '' } end
-if at ~= after or held[1] ~= incarnation then return false end
-if string.sub(last_outcome, 1, 1) == '<' and not string.find(flags, 'h') then return false end
-
+if at ~= after or held[1] ~= incarnation then
+  return tonumber(at) >= tonumber(seq) and { now or false, at == seq and last_outcome or '' }
+end
+if string.byte(last_outcome) == 60 and not find(flags, 'h') then return false end
 local operations = cjson.decode(json)
-local stamp = format(' %.0f ', now or NEVER)
 
 -- A full Redis refuses a script's first write if that needs memory, and no later one. This is why there is no #!lua
 -- line. For a caller who may be deleting, the script goes on and hands back all that would take memory.
 local moved, full = try('HSET', markers, writer, seq .. ' ' .. counted .. stamp), nil
 if type(moved) == 'table' then
-  full = string.find(flags, 'w') and string.match(moved.err, '^OOM[^.]*')
+  full = find(flags, 'w') and string.match(moved.err, '^OOM[^.]*')
   if full then try('HDEL', markers, '') end
   redis.call('HSET', markers, writer, seq .. ' ' .. counted .. stamp)
 end
 
-local answers, refusals, back = {}, {}, {}
+local answers, spans = {}, find(flags, 's')
+
+-- Most batches hold only plain increments, each of which is one call that fails whole. Doing those before the
+-- functions below are made halves the time of a small batch. It stops at the first that needs more care.
+local next_op, next_item = 1, 1
+while operations[next_op] and not full do
+  local op = operations[next_op]
+  local answered, before, deltas = op.op == 'incr', (op.key or 0) - 1, op.deltas
+  if op.ttlMs or op.history or op.bounds or not (answered or op.op == 'add') then break end
+  if answered and try('HGET', keys[op.shards[1]], op.shards[2]) then break end
+  for i = 1, #deltas do
+    local total = (answered or deltas[i] ~= '0') and try('INCRBY', keys[before + i], deltas[i])
+    if type(total) == 'table' then break end
+    if answered then answers[#answers + 1] = format('+%d', total) end
+    next_item = i + 1
+  end
+  if next_item <= #deltas then break end
+  next_op, next_item = next_op + 1, 1
+end
+if not operations[next_op] and held[2] and not find(flags, 'c') then
+  if not answers[1] then return { now or false, '' } end
+  local outcome = '{"answers":["' .. table.concat(answers, '","') .. '"]}'
+  try('HSET', markers, writer, seq .. ' ' .. counted .. stamp .. outcome)
+  return { now or false, outcome }
+end
+
+local refusals, back = {}, {}
 -- Why each key's counts were handed back; no command overtakes them. And the size of those counts.
 local waiting, waiting_size = {}, 0
 
@@ -70,6 +101,20 @@ local function denied(command, key, ...)
   if not (known and allowed) then return format('NOPERM this user may not run %s on %s', command, key) end
 end
 
+-- Whether one key's rights stand for all. No pattern but * matches the empty key.
+local uniform = declared or not denied('INCRBY', '', '1')
+local MOVED, orphaned = 'MOVED', find(flags, 'o')
+
+-- Redis answers for keys of one slot only if that is this node's, and while the slot moves only if it has them all.
+local function away(first, last)
+  if not spans or type(try('EXISTS', unpack(keys, first, last or first))) ~= 'table' then return nil end
+  return denied('EXISTS', keys[first]) or MOVED
+end
+
+local function hand_back_command(complaint)
+  answer(orphaned and complaint == MOVED and '<' or '<' .. complaint)
+end
+
 local function cannot_add(op, key)
   local complaint = full or denied('INCRBY', keys[key], '1') or op.ttlMs and denied('PEXPIRE', keys[key], '1')
   for i, bucket in ipairs(op.history or {}) do
@@ -90,8 +135,9 @@ end
 
 -- Why a count that INCRBY refused should wait. Only what its key holds can make it fail for good.
 local function may_pass(key, failure)
-  local lasting = string.find(failure.err, 'WRONGTYPE') or string.find(failure.err, 'integer') or string.find(failure.err, 'overflow')
-  return lasting and locked(key) or not lasting and failure.err
+  local lasting = find(failure.err, 'WRONGTYPE') or find(failure.err, 'integer') or find(failure.err, 'overflow')
+  if lasting then return locked(key) end
+  return denied('INCRBY', keys[key], '1') or spans and MOVED or failure.err
 end
 
 -- The hash lives as long as its newest bucket. While it is written to, older buckets are trimmed now and then.
@@ -133,22 +179,24 @@ end
 
 local run = {}
 
--- Declared keys have all passed the ACL, so the first stands for the rest. A delta of '0' has left the batch.
-function run.add(op)
-  local key, step, deltas, plain = op.key, stride(op), op.deltas, not (op.ttlMs or op.history)
-  local common = declared and cannot_add(op, key)
-  for i = 1, #deltas do
+-- A delta of '0' has left the batch.
+function run.add(op, from)
+  local key, step, deltas = op.key + from - 1, stride(op), op.deltas
+  local common = uniform and cannot_add(op, key)
+  for i = from, #deltas do
     local delta = deltas[i]
     if delta ~= '0' then
-      local complaint = common or not declared and cannot_add(op, key)
+      local complaint = common or not uniform and cannot_add(op, key) or op.history and away(key, key + step - 1)
       if not complaint then
-        local total = plain and try('INCRBY', keys[key], delta) or add(op, key, delta)
+        local total = add(op, key, delta)
         if type(total) == 'table' then
           complaint = may_pass(key, total)
           if not complaint then refuse(key, delta, total) end
         end
       end
-      if complaint then
+      if orphaned and complaint == MOVED then
+        refuse(key, delta, { err = MOVED })
+      elseif complaint then
         hand_back(op.part, i, complaint)
         waiting[keys[key]], waiting_size = complaint, waiting_size + math.abs(delta)
       end
@@ -164,6 +212,8 @@ function run.rank(op)
     complaint = complaint or denied('ZINCRBY', board, '1', '1') or denied('ZREM', board, '1')
     complaint = complaint or expire_at > 0 and denied('PEXPIREAT', board, '1')
   end
+  complaint = complaint or away(op.key, op.key + #op.expiries - 1)
+  if orphaned and complaint == MOVED then return refuse(op.key, '0', { err = MOVED }) end
   if complaint then
     for i = 1, #op.deltas do hand_back(op.part, i, complaint) end
     waiting[keys[op.key]] = complaint
@@ -203,31 +253,32 @@ local function cannot_incr(op, key)
   return cannot_add(op, key) or cannot_count_shards(op) or op.bounds and denied('GET', keys[key])
 end
 
-function run.incr(op)
+function run.incr(op, from)
   local sharded, step, bounds, deltas = shard_count(op) > 1, stride(op), op.bounds, op.deltas
-  local key, before, common = op.key, #answers, declared and cannot_incr(op, op.key)
-  for i = 1, #deltas do
-    local complaint = common or waiting[keys[key]] or not declared and cannot_incr(op, key)
+  local key, common = op.key + from - 1, uniform and cannot_incr(op, op.key) or away(op.shards[1])
+  for i = from, #deltas do
+    local complaint = common or waiting[keys[key]] or not uniform and cannot_incr(op, key) or away(key, key + step - 1)
     local blocked = bounds and not sharded and blocked_at(bounds, key, tonumber(deltas[i]))
     if complaint then
-      answers[before + i] = '<' .. complaint
+      hand_back_command(complaint)
     elseif blocked or bounds and sharded then
-      answers[before + i] = blocked and '-' .. blocked or '~'
+      answer(blocked and '-' .. blocked or '~')
     else
       local total = add(op, key, deltas[i])
-      answers[before + i] = type(total) == 'table' and '!' .. total.err or sharded and '~' or format('+%d', total)
+      answer(type(total) == 'table' and '!' .. total.err or sharded and '~' or format('+%d', total))
     end
     key = key + step
   end
 end
 
 local function cannot_remember(first)
-  for key = first, declared and first or first + 2 do
+  for key = first, uniform and first or first + 2 do
     local set = keys[key]
     local complaint = denied('PTTL', set) or denied('UNLINK', set) or denied('PEXPIRE', set, '1')
     complaint = complaint or denied('SISMEMBER', set, '1') or denied('SADD', set, '1') or denied('SREM', set, '1')
     if complaint then return complaint end
   end
+  return away(first, first + 2)
 end
 
 -- Three sets take turns. One takes new events while it has a whole window left to live, and starts with
@@ -266,11 +317,12 @@ end
 local opened = {}
 
 function run.once(op)
-  local step, common = stride(op), declared and cannot_add(op, op.key)
+  local step, common = stride(op), uniform and cannot_add(op, op.key)
   for i, fingerprint in ipairs(op.fingerprints) do
     local first, key = op.sets[i], op.key + (i - 1) * step
     opened[first] = opened[first] or open_sets(first, op.windowMs)
-    local complaint = common or waiting[keys[key]] or opened[first].complaint or not declared and cannot_add(op, key)
+    local complaint = common or waiting[keys[key]] or opened[first].complaint or not uniform and cannot_add(op, key)
+    complaint = complaint or away(key, key + step - 1)
     local result = not complaint and remember(opened[first], fingerprint)
     if result == 1 then
       local total = add(op, key, op.deltas[i])
@@ -280,15 +332,19 @@ function run.once(op)
         result, opened[first], complaint = total, nil, may_pass(key, total)
       end
     end
-    answer(complaint and '<' .. complaint or result == 1 and '+' or result == 0 and '-' or '!' .. result.err)
+    if complaint then
+      hand_back_command(complaint)
+    else
+      answer(result == 1 and '+' or result == 0 and '-' or '!' .. result.err)
+    end
   end
 end
 
 function run.put(op)
   local key = keys[op.key]
   local complaint = full or waiting[key] or cannot_count_shards(op) or denied('GET', key) or denied('SET', key, '1')
-  complaint = complaint or op.ttlMs and denied('PEXPIRE', key, '1') or locked(op.key)
-  if complaint then return answer('<' .. complaint) end
+  complaint = complaint or op.ttlMs and denied('PEXPIRE', key, '1') or away(op.shards[1]) or away(op.key) or locked(op.key)
+  if complaint then return hand_back_command(complaint) end
   if shard_count(op) > 1 then return answer('~') end
   local stored = try('GET', key)
   if type(stored) == 'table' then return answer('!' .. stored.err) end
@@ -300,9 +356,9 @@ end
 
 -- Removing may overtake counts that wait, since the writer then drops them.
 function run.remove(op)
-  local complaint = cannot_count_shards(op) or locked(op.key)
+  local complaint = cannot_count_shards(op) or away(op.shards[1]) or away(op.key, op.key + op.count - 1) or locked(op.key)
   for key = op.key, op.key + op.count - 1 do complaint = complaint or denied('UNLINK', keys[key]) end
-  if complaint then return answer('<' .. complaint) end
+  if complaint then return hand_back_command(complaint) end
   local result = try('UNLINK', unpack(keys, op.key, op.key + op.count - 1))
   answer(type(result) == 'table' and '!' .. result.err or '+' .. shard_count(op))
 end
@@ -310,9 +366,11 @@ end
 function run.declare(op)
   local hash, name = keys[op.shards[1]], op.shards[2]
   local result = shard_count(op) >= op.count and 0 or try('HSET', hash, name, digits(op.count))
-  local complaint = type(result) == 'table' and (denied('HSET', hash, '1', '1') or result.err)
-  if op.answer then
+  local complaint = type(result) == 'table' and (denied('HSET', hash, '1', '1') or away(op.shards[1]) or result.err)
+  if not op.part then
     answer(complaint and '<' .. complaint or '+')
+  elseif complaint == MOVED then
+    back[#back + 1] = { op.part, 0, 0, MOVED }
   elseif complaint then
     refuse(op.shards[1], '0', { err = complaint })
   end
@@ -320,11 +378,11 @@ end
 
 function run.rerank(op)
   local removes, last = op.score == '0', op.key + op.count - 1
-  local complaint = not op.removal and (full or waiting[keys[op.key]])
+  local complaint = not op.removal and (full or waiting[keys[op.key]]) or away(op.key, last)
   for key = op.key, last do
     complaint = complaint or removes and denied('ZREM', keys[key], '1') or not removes and denied('ZADD', keys[key], '1', '1')
   end
-  if complaint then return answer('<' .. complaint) end
+  if complaint then return hand_back_command(complaint) end
   local failure
   for key = op.key, last do
     local result = removes and try('ZREM', keys[key], op.member) or try('ZADD', keys[key], op.score, op.member)
@@ -343,11 +401,11 @@ local function prune()
 end
 
 local whole, fault = pcall(function()
-  for _, op in ipairs(operations) do run[op.op](op) end
+  for i = next_op, #operations do run[operations[i].op](operations[i], i == next_op and next_item or 1) end
   if now and not held[2] then prune() end
 end)
 
-local cancelled = string.find(flags, 'c') and true
+local cancelled = find(flags, 'c') and true
 if whole and not cancelled and #answers + #refusals + #back == 0 then return { now or false, '' } end
 -- The next batch would overwrite this outcome, so it waits until the writer has heard of all that was not applied.
 local unapplied = cancelled or back[1] or refusals[1] or not whole

@@ -3,7 +3,7 @@
 -- An incarnation is a name that the hash gets when it is made. Eviction and FLUSHALL take the name with the
 -- markers, so under the same name a marker that is behind or missing proves that its batches were not applied.
 --
--- KEYS  1 the slot's markers
+-- KEYS  1 the partition's markers. A second is not used.
 -- ARGV  1 writer, 2 the field for a new incarnation
 -- Reply the incarnation's field, and 'seq counted' or nil
 

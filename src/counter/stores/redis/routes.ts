@@ -1,0 +1,134 @@
+import type { Routes } from '../../../delivery/destination.js'
+import { isPassing, type RedisClient } from '../../../redis/client.js'
+import { type Connection, Refusal } from '../../../redis/connection.js'
+import { Script } from '../../../redis/script.js'
+import { SLOT_COUNT } from '../../../redis/shared/target.js'
+import type { ServiceContext } from '../../../runtime/service/service.js'
+import type { Keyspace } from '../keys.js'
+
+const PROBE = new Script(new URL('lua/probe.lua', import.meta.url))
+const PROBE_RETRY_MS = 100
+
+/**
+ * Which partition each slot's keys belong to. A partition is named by the slot that holds its markers.
+ *
+ * A script may write any key of its Cluster node, provided that it does not declare it. So all of a node's slots share
+ * one partition, its home, and a flush costs what it does on a single server. Redis discourages this and some services
+ * do not honour it, so it is tried out first. Where it fails, and behind an address that hides shards, each slot is
+ * its own partition. Outside a Cluster, and until all that is known, there is only partition 0.
+ */
+export class SlotRoutes implements Routes {
+  readonly #context: ServiceContext
+  readonly #redis: RedisClient
+  readonly #space: Keyspace
+  readonly #changed: () => void
+  readonly #current = new Uint16Array(SLOT_COUNT)
+  #wanted = this.#current
+  #homes = new Map<Connection, number>()
+  /** Slots that were found in mid-move, which make poor homes. */
+  readonly #moving = new Set<number>()
+  /** The server that each node last was. */
+  readonly #serverIds = new WeakMap<Connection, string>()
+  /** Whether a script can span slots. */
+  #spans: boolean | undefined
+  #probing = false
+
+  /** `changed` is called whenever a node comes or goes, or a partition becomes outdated. */
+  constructor(context: ServiceContext, redis: RedisClient, space: Keyspace, changed: () => void) {
+    this.#context = context
+    this.#redis = redis
+    this.#space = space
+    this.#changed = changed
+    if (!redis.cluster) this.#spans = false
+    redis.watch(() => this.#update())
+  }
+
+  /** Asking begins the probe, so that an engine without counters never makes it. */
+  get known(): boolean {
+    if (this.#spans === undefined && !this.#probing) void this.#probe().catch(this.#context.report)
+    return this.#spans !== undefined
+  }
+
+  get spansSlots(): boolean {
+    return this.#spans === true
+  }
+
+  partitionOf(slot: number): number {
+    return this.#current[slot]
+  }
+
+  /** Finds the node another home, since this slot is leaving it. */
+  avoid(slot: number): void {
+    if (!this.#moving.has(slot) && this.#moving.add(slot)) this.#update()
+  }
+
+  outdated(): Set<number> {
+    const partitions = new Set<number>()
+    if (this.#wanted === this.#current) return partitions
+    this.#current.forEach((partition, slot) => partition !== this.#wanted[slot] && partitions.add(partition))
+    return partitions
+  }
+
+  renew(partition: number): Set<number> {
+    const heirs = new Set<number>()
+    this.#current.forEach((old, slot) => old === partition && heirs.add((this.#current[slot] = this.#wanted[slot])))
+    heirs.delete(partition)
+    return heirs
+  }
+
+  isPrimary(serverId: string): boolean {
+    return this.#redis.nodes().some((node) => this.#serverIds.get(node) === serverId)
+  }
+
+  #update(): void {
+    for (const node of this.#redis.nodes()) if (node.session) this.#serverIds.set(node, node.session.serverId)
+    this.#space.sharded = this.#redis.sharded
+    if (this.#spans) this.#chooseHomes()
+    if (this.#spans !== undefined && this.#redis.sharded) {
+      this.#wanted = this.#current.map((_, slot) => this.#homes.get(this.#redis.map()[slot]!) ?? slot)
+    }
+    this.#changed()
+  }
+
+  /**
+   * A node keeps its home, and a promoted replica takes that of its primary. A new one is the node's highest slot,
+   * since resharding takes the lowest first.
+   */
+  #chooseHomes(): void {
+    const homes = new Map<Connection, number>()
+    const offer = (slot: number, evenIfMoving: boolean): void => {
+      const node = this.#redis.map()[slot]
+      if (node && !homes.has(node) && (evenIfMoving || !this.#moving.has(slot))) homes.set(node, slot)
+    }
+    for (const [node, slot] of this.#homes) if (this.#redis.map()[slot] === node) offer(slot, false)
+    for (const slot of this.#homes.values()) offer(slot, false)
+    for (const evenIfMoving of [false, true])
+      for (let slot = SLOT_COUNT - 1; slot >= 0; slot--) offer(slot, evenIfMoving)
+    this.#homes = homes
+  }
+
+  async #probe(): Promise<void> {
+    this.#probing = true
+    const { clock } = this.#context
+    while (this.#spans === undefined && !this.#redis.closed) {
+      this.#spans = await this.#trySpanning().catch((error: unknown) => {
+        return error instanceof Refusal && !isPassing(error) ? false : undefined
+      })
+      if (this.#spans === undefined) await clock.sleep(this.#redis.nodes().length > 0 ? PROBE_RETRY_MS : 2)
+    }
+    this.#update()
+  }
+
+  /** Undefined if no node is up. The two slots lie far apart, in case a node hides several shards. */
+  async #trySpanning(): Promise<boolean | undefined> {
+    const live = this.#redis.nodes().filter((node) => node.session)
+    const node = live[Math.floor(this.#context.clock.random() * live.length)]
+    if (!node) return undefined
+    const slots = Array.from(this.#current.keys()).filter((slot) => this.#redis.map()[slot] === node)
+    // Resharding takes the lowest slots first, and a slot in mid-move would fail the probe.
+    const [near, far] = [slots.at(-1)!, slots[slots.length >> 3]]
+    const key = this.#space.key(far, `probe:${this.#context.clock.uniqueId()}`)
+    await this.#redis.attempt(near, PROBE.request([this.#space.markers(near)], [key]))
+    return (await this.#redis.attempt(far, { args: ['unlink', key] })) === 1
+  }
+}

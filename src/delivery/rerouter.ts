@@ -1,0 +1,89 @@
+import type { PlainId } from '../base/count.js'
+import { HotlaneError } from '../base/errors.js'
+import { BOARD, type Group } from './batch.js'
+import type { DeliveryContext, Routes } from './destination.js'
+import type { Lane } from './lane.js'
+
+/** What rerouting needs of its outbox. */
+interface RouteOwner {
+  readonly context: DeliveryContext
+  readonly lanes: ReadonlyMap<number, Lane>
+  /** Moves what the lane has not numbered, and that belongs elsewhere, to where it does. */
+  sort(lane: Lane): void
+}
+
+/** Keys have left `from` for a partition on this server. */
+interface Move {
+  from: Lane
+  to: number
+  serverId: string
+}
+
+/**
+ * Follows keys from one partition to another. A partition's routes change only while its lane has no open batch, and
+ * what the lane holds moves in the same step. So all that the destination lacks of an id is always in one lane, which
+ * is what lets a read be exact and a command come after earlier counts.
+ */
+export class Rerouter {
+  readonly #outbox: RouteOwner
+  readonly #routes: Routes
+  #outdated = new Set<number>()
+  /** By both partitions, for as long as `from` keeps batches. */
+  readonly #moves = new Map<string, Move>()
+
+  constructor(outbox: RouteOwner, routes: Routes) {
+    this.#outbox = outbox
+    this.#routes = routes
+  }
+
+  /** Whether the lane must cut no batch, so that its routes can change. */
+  holds(lane: Lane): boolean {
+    return this.#outdated.has(lane.partition)
+  }
+
+  /** To be called when nodes come or go, or keys move. */
+  update(): void {
+    this.#reportFailovers()
+    this.#outdated = this.#routes.outdated()
+    for (const partition of this.#outdated) this.tryRenew(partition)
+  }
+
+  tryRenew(partition: number): void {
+    const from = this.#outbox.lanes.get(partition)
+    if (from?.chain.open.length || !this.#outdated.delete(partition)) return
+    const heirs = this.#routes.renew(partition)
+    if (!from) return
+    from.chain.revision++
+    this.#outbox.sort(from)
+    for (const to of from.chain.kept.length > 0 ? heirs : []) {
+      this.#moves.set(`${partition} ${to}`, { from, to, serverId: this.#serverOf(to) ?? '' })
+    }
+  }
+
+  #serverOf(partition: number): string | undefined {
+    return this.#outbox.context.destination.nodeOf(partition)?.session?.serverId
+  }
+
+  /**
+   * A key that has left its marker can be rolled back without it. Nothing then shows whether its latest counts
+   * survived, so they are reported and not sent again.
+   */
+  #reportFailovers(): void {
+    const { destination, totals, report } = this.#outbox.context
+    for (const [name, move] of this.#moves) {
+      const { from, to } = move
+      const serverId = this.#serverOf(to) ?? move.serverId
+      const failedOver = move.serverId !== '' && serverId !== move.serverId && !this.#routes.isPrimary(move.serverId)
+      move.serverId = serverId
+      if (failedOver || from.chain.kept.length === 0) this.#moves.delete(name)
+      if (!failedOver) continue
+      const isThere = (group: Group, id: PlainId): boolean =>
+        group.shard !== BOARD && destination.partitionOf(group.counter, group.shard, id) === to
+      const size = from.keptSize(isThere)
+      if (size === 0) continue
+      totals.lostCounts += size
+      const cause = 'a failover or a restart that followed a move of slots'
+      report(new HotlaneError('COUNTS_LOST', `after ${cause}, the store lacks up to ${size} counts that were sent`))
+    }
+  }
+}

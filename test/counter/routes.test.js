@@ -1,0 +1,216 @@
+// One script for each node of a Cluster, while slots move and nodes fail over; and a script per slot where that cannot be.
+import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { Scene } from '../journal/scene.js'
+import { writeModule } from '../support/child.js'
+import { startCluster } from '../support/cluster.js'
+import { eventually } from '../support/expect.js'
+import { startProxy } from '../support/proxy.js'
+import { startRedis } from '../support/redis.js'
+import { startShardingProxy } from '../support/sharding-proxy.js'
+import { openEngine } from '../support/stores.js'
+import { defer, suite } from '../support/suite.js'
+
+const test = suite('routes', { timeoutMs: 180_000 })
+const IDS = Array.from({ length: 60 }, (_, id) => id)
+
+async function start(options) {
+  const cluster = await startCluster(options)
+  defer(() => cluster.stop())
+  return cluster
+}
+
+const open = (redis, options) => openEngine({ redis, timeout: '60s', ...options })
+const stored = (cluster, ids = IDS) =>
+  Promise.all(ids.map(async (id) => Number(await cluster.client.get(`likes:${id}`))))
+const lossesOf = ({ errors }) => errors.flatMap(({ code, message }) => (code === 'STORE_UNAVAILABLE' ? [] : message))
+const markersOf = async (servers) => (await Promise.all(servers.map(({ client }) => client.keys('*:markers')))).flat()
+
+/** A target that reaches every node through a proxy of its own. */
+async function behindProxies(cluster) {
+  const proxies = await Promise.all(cluster.nodes.map(startProxy))
+  defer(() => Promise.all(proxies.map((proxy) => proxy.stop())))
+  const natMap = Object.fromEntries(
+    cluster.nodes.map(({ address }, i) => [address, { host: '127.0.0.1', port: proxies[i].port }]),
+  )
+  const module = writeModule(
+    `export default () => (${JSON.stringify({ cluster: cluster.addresses, options: { natMap } })})`,
+  )
+  return { target: { module }, proxies }
+}
+
+/** Counts, writes and reads while `fault` runs and replies are cut. Resolves to what each id must hold. */
+async function underLoad(engine, proxies, fault) {
+  const likes = engine.counter('likes', { rollup: true })
+  const expected = IDS.map(() => 0)
+  let running = true
+  const load = async () => {
+    for (let turn = 0; running; turn++) {
+      const id = turn % IDS.length
+      likes.incrMany(IDS)
+      for (const each of IDS) expected[each]++
+      assert.equal(await likes.incrNow(id), ++expected[id])
+      assert.deepEqual(await likes.getMany(IDS), expected)
+    }
+  }
+  const cut = async () => {
+    for (let turn = 0; running; turn++) {
+      for (const proxy of proxies) proxy.disarm()
+      void proxies[turn % proxies.length].cutReply(/"op":"add"/)
+      await sleep(150)
+    }
+    for (const proxy of proxies) proxy.disarm()
+  }
+  const turns = async (count) => {
+    const [before] = expected
+    await eventually(() => expected[0] > before + count, { timeoutMs: 60_000 })
+  }
+  await Promise.all([load(), cut(), fault(turns).finally(() => (running = false))])
+  await engine.flush()
+  assert.ok(proxies.some(({ cuts }) => cuts > 0))
+  return expected
+}
+
+test('a flush leaves one marker on each node', async () => {
+  const cluster = await start()
+  const engine = open(cluster.target)
+  engine.counter('likes').incrMany(IDS, 2)
+  await engine.flush()
+  assert.deepEqual(new Set(await stored(cluster)), new Set([2]))
+  assert.deepEqual([(await markersOf(cluster.primaries)).length, (await engine.stats()).flush.batches], [3, 3])
+})
+
+test("totals, writes and reads are exact while keys' slots move, and the markers' own", async () => {
+  const cluster = await start({ nodeTimeoutMs: 60_000 })
+  const { target, proxies } = await behindProxies(cluster)
+  const engine = open(target, { flushInterval: 5 })
+  const expected = await underLoad(engine, proxies, async (turns) => {
+    await turns(2)
+    const [first, second] = await markersOf(cluster.primaries)
+    for (const key of ['likes:1', first, 'likes:2', 'likes:1', second, first]) {
+      await cluster.moveSlot(await cluster.slotOf(key), { keysPerStep: 1, onStep: () => sleep(40) })
+      await turns(2)
+    }
+  })
+  assert.deepEqual([await stored(cluster), lossesOf(engine)], [expected, []])
+})
+
+test('totals are exact through a failover, and a restart from an append-only file', async () => {
+  const cluster = await start({ replicas: 1, nodeTimeoutMs: 60_000, args: ['--appendonly', 'yes'] })
+  const { target, proxies } = await behindProxies(cluster)
+  const engine = open(target, { flushInterval: 5 })
+  const expected = await underLoad(engine, proxies, async (turns) => {
+    await turns(2)
+    await eventually(async () => (await cluster.primaries[0].client.wait(1, 100)) === 1)
+    await cluster.replicas[0].client.cluster('FAILOVER', 'TAKEOVER')
+    await eventually(async () => (await cluster.primaries[0].client.role())[0] === 'slave', { timeoutMs: 60_000 })
+    await turns(2)
+    await cluster.primaries[1].restart()
+    await turns(2)
+  })
+  await cluster.settled()
+  assert.deepEqual([await stored(cluster), lossesOf(engine)], [expected, []])
+})
+
+/** `lagging` is the primary whose replica misses a count for one id, and the move of its slot from node 0 to node 1. */
+async function failOverAfterMove(lagging) {
+  const cluster = await start({ replicas: 1, nodeTimeoutMs: 60_000 })
+  const [primary, replica] = [cluster.primaries[lagging], cluster.replicas[lagging]]
+  const owners = await Promise.all(IDS.map((id) => cluster.ownerOf(`likes:${id}`)))
+  const [id, other] = IDS.filter((each) => owners[each] === cluster.primaries[0])
+  const engine = open(cluster.target)
+  const likes = engine.counter('likes')
+  likes.incrMany(IDS)
+  await engine.flush()
+  await eventually(async () => (await primary.client.wait(1, 100)) === 1)
+  await primary.client.acl('SETUSER', 'default', '-psync', '-sync')
+  await primary.client.client('KILL', 'TYPE', 'replica')
+  likes.incrMany([id, other], 100)
+  await engine.flush()
+  const slot = await cluster.slotOf(`likes:${id}`)
+  await cluster.moveSlot(slot, { to: cluster.primaries[1] })
+  assert.equal(await likes.get(id), 101)
+  const knows = async () =>
+    (await replica.client.cluster('SLOTS')).some(
+      ([from, to, [, port]]) => from <= slot && slot <= to && port === cluster.primaries[1].port,
+    )
+  await eventually(knows, { timeoutMs: 60_000 })
+  await primary.kill()
+  await replica.client.cluster('FAILOVER', 'TAKEOVER')
+  await eventually(async () => (await engine.stats()).lostCounts > 0, { timeoutMs: 60_000 })
+  await engine.flush()
+  assert.ok(engine.errors.some(({ code }) => code === 'COUNTS_LOST'))
+  return likes.getMany([id, other])
+}
+
+test('a replay leaves out, and reports, a count whose key has moved away with it', async () => {
+  assert.deepEqual(await failOverAfterMove(0), [101, 101])
+})
+
+test('a failover of the node that a key has just moved to is reported', async () => {
+  assert.deepEqual(await failOverAfterMove(1), [0, 101])
+})
+
+test('a journal is recovered after its slots have moved', async () => {
+  const cluster = await start({ nodeTimeoutMs: 60_000 })
+  const { target, proxies } = await behindProxies(cluster)
+  const scene = new Scene({ target })
+  const writer = scene.start(
+    `await connect(); likes.incrMany(${JSON.stringify(IDS)}); await engine.flush(); await meet('ready')
+     likes.incrMany(${JSON.stringify(IDS)}, 10); await engine.flush()`,
+    { timeout: '60s' },
+  )
+  await writer.message()
+  for (const proxy of proxies) proxy.stall('requests')
+  const isNumbered = () =>
+    scene.journals().some((journal) => readFileSync(join(journal, 'log'), 'latin1').includes('"seq":2'))
+  writer.send('go')
+  await eventually(isNumbered, { timeoutMs: 60_000 })
+  await writer.kill()
+  for (const proxy of proxies) proxy.dropAll()
+  for (const proxy of proxies) proxy.resume()
+  for (const key of ['likes:1', ...(await markersOf(cluster.primaries))])
+    await cluster.moveSlot(await cluster.slotOf(key))
+  const { lostCounts } = await scene.recover({ timeout: '60s' })
+  assert.deepEqual([new Set(await stored(cluster)), lostCounts], [new Set([11]), 0])
+})
+
+test('where the probe fails, each slot has a script and a marker of its own', async () => {
+  const cluster = await start()
+  for (const { client } of cluster.nodes) await client.acl('SETUSER', 'default', '-unlink')
+  const engine = open(cluster.target)
+  const likes = engine.counter('likes')
+  likes.incrMany(IDS, 2)
+  assert.equal(await likes.incrNow(1), 3)
+  await engine.flush()
+  const slots = new Set(await Promise.all(IDS.map((id) => cluster.slotOf(`likes:${id}`))))
+  assert.deepEqual(
+    [new Set(await stored(cluster)), (await markersOf(cluster.primaries)).length],
+    [new Set([2, 3]), slots.size],
+  )
+})
+
+test('a database that shards behind one address is exact, and every key is declared to it', async () => {
+  const server = await startRedis()
+  const proxy = await startShardingProxy(server)
+  defer(() => (proxy.stop(), server.kill()))
+  const options = { rollup: true, leaderboard: true, shards: 2 }
+  const [engine, reader] = [open(proxy.url), open(proxy.url)]
+  const likes = engine.counter('likes', options)
+  likes.incrMany(IDS, 2)
+  assert.deepEqual([await likes.record({ id: 1, eventId: 'e' }), await likes.incrNow(2, 5)], ['counted', 7])
+  await engine.flush()
+  const theirs = reader.counter('likes', options)
+  assert.deepEqual(await theirs.getMany([0, 1, 2]), [2, 3, 7])
+  assert.deepEqual(
+    [await theirs.record({ id: 1, eventId: 'e' }), await theirs.top(1)],
+    ['duplicate', [{ id: '2', count: 7 }]],
+  )
+  const hidesKey = ({ words, keys }) =>
+    /^eval/i.test(words[0]) && words.some((word) => /^likes:/.test(word) && !keys.includes(word))
+  assert.deepEqual([proxy.passed.filter(hidesKey), engine.errors, reader.errors], [[], [], []])
+})
+
+test.run()
