@@ -44,8 +44,8 @@ export interface Routes {
   outdated(): Set<number>
   /** Brings it up to date for one partition's keys. Returns the partitions that some have gone to. */
   renew(partition: number): Set<number>
-  /** Whether this server still has some partition, so that nothing it applied can have been forgotten. */
-  isPrimary(serverId: string): boolean
+  /** Whether this server has failed over or restarted, where a key and its marker can be rolled back apart. */
+  isGone(serverId: string): boolean
 }
 
 export interface Node {

@@ -66,6 +66,8 @@ export class Lane {
   /** The connection on which the chain was last known to be right, and when. */
   #session: Node['session']
   #confirmedAt = -Infinity
+  /** The server on which its marker was last known to be with all its keys. */
+  #home: string | undefined
   /** The last batch that the destination was asked whether it lacks, and when. Many may outlast a timeout. */
   #asked = { seq: 0, at: -Infinity }
   /** When the destination last refused a whole request, for a cause that lasts. */
@@ -167,6 +169,14 @@ export class Lane {
       }
     }
     return size
+  }
+
+  /** Its routes have changed. Returns the server that had its keys until then. */
+  resettle(): string | undefined {
+    const home = this.#home
+    this.#home = this.#currentSession()?.serverId
+    this.chain.revision++
+    return home
   }
 
   distrust(): void {
@@ -282,7 +292,7 @@ export class Lane {
   #isOrphaned(batch: Batch): boolean {
     const [last, current] = [batch.serverId, this.#currentSession()?.serverId]
     const moved = typeof last === 'string' && last !== current && batch.doubts > 0
-    if (last !== null) batch.serverId = moved && !this.#destination.routes?.isPrimary(last) ? null : current
+    if (last !== null) batch.serverId = moved && this.#destination.routes?.isGone(last) ? null : current
     return batch.serverId === null
   }
 
@@ -290,6 +300,8 @@ export class Lane {
     invariant(--this.#sent >= 0, 'only a batch that was sent is acknowledged')
     const outcome = this.#outcomes.get(batch)!
     this.#outcomes.delete(batch)
+    // Only the last batch can have commands that are unanswered, and if it is orphaned they must stay in it.
+    if (this.chain.open.last !== batch) this.#isOrphaned(this.chain.open.last!)
     const { handedBack, requeued, heldKeys, reason } = settleBatch(batch, outcome, this, this.#owner)
     const retried = this.#retries.delete(batch)
     if (retried && heldKeys === 0) [this.#relievedAt, this.#holds] = [this.#clock.now(), 0]
@@ -377,6 +389,9 @@ export class Lane {
     this.#session = session
     this.#confirmedAt = this.#clock.now()
     this.#failures = 0
+    const home = (this.#home ??= session?.serverId)
+    const succeeded = home && home !== session?.serverId && this.#destination.routes?.isGone(home)
+    if (succeeded && !this.#owner.holds(this)) this.#home = session?.serverId
     // A deposed primary may answer after its successor is known, and what it took is about to be forgotten.
     if (session !== this.#currentSession()) this.#suspect = true
   }

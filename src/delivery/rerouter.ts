@@ -52,11 +52,19 @@ export class Rerouter {
     const from = this.#outbox.lanes.get(partition)
     if (from?.chain.open.length || !this.#outdated.delete(partition)) return
     const heirs = this.#routes.renew(partition)
+    // Keys that came here from elsewhere may be among those that leave.
+    for (const move of this.#moves.values()) if (move.to === partition) this.#follow(move.from, heirs, move.serverId)
     if (!from) return
-    from.chain.revision++
     this.#outbox.sort(from)
+    this.#follow(from, heirs, from.resettle())
+    this.#reportFailovers()
+  }
+
+  /** `serverId` is where the keys were, which may have failed over before the move was noticed. */
+  #follow(from: Lane, heirs: Set<number>, serverId: string | undefined): void {
     for (const to of from.chain.kept.length > 0 ? heirs : []) {
-      this.#moves.set(`${partition} ${to}`, { from, to, serverId: this.#serverOf(to) ?? '' })
+      const name = `${from.partition} ${to}`
+      if (serverId && !this.#moves.has(name)) this.#moves.set(name, { from, to, serverId })
     }
   }
 
@@ -73,7 +81,7 @@ export class Rerouter {
     for (const [name, move] of this.#moves) {
       const { from, to } = move
       const serverId = this.#serverOf(to) ?? move.serverId
-      const failedOver = move.serverId !== '' && serverId !== move.serverId && !this.#routes.isPrimary(move.serverId)
+      const failedOver = serverId !== move.serverId && this.#routes.isGone(move.serverId)
       move.serverId = serverId
       if (failedOver || from.chain.kept.length === 0) this.#moves.delete(name)
       if (!failedOver) continue

@@ -137,7 +137,7 @@ function lose(size: number, reason: HotlaneError, { totals, report }: DeliveryCo
 
 function requeue(later: Batch, first: Batch, { chain, pending }: LaneContents): void {
   later.since = Math.min(later.since, first.since)
-  if (later.commands.length === 0 || later.acknowledgedAt !== undefined) return
+  if (later.commands.length === 0 || later.acknowledgedAt !== undefined || later.serverId === null) return
   chain.debit(later, sizeOf([], later.commands))
   pending.requeue(later.commands.splice(0))
 }

@@ -3,6 +3,7 @@ const DAY_MS = 86_400_000
 
 const anyWriter = (world) => world.chance.pick(world.running())
 const anyPartition = ({ chance, store }) => chance.pick(store.partitions)
+const partitionsOn = ({ store }, server) => store.partitions.filter((each) => each.server === server)
 const refreshAll = (world) => world.writers.forEach(({ alive, connection }) => alive && connection.refresh())
 
 function changeNetwork({ network }, name, value) {
@@ -28,16 +29,22 @@ export const FAULTS = {
   cutConnection: (world) => anyWriter(world)?.connection.cut(world.chance.pick(world.store.servers)),
 
   restartServer: (world) => takeDown(world, world.chance.pick(world.store.servers)),
-  failOver(world) {
-    const { server } = anyPartition(world)
-    for (const partition of world.store.partitions)
-      if (partition.server === server) partition.forget(world.chance.int(6))
+  failOver(world, { server } = anyPartition(world)) {
+    const partitions = partitionsOn(world, server)
+    for (const partition of partitions.slice(world.store.spans ? -1 : 0)) partition.forget(world.chance.int(6))
     return takeDown(world, server)
   },
-  movePartition(world) {
-    const [partition, server] = [anyPartition(world), world.chance.pick(world.store.servers)]
-    if (server.up && partition.server.up) partition.server = server
+  movePartition(world, partition = anyPartition(world)) {
+    const server = world.chance.pick(world.store.servers)
+    if (server.up && partition.server.up) partition.moveTo(server)
     refreshAll(world)
+  },
+  moveAndFailOver(world) {
+    const partition = anyPartition(world)
+    const { server } = partition
+    FAULTS.movePartition(world, partition)
+    world.note('failOver')
+    return FAULTS.failOver(world, { server })
   },
   handBack({ store, chance }) {
     const remainder = chance.int(3)
@@ -52,7 +59,7 @@ export const FAULTS = {
   evict: (world) => anyPartition(world).evictMarkers(),
   flushAll(world) {
     const partition = anyPartition(world)
-    partition.flushAll()
+    for (const each of world.store.spans ? partitionsOn(world, partition.server) : [partition]) each.flushAll()
     // A writer that never sends there again would not learn of it.
     return takeDown(world, partition.server)
   },

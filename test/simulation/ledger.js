@@ -36,8 +36,13 @@ export class Ledger {
     }
   }
 
-  forgot(id, amount) {
-    for (const write of this.#writes[id]) write.forgotten ||= timesIn(amount, write) > 0
+  /** A count whose marker is on another node can be traced only while its writer keeps the batch. */
+  forgot(id, amount, emptied = false) {
+    const { store, notes } = this.#world
+    for (const write of this.#writes[id].filter((each) => timesIn(amount, each) > 0)) {
+      write.forgotten = true
+      write.untraceable ||= store.spans && notes.has('moved') && (emptied || notes.has('pause'))
+    }
   }
 
   /** An awaited write is about to be applied. A dead writer's events come before its counts, as nobody waits. */
@@ -70,7 +75,8 @@ export class Ledger {
       )
     }
     const any = (...names) => names.some((name) => notes.has(name))
-    const mayLose = any('evict', 'flushAll') || (any('failOver') && any('death', 'pause', 'handed back'))
+    const strands = store.spans && any('moved') && any('failOver', 'restartServer')
+    const mayLose = strands || any('evict', 'flushAll') || (any('failOver') && any('death', 'pause', 'handed back'))
     this.#check(
       mayLose || writers.every(({ totals }) => totals.lostCounts === 0),
       () => 'short: a loss without a cause',
@@ -83,8 +89,8 @@ export class Ledger {
 }
 
 /** The table "What each failure loses" in docs/durability.md. */
-function isLostByRight({ writer, forgotten, synced }) {
-  if (writer.alive) return false
+function isLostByRight({ writer, forgotten, untraceable, synced }) {
+  if (writer.alive) return untraceable
   return forgotten || writer.diedUnjournaled || writer.setAside || (writer.lostPower && !synced)
 }
 

@@ -11,12 +11,28 @@ export class Connection {
   /** What this process believes, which trails the truth: a node for each server, and each partition's node. */
   #nodes
   #owners = []
+  /** For the ids of each partition, the partition that they are sent through, and the one that they should be. */
+  #current
+  #wanted
 
   constructor(world, clock) {
     this.#world = world
     this.#clock = clock
     this.#nodes = new Map(world.store.servers.map((server) => [server, { server, session: undefined }]))
+    this.#current = world.store.partitions.map((_, i) => i)
+    this.#wanted = [...this.#current]
+    if (world.store.spans) this.routes = this.#routes
     this.refresh()
+  }
+
+  #routes = {
+    outdated: () => new Set(this.#current.filter((partition, i) => partition !== this.#wanted[i])),
+    renew: (partition) => {
+      const heirs = new Set(this.#wanted.filter((heir, i) => this.#current[i] === partition && heir !== partition))
+      this.#current = this.#current.map((old, i) => (old === partition ? this.#wanted[i] : old))
+      return heirs
+    },
+    isGone: (serverId) => ![...this.#nodes.values()].some((node) => node.lastId === serverId),
   }
 
   /** Learns, a little later, which servers are up and what they hold. */
@@ -24,8 +40,10 @@ export class Connection {
     this.#clock.after(this.#world.chance() * this.#world.noticeMs, () => {
       for (const [{ up, id }, node] of this.#nodes) {
         if (node.session?.serverId !== id || !up) node.session = up ? { serverId: id } : undefined
+        if (up) node.lastId = id
       }
       this.#owners = this.#world.store.partitions.map(({ server }) => this.#nodes.get(server))
+      if (this.routes) this.#wanted = this.#owners.map((node) => this.#owners.lastIndexOf(node))
       for (const watcher of this.#watchers) watcher()
     })
   }
@@ -37,7 +55,7 @@ export class Connection {
   }
 
   partitionOf(_counter, _shard, id) {
-    return this.#world.store.partitionOf(id)
+    return this.#current[this.#world.store.partitionOf(id)]
   }
 
   nodeOf(partition) {

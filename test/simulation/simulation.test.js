@@ -20,6 +20,8 @@ const EFFECTS = [
   'doubled',
   'handed back',
   'cancelled',
+  'moved away',
+  'stranded',
   'replayed',
   'journaled',
   'adopted',
@@ -105,6 +107,14 @@ const BUGS = {
   'replay without proof': { in: Chain, method: 'inDoubt', wrong: () => [], shows: /^over/ },
   'trust a new connection': { in: Lane, method: 'reconnected', wrong() {}, shows: /^short/ },
   'let an awaited write overtake counts': { in: CountTable, method: 'takeId', wrong() {}, shows: /^order/ },
+  'hand back a key that has moved, though it may have taken its count along': {
+    in: Partition,
+    method: 'apply',
+    wrong: (right, batch, attempt) => right(batch, { ...attempt, orphaned: false }),
+    shows: /^over/,
+  },
+  'say nothing of a failover that follows a move': { in: Lane, method: 'keptSize', wrong: () => 0, shows: /^short/ },
+  'leave counts in the lane that their keys have left': { in: Pending, method: 'expel', wrong() {}, shows: /^order/ },
   'never try held counts again': { in: Pending, method: 'retry', wrong: () => true, shows: /^stuck/ },
 }
 

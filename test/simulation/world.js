@@ -33,7 +33,8 @@ export class World {
     this.syncMs = chance.pick([1, 10, 80])
     this.noticeMs = chance.pick([5, 100])
     this.glanceMs = chance.pick([0.001, 0.1])
-    this.store = new Store(this, 1 + chance.int(3), 1 + chance.int(4))
+    const spans = seed % 2 === 0
+    this.store = new Store(this, (spans ? 2 : 1) + chance.int(3), (spans ? 3 : 1) + chance.int(4), spans)
     this.hosts = Array.from({ length: 1 + chance.int(2) }, () => new Host(this))
     this.#ids = Array.from({ length: 2 + chance.int(6) }, () => this.ledger.newId())
   }
@@ -79,6 +80,7 @@ export class World {
     // Each run has only some kinds of fault, so that the drastic ones do not always hide the subtle.
     const share = chance.pick([0.15, 0.3, 0.6])
     const faults = Object.keys(FAULTS).filter(() => chance() < share)
+    if (this.store.spans) faults.push('movePartition', 'movePartition')
     const [crowd, faultRate] = [1 + chance.int(3), chance.pick([0.08, 0.25])]
     for (let step = 0; step < STEPS; step++) {
       if (this.running().length < crowd && chance() < 0.5) this.#start(chance.pick(this.hosts))
@@ -146,7 +148,8 @@ export class World {
         .find((name) => name.startsWith(writer.id))
         ?.split('.')[1]
       const causes = {
-        void: writer.diedUnjournaled,
+        // A power cut can bring back a finished journal without its log, which then reads as the first epoch.
+        void: writer.diedUnjournaled || (writer.lostPower && this.store.voided.has(`${writer.id} 0`)),
         corrupt: writer.lostPower,
         expired: writer.host.wasSkewed,
         fatal: true,

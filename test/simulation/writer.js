@@ -53,6 +53,7 @@ export class Writer {
     }
     const { folder } = createFolder(context, ROOT, this.id, { store: 'simulated', prefix: '' })
     this.outbox = new Outbox(context, this.id)
+    this.outbox.ownRoutes()
     this.journal = new Journal(context, folder, this.outbox)
     this.adopter = new Adopter(context, folder)
     this.connection.watch(() => this.outbox.reconnected())

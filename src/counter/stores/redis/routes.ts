@@ -76,8 +76,8 @@ export class SlotRoutes implements Routes {
     return heirs
   }
 
-  isPrimary(serverId: string): boolean {
-    return this.#redis.nodes().some((node) => this.#serverIds.get(node) === serverId)
+  isGone(serverId: string): boolean {
+    return this.spansSlots && !this.#redis.nodes().some((node) => this.#serverIds.get(node) === serverId)
   }
 
   #update(): void {

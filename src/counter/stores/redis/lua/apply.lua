@@ -186,7 +186,8 @@ function run.add(op, from)
   for i = from, #deltas do
     local delta = deltas[i]
     if delta ~= '0' then
-      local complaint = common or not uniform and cannot_add(op, key) or op.history and away(key, key + step - 1)
+      local complaint = (orphaned or op.history) and away(key, key + step - 1)
+      complaint = complaint or common or not uniform and cannot_add(op, key)
       if not complaint then
         local total = add(op, key, delta)
         if type(total) == 'table' then
@@ -206,13 +207,12 @@ function run.add(op, from)
 end
 
 function run.rank(op)
-  local complaint = full
+  local complaint = away(op.key, op.key + #op.expiries - 1) or full
   for b, expire_at in ipairs(op.expiries) do
     local board = keys[op.key + b - 1]
     complaint = complaint or denied('ZINCRBY', board, '1', '1') or denied('ZREM', board, '1')
     complaint = complaint or expire_at > 0 and denied('PEXPIREAT', board, '1')
   end
-  complaint = complaint or away(op.key, op.key + #op.expiries - 1)
   if orphaned and complaint == MOVED then return refuse(op.key, '0', { err = MOVED }) end
   if complaint then
     for i = 1, #op.deltas do hand_back(op.part, i, complaint) end
