@@ -209,7 +209,7 @@ test('a database that shards behind one address is exact, and every key is decla
     ['duplicate', [{ id: '2', count: 7 }]],
   )
   const hidesKey = ({ words, keys }) =>
-    /^eval/i.test(words[0]) && words.some((word) => /^likes:/.test(word) && !keys.includes(word))
+    /^eval/i.test(words[0]) && words.some((word) => word.startsWith('likes:') && !keys.includes(word))
   assert.deepEqual([proxy.passed.filter(hidesKey), engine.errors, reader.errors], [[], [], []])
 })
 

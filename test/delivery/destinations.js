@@ -21,7 +21,7 @@ function describe(destination) {
   defer(() => destination.close())
   const counter = new CounterKeys({ name: 'likes' }, 0, destination.space)
   const total = async (id) => {
-    const query = { writer: 'reader', name: 'likes', keys: [counter.total(id, 0)] }
+    const query = { writer: 'reader', name: 'likes', keys: [counter.total(id, 0)], slots: [counter.slotOf(id, 0)] }
     return Number((await destination.read(destination.partitionOf(counter, 0, id), query)).values[0])
   }
   return { destination, counter, total }
@@ -33,6 +33,8 @@ async function onRedis(server) {
   defer(() => redis.close())
   await redis.ready()
   const { destination, counter, total } = describe(new RedisCounterStore(context, redis))
+  await eventually(() => assert.ok(destination.nodeOf(0)))
+  for (const partition of destination.routes.outdated()) destination.routes.renew(partition)
   const block = async (id) => {
     await server.client.set(counter.total(id, 0), 'a lock', 'PX', 600_000)
     return () => server.client.del(counter.total(id, 0))

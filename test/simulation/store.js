@@ -98,7 +98,8 @@ export class Partition {
       for (const [from, id] of ids.entries()) {
         if (deltas[from] === 0) continue
         if (isAway(id)) this.#store.note(orphaned ? 'stranded' : 'moved away')
-        if (isAway(id) && orphaned) dropped.push({ size: deltas[from], reason: new HotlaneError('COUNTS_LOST', 'moved') })
+        if (isAway(id) && orphaned)
+          dropped.push({ size: deltas[from], reason: new HotlaneError('COUNTS_LOST', 'moved') })
         else if (!isAway(id) && !refuses(id)) this.#add(id, deltas[from])
         else {
           waiting.set(id, isAway(id) ? moved : reason)

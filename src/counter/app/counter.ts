@@ -58,7 +58,10 @@ export class ThreadCounter implements Counter {
   }
 
   async incrNow(id: Id, by: number = 1): Promise<number> {
-    return await this.#changing(id, this.#service.call('incrNow', this.#index, this.#labelOf(id), checkInteger('by', by)))
+    return await this.#changing(
+      id,
+      this.#service.call('incrNow', this.#index, this.#labelOf(id), checkInteger('by', by)),
+    )
   }
 
   async tryIncr(id: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
