@@ -28,7 +28,7 @@ const methods = {
   /** Leases, stops with all its threads, and takes as the very first thing when it is continued. */
   async leaseAndStop(id) {
     let before
-    while (!(before = limiter.takeLocal(id))) await limiter.take(id)
+    for (let take = 0; take < 5000 || !(before = limiter.takeLocal(id)); take++) await limiter.take(id)
     process.stdout.write(`stopping until ${before.resetAt}\n`)
     process.kill(process.pid, 'SIGSTOP')
     return { after: limiter.takeLocal(id) }

@@ -70,11 +70,14 @@ for (const ending of ['idle', 'close', 'exit', 'kill']) {
   })
 }
 
-test('a process that is stopped across the end of a window cannot spend its lease', async ({ redis }) => {
+test('a process that is stopped across the end of a window cannot spend its lease', async ({ redis, server }) => {
   const peer = await startPeer({ redis }, { limit: 1e9, per: 500 })
   const answer = peer.call('leaseAndStop', 'a')
   const resetAt = Number((await peer.output(/stopping until (\d+)\n/))[1])
   await eventually(() => Date.now() > resetAt && / T /.test(readFileSync(`/proc/${peer.pid}/stat`, 'utf8')))
+  // Or the service thread might wake first, and hear from Redis that the lease is void.
+  server.freeze()
+  defer(() => server.thaw())
   peer.signal('SIGCONT')
   assert.deepEqual(await answer, { after: undefined })
 })

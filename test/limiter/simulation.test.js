@@ -38,6 +38,20 @@ test('no span of a bucket admits more than its burst and its refill, through the
     auditBucket(await admittedUnderFaults(seed, { limit: 2400, per: 1000, burst: 2000 }), 2000, 2.4)
 })
 
+test('a bucket does not refill the room of units that are still on lease', async () => {
+  const fleet = new Fleet(1, { limit: 10_000, per: '1s', burst: 10_000 }, { processes: 2, roundTripMs: 0 })
+  const [holder, other] = fleet.processes.map(({ threads }) => threads[0].limiter)
+  async function story() {
+    for (let take = 0; take < 500; take++) await holder.take('id')
+    await fleet.sleep(200)
+    const { remaining } = await other.get('id')
+    let leased = 0
+    while (holder.takeLocal('id')) leased++
+    assert.ok(leased > 50 && remaining + leased <= 10_000, `${remaining} and ${leased}`)
+  }
+  await fleet.until(story())
+})
+
 test("the audit catches threads that go by the service thread's last tick instead of the clock", async () => {
   function tick({ processes }) {
     for (const { clock, threads } of processes) {
