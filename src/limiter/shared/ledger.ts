@@ -38,7 +38,8 @@ class Account {
 
   get expiresAt(): number {
     if (this.rate === 0) return this.time
-    return this.time + this.used / this.rate + (this.leases.length > 0 ? LEASE_RECORD_MS : 0)
+    // Rounded up, since a quick refill would vanish beside an epoch time, and the account with it.
+    return this.time + Math.ceil(this.used / this.rate) + (this.leases.length > 0 ? LEASE_RECORD_MS : 0)
   }
 
   advance(now: number): void {
@@ -107,8 +108,9 @@ export class Ledger {
       account.used = Math.max(account.leased, account.used - units)
     } else if (renewal) {
       ok = account.endLease(renewal)
-      // Only a take opens a window.
-      if (known) granted = account.beginLease(renewal.newName, ok ? renewal.keep : 0, units, capacity, now)
+      // Only a take opens a window, or sets a bucket's rate. A lease would keep that take from the store.
+      const wanted = rule.burst > 0 && account.rate !== limit / rule.perMs ? 0 : units
+      if (known) granted = account.beginLease(renewal.newName, ok ? renewal.keep : 0, wanted, capacity, now)
     }
     return {
       ok,

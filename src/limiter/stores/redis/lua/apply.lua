@@ -25,7 +25,7 @@ local NO_LEASES = {}
 
 local function expiry(account)
   if account.rate == 0 then return account.time end
-  return account.time + account.used / account.rate + (account.leased > 0 and LEASE_RECORD_MS or 0)
+  return account.time + math.ceil(account.used / account.rate) + (account.leased > 0 and LEASE_RECORD_MS or 0)
 end
 
 local function drain(account, till)
@@ -111,7 +111,8 @@ for index = 2, #KEYS do
     account.used, changed[key] = max(account.leased, account.used - units), account
   elseif kind == LEASE then
     ok = end_lease(account, oldName, giveBack) and 1 or 0
-    if known then granted = begin_lease(account, newName, ok * keep, units, capacity) end
+    local wanted = burst > 0 and account.rate ~= limit / perMs and 0 or units
+    if known then granted = begin_lease(account, newName, ok * keep, wanted, capacity) end
     if ok == 1 or granted > 0 then changed[key] = account end
   end
   reply[index] = pack('<ddddd', ok, granted, capacity - account.used, account.leased, account.time)
