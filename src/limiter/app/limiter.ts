@@ -119,8 +119,13 @@ export class ThreadLimiter implements Limiter {
         `${MAX_WAITERS} takes of ${show(this.name)} are waiting; await some before making more`,
       )
     }
-    const attempt = async (): Promise<Decision> =>
-      this.#decide(id, cost, limit, true) ?? this.#channel.ask(Kind.TAKE, id, this.#check(id), cost, limit, false)
+    const attempt = async (): Promise<Decision> => {
+      // A shared signal ends the wait ahead of this one, and so moves it up, before its own listener is called.
+      signal?.throwIfAborted()
+      return (
+        this.#decide(id, cost, limit, true) ?? this.#channel.ask(Kind.TAKE, id, this.#check(id), cost, limit, false)
+      )
+    }
     const queue = this.#queues.get(text) ?? new Queue(this.#clock, () => this.#queues.delete(text))
     this.#queues.set(text, queue)
     this.#waiters++
