@@ -29,6 +29,7 @@ export function fastifyRateLimitStore(
   const hits = new Hits(new Limiters(engine, name, options))
 
   return class Store implements FastifyStore {
+    /** JSON shows where it ends, so no key can pass for a route. */
     readonly #route: string
     /** A ban goes by the denied hits of all processes, so the store has to count them. */
     readonly #bans: boolean
@@ -38,7 +39,7 @@ export function fastifyRateLimitStore(
         const option = continueExceeding ? 'continueExceeding' : 'exponentialBackoff'
         throw invalid(option, "hotlane's store cannot lengthen a window; leave it out, or use `ban`")
       }
-      this.#route = routeInfo ? `${String(routeInfo.method ?? '')} ${routeInfo.url ?? ''} ` : ''
+      this.#route = JSON.stringify(routeInfo ? [routeInfo.method, routeInfo.url] : [])
       this.#bans = ban >= 0
     }
 
