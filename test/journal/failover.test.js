@@ -12,7 +12,7 @@ import { defer, suite } from '../support/suite.js'
 import { skipAhead } from './clock.js'
 import { range, Scene } from './scene.js'
 
-const test = suite('failover', { timeoutMs: 90_000 })
+const test = suite('failover', { timeoutMs: 150_000 })
 const IDS = range(30)
 
 class Writers {
@@ -117,6 +117,8 @@ test('Cluster: a slot moves and a primary is killed, both under load', async () 
   })
   await writers.assertTotals(cluster.client)
   await cluster.settled()
+  // A failover within 30 s of a move is reported as a possible loss, which test/counter/routes.test.js covers.
+  await sleep(31_000)
   await writers.underLoad(async () => {
     await killAhead(cluster.primaries[0], cluster.replicas[0], writers)
     await cluster.settled()
