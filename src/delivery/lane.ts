@@ -152,6 +152,7 @@ export class Lane {
 
   inheritCommand(command: Command): void {
     command.partition = this.partition
+    command.batch = undefined
     this.pending.enqueue(command)
     this.#age(command.since)
   }

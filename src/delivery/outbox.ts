@@ -177,12 +177,16 @@ export class Outbox implements LaneOwner {
     this.#passOn(partition, group, id, (heir) => heir.inherit(group, id, delta, since))
   }
 
+  forwardCommand(partition: number, command: Command): void {
+    this.#passOn(partition, command, command.id, (heir) => heir.inheritCommand(command))
+  }
+
   sort(lane: Lane): void {
     const { partition } = lane
     lane.pending.expel(
       (group, id) => this.belongs(partition, group, id),
       (group, id, delta, since) => this.forward(partition, group, id, delta, since),
-      (command) => this.#passOn(partition, command, command.id, (heir) => heir.inheritCommand(command)),
+      (command) => this.forwardCommand(partition, command),
     )
     this.changed(lane)
   }

@@ -37,6 +37,7 @@ export interface Accounts {
   belongs(partition: number, group: Group, id: PlainId): boolean
   /** Takes a count that is due, and belongs in another lane than this partition's. */
   forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void
+  forwardCommand(partition: number, command: Command): void
   /** Hears of each batch that was applied whole. */
   readonly onApplied: ((batch: Batch) => void) | undefined
 }
@@ -67,10 +68,11 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
   const isNews = batch.acknowledgedAt === undefined
 
   // No command may overtake what has come back. Those behind it were turned away, so they can be cut again.
-  if (handedBack) for (const later of lane.chain.open) if (later !== batch || cancelled) requeue(later, batch, lane)
+  if (handedBack)
+    for (const later of lane.chain.open) if (later !== batch || cancelled) requeue(later, batch, lane, accounts)
   const asked = batch.commands.filter((command) => !command.withdrawn)
   const again = isNews ? answer(asked, answers, lane.chain, context) : []
-  if (again.length > 0) tryAgain(batch, again, lane)
+  if (again.length > 0) tryAgain(batch, again, lane, accounts)
   if (!isNews) checkReplay(asked, answers, context)
   const heldKeys = handedBack ? takeBack(batch, ranges, !cancelled, lane, accounts) : 0
 
@@ -135,19 +137,29 @@ function lose(size: number, reason: HotlaneError, { totals, report }: DeliveryCo
   report(reason)
 }
 
-function requeue(later: Batch, first: Batch, { chain, pending }: LaneContents): void {
+function requeue(later: Batch, first: Batch, lane: LaneContents, accounts: Accounts): void {
   later.since = Math.min(later.since, first.since)
   if (later.commands.length === 0 || later.acknowledgedAt !== undefined || later.serverId === null) return
-  chain.debit(later, sizeOf([], later.commands))
-  pending.requeue(later.commands.splice(0))
+  takeBackCommands(later, later.commands.splice(0), lane, accounts)
 }
 
-function tryAgain(batch: Batch, commands: Command[], { chain, pending }: LaneContents): void {
+function tryAgain(batch: Batch, commands: Command[], lane: LaneContents, accounts: Accounts): void {
   const leaving = new Set(commands)
   const staying = batch.commands.filter((command) => !leaving.has(command))
   batch.commands.splice(0, Infinity, ...staying)
+  takeBackCommands(batch, commands, lane, accounts)
+}
+
+function takeBackCommands(
+  batch: Batch,
+  commands: Command[],
+  { chain, pending }: LaneContents,
+  accounts: Accounts,
+): void {
+  const belongs = (command: Command): boolean => accounts.belongs(batch.partition, command, command.id)
   chain.debit(batch, sizeOf([], commands))
-  pending.requeue(commands)
+  pending.requeue(commands.filter(belongs))
+  for (const command of commands) if (!belongs(command)) accounts.forwardCommand(batch.partition, command)
 }
 
 /** Returns the commands that were handed back for a cause that will pass, and have time left. */

@@ -213,4 +213,21 @@ test('a database that shards behind one address is exact, and every key is decla
   assert.deepEqual([proxy.passed.filter(hidesKey), engine.errors, reader.errors], [[], [], []])
 })
 
+test("a journal's events reach a database that shards behind one address", async () => {
+  const server = await startRedis()
+  const proxy = await startShardingProxy(server)
+  defer(() => (proxy.stop(), server.kill()))
+  const scene = new Scene(proxy)
+  server.freeze()
+  await scene.crash(
+    `const ids = ${JSON.stringify(IDS)}
+     await Promise.all(ids.map((id) => likes.record({ id, eventId: 'e', by: 10 }, { allowJournal: true })))
+     likes.incrMany(ids)`,
+    { timeout: 200 },
+  )
+  server.thaw()
+  const { lostCounts } = await scene.recover({ timeout: '60s' })
+  assert.deepEqual([new Set(await stored(server)), lostCounts], [new Set([11]), 0])
+})
+
 test.run()
