@@ -2,7 +2,7 @@ import type { Clock, Timer } from '../base/clock.js'
 import type { Delta, PlainId } from '../base/count.js'
 import { hasCode, HotlaneError, invariant } from '../base/errors.js'
 import type { BatchSize } from './batch-size.js'
-import type { Batch, Command, Group } from './batch.js'
+import { type Batch, BOARD, type Command, type CounterInfo, type Group } from './batch.js'
 import { Chain } from './chain.js'
 import { type Destination, isLasting, type Marker, MARKER_LIFETIME_MS, type Node, type Outcome } from './destination.js'
 import { Pending } from './pending.js'
@@ -79,6 +79,8 @@ export class Lane {
   /** For held counts: why, the batches that try them again, and when some last got through. */
   #holdReason: HotlaneError | undefined
   readonly #retries = new Set<Batch>()
+  /** The counters whose boards' counts are held for a cause that passes, such as a move. */
+  readonly #boardsAway = new Set<CounterInfo>()
   #relievedAt = -Infinity
   #holds = 0
   #heldKeys = 0
@@ -121,6 +123,11 @@ export class Lane {
   /** The same, less what the destination has refused. */
   isSending(time: number): boolean {
     return (this.#suspect || this.#movingSince <= time) && this.#refusedAt < time
+  }
+
+  /** Whether it may hold counts from `time` that this counter's boards will take shortly. */
+  awaitsBoards(counter: CounterInfo, time: number): boolean {
+    return this.#boardsAway.has(counter) && this.since <= time
   }
 
   /** When it last came closer to owing nothing from `time`. */
@@ -306,6 +313,7 @@ export class Lane {
     const { handedBack, requeued, heldKeys, reason } = settleBatch(batch, outcome, this, this.#owner)
     const retried = this.#retries.delete(batch)
     if (retried && heldKeys === 0) [this.#relievedAt, this.#holds] = [this.#clock.now(), 0]
+    if (retried || handedBack) this.#noteBoards(batch, outcome, retried)
     if (!handedBack) return
     this.#unsecured = this.#afterHandBack = true
     this.#stop()
@@ -314,6 +322,13 @@ export class Lane {
     this.#holdReason = reason ?? this.#holdReason
     this.#heldKeys += heldKeys
     this.#retryTimer ??= this.#clock.after(this.#clock.backoffMs(this.#holds++, MAX_BACKOFF_MS), () => this.#pace())
+  }
+
+  #noteBoards({ parts }: Batch, { handedBack }: Outcome, retried: boolean): void {
+    if (retried) for (const { counter, shard } of parts) if (shard === BOARD) this.#boardsAway.delete(counter)
+    for (const { part, reason = handedBack[0].reason } of handedBack) {
+      if (parts[part].shard === BOARD && reason && !isLasting(reason)) this.#boardsAway.add(parts[part].counter)
+    }
   }
 
   /** Waits a little longer for each count that was held meanwhile, and then lets them all go. */

@@ -138,11 +138,15 @@ export class Outbox implements LaneOwner {
     }
   }
 
-  /** Resolves once the destination has taken or refused all that one lane holds now. */
-  flushLane(lane: Lane): Promise<void> {
+  /** Resolves once the destination has taken or refused all that is held now for a counter's boards. */
+  flushBoards(counter: CounterInfo): Promise<void> {
+    const home = (): Lane => this.lane(this.context.destination.partitionOf(counter, BOARD, ''))
+    const lane = home()
     const dueBy = lane.hurry()
     this.#wake(lane)
-    return this.#waiters.wait([lane], dueBy, this.whenStalled, (each) => each.isSending(dueBy))
+    const owes = (each: Lane): boolean =>
+      each.isSending(dueBy) || (each === home() && each.awaitsBoards(counter, dueBy))
+    return this.#waiters.wait([lane], dueBy, this.whenStalled, owes)
   }
 
   /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
@@ -248,6 +252,8 @@ export class Outbox implements LaneOwner {
   #passOn(from: number, { counter, shard }: Group, id: PlainId, give: (heir: Lane) => void): void {
     const heir = this.lane(this.context.destination.partitionOf(counter, shard, id))
     give(heir)
+    // Whoever follows it there waits for the heir's older counts too.
+    heir.hurry()
     this.#busy.add(heir)
     this.#waiters.follow(this.lane(from), heir)
     this.#wake(heir)

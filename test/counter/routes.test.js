@@ -177,6 +177,16 @@ test('a journal is recovered after its slots have moved', async () => {
   assert.deepEqual([new Set(await stored(cluster)), lostCounts], [new Set([11]), 0])
 })
 
+test("a board that has just moved shows this process's latest counts", async () => {
+  const cluster = await start({ nodeTimeoutMs: 60_000 })
+  const likes = open(cluster.target, { flushInterval: '1h' }).counter('likes', { leaderboard: true })
+  for (let count = 1; count <= 4; count++) {
+    likes.incr(1)
+    assert.deepEqual(await likes.top(1), [{ id: '1', count }])
+    await cluster.moveSlot(await cluster.slotOf('likes'))
+  }
+})
+
 test('where the probe fails, each slot has a script and a marker of its own', async () => {
   const cluster = await start()
   for (const { client } of cluster.nodes) await client.acl('SETUSER', 'default', '-unlink')

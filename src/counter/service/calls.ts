@@ -52,7 +52,7 @@ export function counterCalls(
   const boardOf = async (counter: CounterKeys, window: Window | undefined, at: When | undefined): Promise<string> => {
     const nowMs = clock.date()
     await drain.run()
-    await outbox.flushLane(outbox.lane(store.partitionOf(counter, BOARD, '')))
+    await outbox.flushBoards(counter)
     if (!window) return counter.board()
     const calendar = await store.calendarOf(counter)
     const start = calendar.start(window, Math.floor(calendar.parse('at', at ?? nowMs) / MINUTE_MS))
