@@ -67,9 +67,10 @@ async function underLoad(engine, proxies, fault) {
     const [before] = expected
     await eventually(() => expected[0] > before + count, { timeoutMs: 60_000 })
   }
-  await Promise.all([load(), cut(), fault(turns).finally(() => (running = false))])
+  const cutOnce = () => eventually(() => proxies.some(({ cuts }) => cuts > 0), { timeoutMs: 60_000 })
+  const faults = cutOnce().then(() => fault(turns))
+  await Promise.all([load(), cut(), faults.finally(() => (running = false))])
   await engine.flush()
-  assert.ok(proxies.some(({ cuts }) => cuts > 0))
   return expected
 }
 
