@@ -212,7 +212,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     } catch (error) {
       if (cancel || !(error instanceof Refusal)) throw asOutage(error)
       const crossSlot = error.reason === 'CROSSSLOT'
-      if (declared && (error.reason === 'NOPERM' || (crossSlot && this.#redis.cluster)))
+      if (declared && (error.reason === 'NOPERM' || (crossSlot && orphaned && this.#redis.cluster)))
         return this.#run(batch, plan, attempt, dateMs, false)
       if (error.reason === 'ASK') this.routes.avoid(partition)
       // Only its markers can follow it, so all that it holds has to go another way.
