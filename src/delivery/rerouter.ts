@@ -52,6 +52,8 @@ export class Rerouter {
     const from = this.#outbox.lanes.get(partition)
     if (from?.chain.open.length || !this.#outdated.delete(partition)) return
     const heirs = this.#routes.renew(partition)
+    // An heir's marker may have changed servers since it last had keys to leave behind.
+    for (const to of heirs) if (!this.#outdated.has(to)) this.#outbox.lanes.get(to)?.resettle()
     // Keys that came here from elsewhere may be among those that leave.
     for (const move of this.#moves.values()) if (move.to === partition) this.#follow(move.from, heirs, move.serverId)
     if (!from) return

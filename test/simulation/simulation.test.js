@@ -44,6 +44,10 @@ test(`${SEEDS} seeds keep every promise, and between them meet every fault`, asy
   )
 })
 
+test('a loss is reported though the marker had moved by itself before the keys joined it', async () => {
+  assert.ifError((await simulate(6874)).failure)
+})
+
 test('an adoption ends though asking about its batches takes longer than the timeout', async () => {
   const world = new World(1)
   const { scheduler, ledger, store, hosts, writers } = world
