@@ -47,7 +47,9 @@ test('memory stays level, the service thread answers meanwhile, and every id lan
     assert.ok(grown < 8 * 2 ** 20 + Math.min(40 * id, 64 * 2 ** 20), `${grown} bytes more after ${id} ids`)
 
     const [markers] = await redis.client.keys('hl:*:markers')
-    const totals = (await redis.client.dbsize()) - (await redis.client.keys('hl:*')).length
+    // In one step, since the engine may put its definitions back at any time.
+    const [[, size], [, own]] = await redis.client.multi().dbsize().keys('hl:*').exec()
+    const totals = size - own.length
     assert.deepEqual([totals, await visits.get(id - 1)], [PER_ROUND, 1])
     await redis.client.multi().move(markers, 1).swapdb(0, 1).select(1).flushdb('ASYNC').select(0).exec()
   }
