@@ -1,10 +1,11 @@
-// npm test [-- FILTER...] [--core ts|native] [--jobs N] [--verbose]
-// Runs each test/**/*.test.js whose path contains a filter, in a process of its own.
+// npm test [-- FILTER...] [--slow] [--core ts|native] [--jobs N] [--verbose]
+// Runs test/**/*.test.js, each file in a process of its own: the quick files, or with --slow the others, or all whose
+// paths contain a filter. A file is slow if its name has `.slow.`, and runs once on each core if it has `.cores.`.
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync, statSync, writeFileSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
-import { basename, join } from 'node:path'
+import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import './build.js'
 import { redisServer } from './redis-server.js'
@@ -12,9 +13,8 @@ import { installSqlServers } from './sql-servers.js'
 import { fail, installPackages, listFiles, readJson, root, say } from './toolchain.js'
 
 const FILE_TIMEOUT_MS = 10 * 60_000
-const ON_EACH_CORE = /^test\/(counter|engine)\//
 const TIMES = join(root, '.cache/test-seconds.json')
-/** These have packages of their own to download. */
+/** These have packages of their own to download, which makes them slow too. */
 const INSTALLS = ['test/install/', 'test/runners/']
 const TALLY = /^(\d+) passed, (\d+) failed\n/m
 
@@ -22,8 +22,9 @@ const { values: flags, positionals: filters } = parseArgs({
   allowPositionals: true,
   options: {
     core: { type: 'string', default: process.env.HOTLANE_CORE },
-    // One more than there are cores, since tests spend part of their time waiting for timers.
-    jobs: { type: 'string', default: String(Math.min(availableParallelism() + 1, 8)) },
+    // More than there are CPUs, since tests spend much of their time waiting for servers and timers.
+    jobs: { type: 'string', default: String(Math.min(2 * availableParallelism(), 8)) },
+    slow: { type: 'boolean', default: false },
     verbose: { type: 'boolean' },
   },
 })
@@ -31,6 +32,8 @@ if (!/^[1-9]\d*$/.test(flags.jobs)) fail(`--jobs: '${flags.jobs}' is not a whole
 const secondsOf = existsSync(TIMES) ? readJson(TIMES) : {}
 
 const installOf = (file) => INSTALLS.find((folder) => file.startsWith(folder))
+const isSlow = (file) => file.includes('.slow.') || installOf(file) !== undefined
+const isOnEachCore = (file) => file.includes('.cores.')
 
 function chooseFiles() {
   const all = listFiles(join(root, 'test'))
@@ -38,13 +41,8 @@ function chooseFiles() {
     .map((file) => `test/${file}`)
   const idle = filters.find((filter) => !all.some((file) => file.includes(filter)))
   if (idle !== undefined || all.length === 0) fail(`no test file matches '${idle ?? 'test/'}'`)
-  const chosen = all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)))
-  if (process.env.CI === 'true') return chosen
-  const isNamed = (folder) => filters.some((filter) => filter.includes(basename(folder)))
-  const left = INSTALLS.filter((folder) => !isNamed(folder) && chosen.some((file) => file.startsWith(folder)))
-  for (const folder of left)
-    say(`${folder} downloads packages and is left to CI; run it with: npm test -- ${basename(folder)}`)
-  return chosen.filter((file) => !left.includes(installOf(file)))
+  if (filters.length === 0) return all.filter((file) => isSlow(file) === flags.slow)
+  return all.filter((file) => filters.some((filter) => file.includes(filter)) && (isSlow(file) || !flags.slow))
 }
 
 /** So that no long file runs alone at the end. One that has not been timed yet is judged by its size. */
@@ -111,8 +109,8 @@ async function runFile({ file, core }) {
 const files = longestFirst(chooseFiles())
 if (files.length === 0) fail('no test file is left to run')
 for (const folder of new Set(files.map(installOf))) if (folder) installPackages(join(root, folder))
-const cores = files.some((file) => ON_EACH_CORE.test(file)) ? chooseCores() : []
-const queue = files.flatMap((file) => (ON_EACH_CORE.test(file) ? cores.map((core) => ({ file, core })) : [{ file }]))
+const cores = files.some(isOnEachCore) ? chooseCores() : []
+const queue = files.flatMap((file) => (isOnEachCore(file) ? cores.map((core) => ({ file, core })) : [{ file }]))
 process.env.HOTLANE_REDIS_SERVER = redisServer()
 if (files.some((file) => file.includes('sql'))) installSqlServers()
 // A developer's own server is never a test's default.
