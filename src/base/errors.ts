@@ -1,3 +1,5 @@
+import { type Amount, Amounts } from './amounts.js'
+
 export type ErrorCode =
   | 'INVALID_ARGUMENT'
   | 'CLOSED'
@@ -22,10 +24,22 @@ const BRAND = Symbol.for('hotlane.error')
 export class HotlaneError extends Error {
   override readonly name: string = 'HotlaneError'
   readonly code: ErrorCode
+  /** On an error about counts that were refused or lost: which, one entry for each id, up to 10,000. */
+  declare readonly counts?: readonly Amount[]
+  /** With `counts`: how many more entries there were. */
+  declare readonly omitted?: number
 
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+  constructor(
+    code: ErrorCode,
+    message: string,
+    options?: ErrorOptions & { counts?: Iterable<Amount>; omitted?: number },
+  ) {
     super(message, options)
     this.code = code
+    if (!options?.counts) return
+    const { counts, omitted } = new Amounts().add(options.counts, options.omitted)
+    this.counts = counts
+    this.omitted = omitted
   }
 
   // An engine may come from another copy of this module, after a hot reload or in a second bundle.
@@ -53,21 +67,20 @@ export function toHotlaneError(error: unknown): HotlaneError {
 }
 
 /** An error as it crosses threads: a cloned Error would lose its class and its code. */
-export interface PlainError {
-  code: ErrorCode
-  message: string
+export interface PlainError extends Pick<HotlaneError, 'code' | 'message' | 'counts' | 'omitted'> {
   /** Only text: the rest of a cause may not be cloneable, or may hold a command with its password. */
   cause?: Pick<Error, 'name' | 'message' | 'stack'>
 }
 
 export function toPlain(error: unknown): PlainError {
-  const { code, message, cause } = toHotlaneError(error)
-  if (!(cause instanceof Error)) return { code, message }
-  return { code, message, cause: { name: cause.name, message: cause.message, stack: cause.stack } }
+  const { code, message, cause, counts, omitted } = toHotlaneError(error)
+  const plain = counts ? { code, message, counts, omitted } : { code, message }
+  if (!(cause instanceof Error)) return plain
+  return { ...plain, cause: { name: cause.name, message: cause.message, stack: cause.stack } }
 }
 
-export function fromPlain({ code, message, cause }: PlainError): HotlaneError {
-  return new HotlaneError(code, message, cause && { cause: Object.assign(new Error(), cause) })
+export function fromPlain({ code, message, cause, ...amounts }: PlainError): HotlaneError {
+  return new HotlaneError(code, message, cause ? { ...amounts, cause: Object.assign(new Error(), cause) } : amounts)
 }
 
 export function hasCode(error: unknown, code: ErrorCode): error is HotlaneError {

@@ -1,3 +1,4 @@
+import type { Amount } from '../base/amounts.js'
 import type { Delta, PlainId } from '../base/count.js'
 import type { HotlaneError } from '../base/errors.js'
 
@@ -16,7 +17,7 @@ export interface CounterInfo {
   /** Tells it from the other counters of its engine or journal. Below 4,096. */
   readonly index: number
   /** What a journal stores to make it again. */
-  readonly definition: object
+  readonly definition: { readonly name: string }
   readonly shards: number
   /** Whether its history is a delivery of its own, as `HISTORY`. Its totals then have no minute. */
   readonly historyApart?: boolean
@@ -115,6 +116,25 @@ export function tookEffect(action: Action, answer: string | HotlaneError): boole
 
 export function overwrites({ action, withdrawn }: Command): boolean {
   return !withdrawn && (action.kind === 'put' || action.kind === 'remove' || action.kind === 'rerank')
+}
+
+/** One count, as an error lists it. */
+export function amountOf({ definition }: CounterInfo, id: PlainId, delta: Delta): Amount {
+  return { kind: 'counter', name: definition.name, id: String(id), amount: Number(delta) }
+}
+
+/** What batches add to totals, for an error's `counts`. Their counts for boards and history only repeat that. */
+export function* amountsOf(
+  contents: Iterable<{ parts: readonly Part[]; commands?: readonly Command[] }>,
+): Generator<Amount> {
+  for (const { parts, commands = [] } of contents) {
+    for (const { counter, shard, ids, deltas } of parts) {
+      if (shard === BOARD || shard === HISTORY) continue
+      for (let i = 0; i < ids.length; i++) if (deltas[i] !== 0) yield amountOf(counter, ids[i], deltas[i])
+    }
+    for (const { counter, shard, id, action, withdrawn } of commands)
+      if ('by' in action && !withdrawn && shard >= 0) yield amountOf(counter, id, action.by)
+  }
 }
 
 /** Tells groups apart as a Map key. Small for the counters that have no time, which keeps their lookups quick. */

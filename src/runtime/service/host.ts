@@ -133,6 +133,7 @@ export class Host<Stats> implements EngineCalls<Stats> {
     } catch (error) {
       this.#errors.report(error)
     }
+    this.#errors.release()
     for (const thread of this.#threads.all) thread.send()
     this.#exiting = false
     this.#control.finishExit()
@@ -142,6 +143,7 @@ export class Host<Stats> implements EngineCalls<Stats> {
     const features = await this.#started().catch(neverStarted)
     const results = await Promise.allSettled(Object.values(features.services).map((service) => service.close()))
     features.close()
+    this.#errors.release()
     for (const thread of this.#threads.all) {
       await thread.settled(thread === owner ? 1 : 0, 100)
       thread.send()
