@@ -72,7 +72,7 @@ test("without Keyv's serializer a value keeps its types, and each reader has a c
 
 test("the docs' sample fits the types of both, and runs", async () => {
   const { url } = await startServer()
-  const sample = join(await compilePage('docs/cache.md', { installed: true }), 'managed.js')
+  const sample = join(await compilePage('docs/adapters.md', { installed: true }), 'managed.js')
   const { status, stdout, stderr } = await runScript(sample, { env: { REDIS_URL: url } })
   assert.deepEqual([status, stdout, stderr], [0, 'Kettle\n', ''])
 })
