@@ -3,7 +3,7 @@ import { show } from '../base/check.js'
 import { systemClock } from '../base/clock.js'
 import { hasCode, HotlaneError, messageOf } from '../base/errors.js'
 import type { SqlColumn } from '../counter/shared/definition.js'
-import { inspectColumn, inspectOwnTables, type Shape, syntaxOf } from '../counter/stores/sql/inspect.js'
+import { factsOf, inspectColumn, inspectOwnTables, type Shape, syntaxOf } from '../counter/stores/sql/inspect.js'
 import { rangeWarningsOf, type Warning, warningsOf } from '../counter/stores/sql/warnings.js'
 import { Link } from '../sql/link.js'
 import type { Target } from '../sql/shared/target.js'
@@ -80,7 +80,7 @@ async function* verdictsOn(link: Link, columns: SqlColumn[]): AsyncIterable<Verd
 /** Tables that are absent will do if the engine could create them. */
 async function requireOwnTables(link: Link): Promise<void> {
   const { markerTable } = link.target
-  if ((await inspectOwnTables(link)) || (await syntaxOf(link).mayCreate(link, markerTable))) return
+  if ((await inspectOwnTables(link)) || (await factsOf(link).mayCreate(link, markerTable))) return
   const tables = `${show(markerTable)} or ${show(`${markerTable}_events`)}`
   throw new HotlaneError('STORE_REJECTED', `this user cannot see the table ${tables}, and cannot create it`)
 }

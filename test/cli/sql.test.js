@@ -79,12 +79,14 @@ onEachDatabase('the command line', (test, isPostgres) => {
     }
   })
 
-  test('doctor warns of an id that is not unique, an indexed total and a column near its end', async (db) => {
-    await db.create('posts', 'id integer, likes integer DEFAULT 2000000000, views integer DEFAULT 7', [1])
+  test('doctor warns of an indexed total and a column near its end, and an id that is not unique is a problem', async (db) => {
+    await db.create('posts', 'id integer PRIMARY KEY, likes integer DEFAULT 2000000000, views integer DEFAULT 7', [1])
     await db.query('CREATE INDEX by_likes ON posts (likes)')
     const { status, found, findings } = await doctor(db.server.url, `${LIKES} --column views`)
-    assert.deepEqual([status, found], [0, ['warning unique id', 'warning indexed total', 'warning range']])
-    assert.match(findings[2].finding, /'likes' .* has reached 2000000000 of 2147483647/)
+    assert.deepEqual([status, found], [0, ['warning indexed total', 'warning range']])
+    assert.match(findings[1].finding, /'likes' .* has reached 2000000000 of 2147483647/)
+    const shared = await doctor(db.server.url, `${LIKES} --id-column views`)
+    assert.deepEqual([shared.status, shared.found], [1, ['problem column']])
     const unnamed = await doctor(db.server.url, '--strict')
     assert.deepEqual([unnamed.status, unnamed.found], [1, ['warning column']])
   })
@@ -107,6 +109,8 @@ onEachDatabase('the command line', (test, isPostgres) => {
 
   test('doctor says so when it cannot read a narrow column, and keeps its other findings', async (db) => {
     await db.create('posts', 'id integer, likes integer')
+    await db.query('CREATE TABLE heir () INHERITS (posts)')
+    defer(() => db.query('DROP TABLE heir'))
     await (await db.session()).query('BEGIN; LOCK posts')
     const { status, found, findings } = await doctor(db.server.url, `${LIKES} --timeout 2s`)
     assert.deepEqual([status, found], [0, ['warning unique id', 'warning range']])

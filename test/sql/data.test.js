@@ -224,15 +224,6 @@ onEachDatabase('data', (test, isPostgres) => {
     assert.equal(await lost(engine), 600)
   })
 
-  test('without a unique index, a double row does not hide a missing one', async (db) => {
-    await db.create('posts', 'id integer, likes integer DEFAULT 0', [...range(200), 200])
-    const { engine, likes, errors } = db.open()
-    likes.incrMany(range(201))
-    await engine.flush()
-    const [{ total }] = await db.query('SELECT sum(likes) AS total FROM posts')
-    assert.deepEqual([Number(total), droppedIds(errors)], [201, ['201']])
-  })
-
   if (!isPostgres) return
 
   test('a deferred constraint, a domain and a partitioned table work like any other', async (db) => {

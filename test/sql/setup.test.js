@@ -158,6 +158,7 @@ onEachDatabase('setup', (test, isPostgres) => {
       [{ column: 'price' }, /\(8,2\); a total needs/],
       [{ column: 'twice' }, /generated/],
       [{ column: 'id' }, /both/],
+      [{ id: 'slug' }, /'slug' .* is not unique/],
       [{ id: 'day' }, /'day' .* is date/],
       [{ table: 'Posts' }, /own case/],
       [{ table: 'nowhere.posts' }, /does not exist/],
@@ -167,7 +168,6 @@ onEachDatabase('setup', (test, isPostgres) => {
     assert.deepEqual([await inspect({}), await inspect({ column: 'small' })], [[], []])
     await db.query('UPDATE posts SET small = 2000000000')
     assert.match((await inspect({ column: 'small' })).join(), /^[^,]*, and has reached 2000000000 of 2147483647/)
-    assert.match((await inspect({ id: 'slug' })).join(), /'slug' .* no unique index/)
     assert.match((await inspect({ column: 'ranked' })).join(), /indexed \('by_rank'\)/)
     if (isPostgres) return
     await db.query('ALTER TABLE posts ENGINE = MyISAM')

@@ -28,3 +28,20 @@ export const ID_KINDS: Record<IdKind, string> = {
   text: 'text without NUL',
   uuid: 'a uuid',
 }
+
+/** The `idType` of a uuid that MySQL keeps as 16 bytes: in the order of its text, or as `UUID_TO_BIN(uuid, 1)` has them. */
+export const BINARY_UUID = 'binary'
+export const SWAPPED_UUID = 'swapped binary'
+
+/** Turns an expression that gives a key into one that gives the id column's own value. */
+export function toColumn({ idType }: { idType: string }, key: string): string {
+  if (idType === SWAPPED_UUID) return `UUID_TO_BIN(${key}, 1)`
+  return idType === BINARY_UUID ? `UNHEX(REPLACE(${key}, '-', ''))` : key
+}
+
+/** The reverse. MariaDB has no BIN_TO_UUID. */
+export function fromColumn({ idType }: { idType: string }, value: string): string {
+  if (idType === SWAPPED_UUID) return `BIN_TO_UUID(${value}, 1)`
+  if (idType !== BINARY_UUID) return value
+  return [9, 14, 19, 24].reduce((text, at) => `INSERT(${text}, ${at}, 0, '-')`, `LOWER(HEX(${value}))`)
+}

@@ -1,13 +1,9 @@
-import type { Row } from '../../../sql/driver.js'
-import { isRefusal, type Link } from '../../../sql/link.js'
 import { mysql as driver } from '../../../sql/mysql.js'
-import type { IdKind, Key } from './ids.js'
-import { locate, quoteTable } from './schema.js'
-import { type Amounts, type Column, type ColumnFacts, MAX_IDLE_SECONDS, type Syntax, type Table } from './syntax.js'
+import { fromColumn, type IdKind, type Key, toColumn } from './ids.js'
+import { type Amounts, type Column, MAX_IDLE_SECONDS, type Syntax, type Table } from './syntax.js'
 
-const { name, text } = driver
+const { text } = driver
 
-const BITS: Record<string, number | undefined> = { tinyint: 8, smallint: 16, mediumint: 24, int: 32, bigint: 64 }
 const ID_TYPES: Record<IdKind, string> = {
   integer: 'bigint',
   unsigned: 'bigint unsigned',
@@ -48,48 +44,13 @@ export const mysql: Syntax = {
 
   insert(table, ids, amounts) {
     const rows = ids.map(
-      (id, i) => `(${text(String(id))}, ${Array.from(amounts.values(), (deltas) => deltas[i] ?? 0).join()})`,
+      (id, i) =>
+        `(${toColumn(table, text(String(id)))}, ${Array.from(amounts.values(), (deltas) => deltas[i] ?? 0).join()})`,
     )
     const columns = Array.from(amounts.keys(), (column) => column.name)
     // Writers that take the same order cannot deadlock.
     return `INSERT INTO ${table.name} (${table.id}, ${columns.join(', ')}) VALUES ${rows.sort().join()}`
   },
-
-  async describe(link, table, columns) {
-    const [schema, relation] = locate(table, link.target)
-    const where = `WHERE table_schema = ${schema ? text(schema) : 'DATABASE()'} AND table_name = ${text(relation)}`
-    const [tables, { rows }, indexes] = await link.query(`
-      SELECT engine FROM information_schema.tables ${where};
-      SELECT column_name, column_type, data_type, numeric_precision, numeric_scale, character_set_name, collation_name,
-        generation_expression FROM information_schema.columns ${where};
-      SELECT index_name, column_name, non_unique FROM information_schema.statistics ${where}`)
-    if (tables.rows.length === 0) return undefined
-    const found = columns.map((wanted) => rows.find(([column]) => column!.toLowerCase() === wanted.toLowerCase()))
-    return {
-      transactional: tables.rows[0][0] === 'InnoDB',
-      filtered: false,
-      columns: found.map((row) => row && factsOf(row, indexes.rows)),
-    }
-  },
-
-  async may(link, right, table, columns) {
-    const trials = {
-      SELECT: `SELECT ${columns.join()} FROM ${table} WHERE FALSE`,
-      INSERT: `INSERT INTO ${table} (${columns.join()}) SELECT ${columns.map(() => 'NULL').join()} FROM DUAL WHERE FALSE`,
-      UPDATE: `UPDATE ${table} SET ${columns.map((column) => `${column} = 0`).join()} WHERE FALSE`,
-      DELETE: `DELETE FROM ${table} WHERE FALSE`,
-    }
-    return isAllowed(link, trials[right])
-  },
-
-  // Preparing a statement checks its rights, and runs nothing.
-  mayCreate(link, table) {
-    const create = `CREATE TABLE IF NOT EXISTS ${quoteTable('mysql', table, link.target)} (trial int)`
-    return isAllowed(link, `PREPARE trial FROM ${text(create)}; DEALLOCATE PREPARE trial`)
-  },
-
-  // A write that `may` tries is refused as read-only.
-  isReadOnly: async () => false,
 }
 
 /** MariaDB 10.6, which has no `OF`, and another way to give a statement a time limit. */
@@ -109,7 +70,7 @@ function total({ name }: Column): string {
 }
 
 function select(table: Table, ids: Key[], columns: Column[]): string {
-  const values = [`CAST(t.${table.id} AS CHAR)`, ...columns.map(total)]
+  const values = [`CAST(${fromColumn(table, `t.${table.id}`)} AS CHAR)`, ...columns.map(total)]
   return `SELECT v.place, ${values.join(', ')} FROM ${joined(table, ids, new Map())}`
 }
 
@@ -125,41 +86,11 @@ function joined(table: Table, ids: Key[], amounts: Amounts): string {
 }
 
 /** A character that the column's set lacks is converted to '?', and must not match one. */
-function matching({ id, idKind, idType }: Table): string {
-  if (idKind !== 'text') return `t.${id} = v.id`
+function matching(table: Table): string {
+  const { id, idKind, idType } = table
+  if (idKind !== 'text') return `t.${id} = ${toColumn(table, 'v.id')}`
   const [characterSet, collation] = idType.split(' ')
   const converted = `CONVERT(v.id USING ${characterSet})`
   const isWhole = `CONVERT(${converted} USING utf8mb4) COLLATE utf8mb4_bin = v.id`
   return `t.${id} = ${converted} COLLATE ${collation}${characterSet === 'utf8mb4' ? '' : ` AND ${isWhole}`}`
-}
-
-function factsOf(row: Row, indexes: Row[]): ColumnFacts {
-  const [column, type, base, precision, scale, characterSet, collation, generation] = row
-  const [bits, unsigned] = [BITS[base!], type!.includes('unsigned')]
-  const ofDecimal = base === 'decimal' && scale === '0' ? 10 ** Number(precision) - 1 : undefined
-  let idKind: IdKind | undefined = /(char|text)$/.test(base!) ? 'text' : base === 'uuid' ? 'uuid' : undefined
-  if (bits) idKind = unsigned ? 'unsigned' : 'integer'
-  const own = indexes.filter(([, member]) => member === column)
-  const unique = own.find(([index, , many]) => many === '0' && indexes.filter(([each]) => each === index).length === 1)
-  return {
-    name: name(column!),
-    // A bigint would clamp a sum of deltas that is past 64 bits.
-    deltaType: 'decimal(65, 0)',
-    type: type!,
-    greatest: bits ? 2 ** (unsigned ? bits : bits - 1) - 1 : ofDecimal,
-    idKind,
-    idType: `${characterSet} ${collation}`,
-    generated: Boolean(generation),
-    indexes: own.map(([index]) => index!),
-    uniqueIndex: unique && name(unique[0]!),
-  }
-}
-
-async function isAllowed(link: Link, statement: string): Promise<boolean> {
-  try {
-    return Boolean(await link.query(statement))
-  } catch (error) {
-    if (isRefusal(error, 'denied')) return false
-    throw error
-  }
 }

@@ -2,6 +2,7 @@ import { DRIVERS, type Link } from '../../../sql/link.js'
 import type { SqlColumn } from '../../shared/definition.js'
 import type { Page } from '../store.js'
 import type { Catalog } from './catalog.js'
+import { fromColumn, toColumn } from './ids.js'
 import { syntaxOf } from './inspect.js'
 
 const ROWS_PER_PAGE = 5000
@@ -19,9 +20,11 @@ export async function pageOfRows(
   const { table, column } = await catalog.shapeOf(link, given)
   const isNumber = table.idKind === 'integer' || table.idKind === 'unsigned'
   const where =
-    after === undefined ? 'IS NOT NULL' : `> ${isNumber ? BigInt(after) : DRIVERS[link.dialect].text(after)}`
+    after === undefined
+      ? 'IS NOT NULL'
+      : `> ${isNumber ? BigInt(after) : toColumn(table, DRIVERS[link.dialect].text(after))}`
   const syntax = syntaxOf(link)
-  const select = `SELECT t.${table.id}, ${syntax.total(column)} FROM ${table.name} AS t WHERE t.${table.id} ${where}`
+  const select = `SELECT ${fromColumn(table, `t.${table.id}`)}, ${syntax.total(column)} FROM ${table.name} AS t WHERE t.${table.id} ${where}`
   const rows = await link.rows(syntax.alone(`${select} ORDER BY t.${table.id} LIMIT ${ROWS_PER_PAGE}`))
   return { items: rows as [string, string | null][], next: rows.at(ROWS_PER_PAGE - 1)?.[0] }
 }

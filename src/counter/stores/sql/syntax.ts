@@ -1,6 +1,5 @@
 // What the store needs of a dialect. Names come quoted; ids, as `keyOf` spells them, do not.
 import type { Delta } from '../../../base/count.js'
-import type { Link } from '../../../sql/link.js'
 import type { IdKind, Key } from './ids.js'
 
 /** A table of the application, and the column by which its rows are found. */
@@ -12,6 +11,8 @@ export interface Table {
   readonly idType: string
   /** A unique index on the id alone. */
   readonly idIndex: string | undefined
+  /** Whether the catalogue proves that one id is one row. It cannot for a view, or a table that others inherit. */
+  readonly unique: boolean
 }
 
 export interface Column {
@@ -22,31 +23,6 @@ export interface Column {
 
 /** For each column, an amount for each id. Undefined leaves that value as it is. */
 export type Amounts = Map<Column, (Delta | undefined)[]>
-
-/** A column as the server's catalogue has it. */
-export interface ColumnFacts extends Column {
-  /** For messages. */
-  type: string
-  /** The greatest value of a type that holds whole numbers only. */
-  greatest: number | undefined
-  idKind: IdKind | undefined
-  idType: string
-  generated: boolean
-  /** The indexes that it is part of, and one that is unique and on it alone. */
-  indexes: string[]
-  uniqueIndex: string | undefined
-}
-
-export interface TableFacts {
-  /** Whether a write to it is undone with its transaction. */
-  transactional: boolean
-  /** Whether policies may hide rows from this user. */
-  filtered: boolean
-  /** For each name that was asked for. */
-  columns: (ColumnFacts | undefined)[]
-}
-
-export type Right = 'SELECT' | 'INSERT' | 'UPDATE' | 'DELETE'
 
 /** How long a statement may wait for a lock on a table or a row that it was not expected to meet. */
 export const BRIEF_WAIT_MS = 100
@@ -81,12 +57,4 @@ export interface Syntax {
   update(table: Table, ids: Key[], amounts: Amounts): string
   /** Takes undefined for 0. */
   insert(table: Table, ids: Key[], amounts: Amounts): string
-
-  /** Undefined if there is no such table. The names are as the user gave them. */
-  describe(link: Link, table: string, columns: string[]): Promise<TableFacts | undefined>
-  /** Whether this user has the right on these columns. It changes no row. */
-  may(link: Link, right: Right, table: string, columns: string[]): Promise<boolean>
-  /** Whether this user could create a table of this name, as the user gave it. It creates none. */
-  mayCreate(link: Link, table: string): Promise<boolean>
-  isReadOnly(link: Link): Promise<boolean>
 }

@@ -14,12 +14,12 @@ export interface Warning {
 const NEAR_END = 1 / 2
 
 export function* warningsOf({ given, table, column, filtered }: Shape): Iterable<Warning> {
-  if (!table.idIndex) {
+  if (!table.unique) {
     yield {
       check: 'unique id',
-      finding: `the column ${show(given.id ?? 'id')} of ${show(given.table)} has no unique index of its own`,
-      risk: 'a flush may scan the table, and counts into every row that has the id',
-      remedy: 'give the id a primary key or a unique index',
+      finding: `${show(given.table)} shows the rows of other tables, so nothing proves that its ids are unique`,
+      risk: 'an id that has several rows is refused',
+      remedy: 'see that it shows each id once, and that an index finds it',
     }
   }
   if (column.indexes.length > 0) {
@@ -35,7 +35,7 @@ export function* warningsOf({ given, table, column, filtered }: Shape): Iterable
     yield {
       check: 'row security',
       finding: `${show(given.table)} has row-level security`,
-      risk: 'counts for a row that it hides are dropped',
+      risk: 'a row that it hides is taken for missing',
       remedy: 'give this user a policy that lets it see and update every row',
     }
   }
@@ -49,5 +49,5 @@ export async function rangeWarningsOf(link: Link, { given, table, column }: Shap
   if (Number(highest) <= greatest * NEAR_END) return []
   const where = `the column ${show(given.column)} of ${show(given.table)}`
   const finding = `${where} is ${column.type}, and has reached ${highest} of ${greatest}`
-  return [{ check: 'range', finding, risk: 'counts past its end are dropped', remedy: 'make it bigint' }]
+  return [{ check: 'range', finding, risk: 'counts past its end are refused', remedy: 'make it bigint' }]
 }
