@@ -1,6 +1,6 @@
 import type { Clock } from '../base/clock.js'
 import type { PlainId } from '../base/count.js'
-import type { HotlaneError } from '../base/errors.js'
+import { HotlaneError } from '../base/errors.js'
 import type { BatchLimit } from './batch-size.js'
 import type { Batch, Command, CounterInfo, Part } from './batch.js'
 
@@ -23,6 +23,16 @@ export interface Destination {
    */
   apply(batch: Batch, attempt: Attempt): Promise<Outcome | undefined>
   readMarker(partition: number, writer: string): Promise<Marker>
+  /**
+   * Shuts a writer out of a partition, for as long as a marker lasts. From then on `apply` rejects that writer's batches
+   * with `Fenced`, unless the attempt is `adopted`. `nowMs` is the store's time. A destination that a journal can outlive has this.
+   */
+  fence?(partition: number, writer: string, nowMs: number): Promise<void>
+  /**
+   * Whether the partition's replicas confirm, within `timeoutMs`, all that it has acknowledged. Undefined if it has none,
+   * or cannot be asked. It never rejects.
+   */
+  confirm?(partition: number, timeoutMs: number): Promise<boolean | undefined>
 
   /** Resolves once the batch can be applied without a further question, so that batches leave in order. */
   prepare?(batch: Batch): Promise<unknown> | undefined
@@ -73,6 +83,8 @@ export interface Marker {
 
 /** What one send of a batch says besides its content. */
 export interface Attempt {
+  /** The batch comes from another writer's journal, so that writer's fence does not stop it. */
+  adopted?: boolean
   /** The writer has taken back, for good, whatever the batch before it handed back. */
   heard: boolean
   /** A caller waits for this batch or a later one, so handing everything back serves better than a refusal. */
@@ -104,6 +116,13 @@ export interface Outcome {
   handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined }[]
   /** Counts that it will never take. */
   dropped: readonly { size: number; reason: HotlaneError }[]
+}
+
+/** The destination's answer to a writer whose journal another engine has adopted. */
+export class Fenced extends HotlaneError {
+  constructor() {
+    super('STORE_UNAVAILABLE', "another engine has adopted this one's journal")
+  }
 }
 
 /** A marker older than this may be pruned, so nothing may be sent again after as long. */

@@ -1,6 +1,6 @@
 import type { Clock } from '../base/clock.js'
 import type { Delta, PlainId } from '../base/count.js'
-import { hasCode, HotlaneError, invariant, toHotlaneError } from '../base/errors.js'
+import { closedError, hasCode, HotlaneError, invariant, toHotlaneError } from '../base/errors.js'
 import type { BatchLimit } from './batch-size.js'
 import type { Batch, Command, CounterInfo, Group } from './batch.js'
 import { Chain } from './chain.js'
@@ -8,7 +8,7 @@ import { type Destination, isLasting, type Node, type Outcome } from './destinat
 import { HeldCounts } from './held-counts.js'
 import { MarkerCheck } from './marker-check.js'
 import { Pending } from './pending.js'
-import { type Accounts, settleBatch } from './settle.js'
+import { type Accounts, charge, settleBatch } from './settle.js'
 
 /** What a lane needs of its outbox. */
 export interface LaneOwner extends Accounts {
@@ -77,6 +77,7 @@ export class Lane {
   #unsecured = false
   /** After a hand-back nothing is cut while a batch is open. That might hand back too, and so turn the new one away. */
   #afterHandBack = false
+  #retired = false
 
   constructor(partition: number, owner: LaneOwner) {
     this.partition = partition
@@ -138,7 +139,7 @@ export class Lane {
   }
 
   get hasWork(): boolean {
-    if (this.#state !== 'sending') return false
+    if (this.#state !== 'sending' || this.#retired) return false
     if (this.#suspect) return this.#inFlight === 0
     return !this.#mustWait() && (this.#sent < this.chain.open.length || this.#canCut())
   }
@@ -180,6 +181,20 @@ export class Lane {
 
   close(): void {
     this.#held.close()
+  }
+
+  /** Empties the lane of a writer that has been fenced, and returns its open batches. Replies under way are ignored. */
+  retire(): Batch[] {
+    const open = []
+    for (let batch; (batch = this.chain.open.shift());) {
+      charge(this.#owner.backlog, batch, -1)
+      this.#held.abandoned(batch)
+      open.push(batch)
+    }
+    ;[this.#retired, this.#suspect] = [true, false]
+    this.chain.revision++
+    this.close()
+    return open
   }
 
   /** A new connection may lead to a server that has lost something. */
@@ -253,6 +268,7 @@ export class Lane {
       if (waits.length > 0) await (this.#departure = Promise.all(waits).then(() => {}))
       const session = this.#currentSession()
       const outcome = await this.#apply(batch, heard)
+      if (this.#retired) throw closedError()
       if (outcome) this.#outcomes.set(batch, outcome)
       if (outcome) this.#markerCheck.marked()
       if (outcome) this.#confirm(session)
@@ -278,7 +294,8 @@ export class Lane {
   }
 
   async #apply(batch: Batch, heard: boolean): Promise<Outcome | undefined> {
-    const [batchSize, { context }] = [this.#batchSize, this.#owner]
+    if (this.#retired) throw closedError()
+    const [batchSize, { context, writer }] = [this.#batchSize, this.#owner]
     // A replay's commands would come back behind later writes, so it goes whole or not at all.
     const isReplay = batch.acknowledgedAt !== undefined
     const awaited = !isReplay && (this.pending.hasCommands || Boolean(this.chain.open.last?.commands.length))
@@ -290,7 +307,8 @@ export class Lane {
     const sentAt = this.#clock.now()
     batch.doubts++
     try {
-      const outcome = await this.#destination.apply(batch, { heard, awaited, cancel, orphaned, overwritten })
+      const attempt = { adopted: batch.writer !== writer, heard, awaited, cancel, orphaned, overwritten }
+      const outcome = await this.#destination.apply(batch, attempt)
       if (!outcome) batch.doubts--
       else if (!cancel) batchSize.answered(batch.size, this.#clock.now() - sentAt)
       if (outcome) context.observer?.sent(batch, sentAt, outcome)
@@ -339,6 +357,7 @@ export class Lane {
     const session = this.#currentSession()
     try {
       const finding = await this.#markerCheck.examine(session?.serverId !== this.#session?.serverId)
+      if (this.#retired) throw closedError()
       // If the connection changed meanwhile, there is no telling which server answered.
       if (session !== this.#currentSession()) throw new HotlaneError('STORE_UNAVAILABLE', 'reconnected')
       this.#markerCheck.repair(finding)

@@ -1,7 +1,10 @@
+import { Amounts } from '../base/amounts.js'
 import type { Delta, PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import { BatchSize } from './batch-size.js'
 import {
+  amountOf,
+  amountsOf,
   type Backlog,
   type Batch,
   BOARD,
@@ -12,8 +15,9 @@ import {
   type Numbers,
   type Part,
 } from './batch.js'
+import { sizeOf } from './chain.js'
 import { Commands } from './commands.js'
-import { type DeliveryContext, isLasting, type Node } from './destination.js'
+import { type DeliveryContext, Fenced, isLasting, type Node } from './destination.js'
 import { Lane, type LaneOwner } from './lane.js'
 import { ReplayBuffer } from './replay-buffer.js'
 import { Rerouter } from './rerouter.js'
@@ -43,7 +47,8 @@ const REQUEST_WEIGHT = 20
  */
 export class Outbox implements LaneOwner {
   readonly context: DeliveryContext
-  readonly writer: string
+  /** It changes only by `restart`. */
+  writer: string
   readonly backlog: Backlog = { keys: 0, bytes: 0 }
   readonly lanes = new Map<number, Lane>()
   readonly commands: Commands
@@ -55,6 +60,8 @@ export class Outbox implements LaneOwner {
   onApplied: ((batch: Batch) => void) | undefined
   /** Called when the destination turns out to have forgotten something. */
   onForgotten: (() => void) | undefined
+  /** Called when the destination has shut this writer out. */
+  onFenced: (() => void) | undefined
   dueBy = -Infinity
 
   readonly #waiters: Waiters
@@ -245,6 +252,45 @@ export class Outbox implements LaneOwner {
     this.#waiters.rejectAll(closedError())
   }
 
+  /**
+   * Goes on as a new writer, once another engine has adopted the old one's journal. That engine may send any of the counts
+   * held here, so they are dropped and returned. Awaited writes are in no journal, and stay unless they may have been applied.
+   */
+  restart(writer: string): { dropped: Amounts; size: number } {
+    const [lanes, dropped, commands] = [[...this.lanes.values()], new Amounts(), [] as Command[]]
+    let size = 0
+    for (const lane of lanes) {
+      for (const batch of lane.retire()) {
+        dropped.add(amountsOf([{ parts: batch.parts }]))
+        size += sizeOf(batch.parts, [])
+        const asked = batch.commands.splice(0).filter(({ withdrawn }) => !withdrawn)
+        if (batch.doubts === 0) commands.push(...asked)
+        else for (const each of asked) each.settle(each, new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered'))
+      }
+      const drop = ({ counter, shard }: Group, id: PlainId, delta: Delta): void => {
+        if (shard >= 0) dropped.add([amountOf(counter, id, delta)])
+        if (shard !== BOARD) size += Math.abs(Number(delta))
+      }
+      lane.pending.expel(
+        () => false,
+        drop,
+        (command) => commands.push(command),
+      )
+    }
+    this.replayBuffer.trim(Infinity)
+    this.writer = writer
+    this.lanes.clear()
+    if (this.#rerouter) this.ownRoutes()
+    this.reconnected()
+    for (const command of commands) {
+      command.batch = undefined
+      command.partition = this.context.destination.partitionOf(command.counter, command.shard, command.id)
+      this.submit(command)
+    }
+    for (const lane of lanes) this.changed(lane)
+    return { dropped, size }
+  }
+
   changed(lane: Lane): void {
     this.#rerouter?.tryRenew(lane.partition)
     if (lane.since === Infinity && !lane.suspect) this.#busy.delete(lane)
@@ -258,8 +304,10 @@ export class Outbox implements LaneOwner {
     this.onForgotten?.()
   }
 
-  failed({ partition }: Lane, thrown: unknown): void {
-    if (hasCode(thrown, 'CLOSED')) return
+  failed(lane: Lane, thrown: unknown): void {
+    const { partition } = lane
+    if (hasCode(thrown, 'CLOSED') || lane !== this.lanes.get(partition)) return
+    if (thrown instanceof Fenced) this.onFenced?.()
     const error = toHotlaneError(thrown)
     const failure = { error, at: this.context.clock.now() }
     for (const place of [this, this.context.destination.nodeOf(partition)])

@@ -102,12 +102,12 @@ export class Connection {
     return this.#request(0, 0, () => this.#world.date())
   }
 
-  markVoid(writer, epoch) {
-    return this.#request(0, 0, () => void this.#world.store.voided.add(`${writer} ${epoch}`))
+  fateOf(writer, epoch, offer) {
+    return this.#request(0, 0, () => this.#world.store.fateOf(`${writer} ${epoch}`, offer))
   }
 
-  isVoid(writer, epoch) {
-    return this.#request(0, 0, () => this.#world.store.voided.has(`${writer} ${epoch}`))
+  fence(partition, writer) {
+    return this.#request(partition, 0, (found) => found.fence(writer))
   }
 
   /** One try. A request arrives twice only if no reply says that it did nothing, as Destination promises. */

@@ -73,8 +73,8 @@ const BUGS = {
   },
   'send without the disk, and leave the stale log valid': {
     in: Connection,
-    method: 'markVoid',
-    async wrong() {},
+    method: 'fateOf',
+    wrong: async (right, writer, epoch, offer) => (offer === 'void' ? offer : right(writer, epoch, offer)),
     shows: /^over/,
   },
   'replay without proof': { in: Chain, method: 'inDoubt', wrong: () => [], shows: /^over/ },

@@ -1,6 +1,7 @@
 // The simulated store: partitions that keep the rules of Destination, on servers that fail over. Each holds markers
 // and some of the ids. In a store that `spans`, as a Cluster does, a batch may write to any partition of its server.
 import { HotlaneError } from '../../dist/base/errors.js'
+import { Fenced } from '../../dist/delivery/destination.js'
 
 const NOTHING = { cancelled: false, answers: [], handedBack: [], dropped: [] }
 const NO_MARKER = { seq: 0, counted: 0, outcome: NOTHING }
@@ -40,7 +41,12 @@ export class Partition {
     return marker.seq === batch.after && batch.incarnation === this.#markers.get('incarnation')
   }
 
-  apply(batch, { heard, cancel, orphaned }) {
+  fence(writer) {
+    this.#markers.set(`fence ${writer}`, true)
+  }
+
+  apply(batch, { adopted, heard, cancel, orphaned }) {
+    if (this.#markers.has(`fence ${batch.writer}`) && !adopted) return new Fenced()
     const marker = this.#markers.get(batch.writer) ?? NO_MARKER
     if (marker.seq >= batch.seq) return marker.seq === batch.seq ? marker.outcome : NOTHING
     if (!this.follows(batch, marker) || (handsBack(marker.outcome) && !heard)) return undefined
@@ -139,8 +145,8 @@ export class Store {
   lastId = 0
   /** Whether it hands back what is written to an id. */
   refuses = () => false
-  /** The logs that are void. No fault takes these away. */
-  voided = new Set()
+  /** What has become of logs. No fault takes these away. */
+  #fates = new Map()
 
   constructor({ ledger, note }, servers, partitions, spans) {
     this.spans = spans
@@ -149,6 +155,11 @@ export class Store {
     /** A server gets a new `id` when another takes its place. One that is `full` rejects whole batches. */
     this.servers = Array.from({ length: servers }, () => ({ id: `s${++this.lastId}`, up: true, full: false, undo: [] }))
     this.partitions = Array.from({ length: partitions }, (_, i) => new Partition(this, this.servers[i % servers]))
+  }
+
+  fateOf(log, offer) {
+    if (offer && !this.#fates.has(log)) this.#fates.set(log, offer)
+    return this.#fates.get(log)
   }
 
   partitionOf(id) {

@@ -149,7 +149,7 @@ export class World {
         ?.split('.')[1]
       const causes = {
         // A power cut can bring back a finished journal without its log, which then reads as the first epoch.
-        void: writer.diedUnjournaled || (writer.lostPower && this.store.voided.has(`${writer.id} 0`)),
+        void: writer.diedUnjournaled || (writer.lostPower && this.store.fateOf(`${writer.id} 0`) === 'void'),
         corrupt: writer.lostPower,
         expired: writer.host.wasSkewed,
         fatal: true,

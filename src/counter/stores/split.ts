@@ -4,7 +4,7 @@ import type { HotlaneError } from '../../base/errors.js'
 import type { BatchLimit } from '../../delivery/batch-size.js'
 import type { Batch, Command, Part } from '../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../delivery/destination.js'
-import type { JournalStore } from '../../delivery/journal/context.js'
+import type { Fate, JournalStore } from '../../delivery/journal/context.js'
 import { isSqlName } from '../../sql/shared/target.js'
 import type { Definition } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
@@ -43,6 +43,14 @@ export class SplitCounterStore implements CounterStore {
 
   readMarker(partition: number, writer: string): Promise<Marker> {
     return this.#of(partition).readMarker(partition, writer)
+  }
+
+  async fence(partition: number, writer: string, nowMs: number): Promise<void> {
+    await this.#of(partition).fence?.(partition, writer, nowMs)
+  }
+
+  async confirm(partition: number, timeoutMs: number): Promise<boolean | undefined> {
+    return this.#of(partition).confirm?.(partition, timeoutMs)
   }
 
   prepare(batch: Batch): Promise<unknown> | undefined {
@@ -136,14 +144,16 @@ export class SplitCounterStore implements CounterStore {
   }
 }
 
-/** An age needs only one clock. An adopter asks both stores whether a log is void, so telling either is enough. */
+/** An age needs only one clock. An adopter must win a log in both stores, so an owner that wins it in either has it. */
 function both(first: JournalStore, second: JournalStore): JournalStore {
   return {
     time: () => first.time(),
-    markVoid: (writer, epoch) =>
-      Promise.any([first, second].map((store) => store.markVoid(writer, epoch))).catch(({ errors }: AggregateError) =>
+    async fateOf(writer, epoch, offer) {
+      const ask = (store: JournalStore): Promise<Fate | undefined> => store.fateOf(writer, epoch, offer)
+      if (offer !== 'void') return (await ask(first)) === 'void' ? 'void' : ask(second)
+      return Promise.any([first, second].map(ask)).catch(({ errors }: AggregateError) =>
         Promise.reject(errors[0] as Error),
-      ),
-    isVoid: async (writer, epoch) => (await first.isVoid(writer, epoch)) || second.isVoid(writer, epoch),
+      )
+    },
   }
 }

@@ -100,7 +100,7 @@ export class Adoption {
     await this.#inSlices(this.#rewrite(Math.max(0, Math.floor(Math.min(thenMs, nowMs)))))
     const doubt = doubtAbout(nowMs - thenMs)
     if (doubt) return this.#owes ? { as: 'expired', why: `${doubt}, so its batches might be applied twice` } : 'empty'
-    if (await store.isVoid(folder.writer, recovery.header.epoch)) {
+    if ((await store.fateOf(folder.writer, recovery.header.epoch)) === 'void') {
       return { as: 'void', why: 'its disk had failed, and some of its counts were sent without it' }
     }
     if (!this.#owes) return 'sent'

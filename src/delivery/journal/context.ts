@@ -5,13 +5,18 @@ import type { Bytes } from '../shared/disk.js'
 import type { Machine } from '../shared/folder.js'
 import type { EntryOf } from './entries.js'
 
+/** `void`: the log's owner sends its counts without it. `adopted`: another engine sends them from it. */
+export type Fate = 'void' | 'adopted'
+
 /** What a journal asks of the store, besides taking batches. */
 export interface JournalStore {
   /** Epoch milliseconds on the clock that prunes markers, to within a round trip and a second or two. */
   time(): Promise<number>
-  /** Records that counts of this log have been sent without it, for as long as a marker lasts. */
-  markVoid(writer: string, epoch: number): Promise<void>
-  isVoid(writer: string, epoch: number): Promise<boolean>
+  /**
+   * What has become of one epoch of a writer's log. If that is still open, `offer` decides it, for as long as a marker
+   * lasts. So of an owner and an adopter that both want the log's counts, only the first gets them.
+   */
+  fateOf(writer: string, epoch: number, offer?: Fate): Promise<Fate | undefined>
 }
 
 /** What a journal asks of the counters. Their arena is the memory that threads count into, and may be a file. */

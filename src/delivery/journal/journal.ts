@@ -124,7 +124,7 @@ export class Journal extends LogRecorder {
 
   readonly #void = coalesce(async () => {
     for (const epoch of this.#stale) {
-      await this.context.store.markVoid(this.#folder.writer, epoch)
+      await this.context.store.fateOf(this.#folder.writer, epoch, 'void')
       this.#stale.delete(epoch)
     }
   })

@@ -6,12 +6,13 @@ import { hasCode, HotlaneError } from '../../../base/errors.js'
 import { type Batch, BOARD, type Command, type Group, type Part } from '../../../delivery/batch.js'
 import {
   type Attempt,
+  Fenced,
   type Marker,
   MARKER_LIFETIME_MS,
   type Node,
   type Outcome,
 } from '../../../delivery/destination.js'
-import type { JournalStore } from '../../../delivery/journal/context.js'
+import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
 import { Refusal } from '../../../redis/connection.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
@@ -25,10 +26,12 @@ import { SlotRoutes } from './routes.js'
 import { Scanner, withScores } from './scan.js'
 import { Zones } from './zones.js'
 import applyLua from './lua/apply.lua.js'
+import fenceLua from './lua/fence.lua.js'
 import markerLua from './lua/marker.lua.js'
 import readLua from './lua/read.lua.js'
 
 const APPLY = new Script(applyLua)
+const FENCE = new Script(fenceLua)
 const MARKER = new Script(markerLua)
 const READ = new Script(readLua)
 
@@ -113,6 +116,11 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const [incarnation, marker] = await this.#attempt<[string, string?]>(slot, request)
     const [seq = 0, counted = 0] = marker?.split(' ').map(Number) ?? []
     return { incarnation, seq, counted }
+  }
+
+  async fence(slot: number, writer: string, nowMs: number): Promise<void> {
+    const request = FENCE.request([this.space.markers(slot)], [writer, Math.floor(nowMs / 1000)])
+    await this.#redis.send(slot, request, { repeatable: true })
   }
 
   async lacks(partition: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {
@@ -209,12 +217,9 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     throw new HotlaneError('STORE_REJECTED', "cannot tell a journal's age, since this user may not run TIME")
   }
 
-  async markVoid(writer: string, epoch: number): Promise<void> {
-    await this.#getOrInit(0, this.space.voided(writer, epoch), '1', 'px', MARKER_LIFETIME_MS)
-  }
-
-  async isVoid(writer: string, epoch: number): Promise<boolean> {
-    return (await this.#getOrInit(0, this.space.voided(writer, epoch))) !== null
+  async fateOf(writer: string, epoch: number, offer?: Fate): Promise<Fate | undefined> {
+    const fate = await this.#getOrInit(0, this.space.voided(writer, epoch), offer, 'px', MARKER_LIFETIME_MS)
+    return fate === null ? undefined : fate === 'adopted' ? fate : 'void'
   }
 
   /** The connections belong to the engine. */
@@ -234,11 +239,11 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     declared: boolean,
   ): Promise<ApplyReply> {
     const { writer, partition, incarnation = '', after, seq } = batch
-    const { heard, awaited, cancel, orphaned } = attempt
+    const { adopted, heard, awaited, cancel, orphaned } = attempt
     const [markers] = plan.keys
     const numbers = [after, seq, cancel ? batch.countedBefore : batch.counted, Math.floor(dateMs / 1000)].map(String)
     const checksSlots = !declared && this.#redis.cluster
-    const flags = `${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}${orphaned ? 'o' : ''}${checksSlots ? 's' : ''}${this.#needsTime(batch) ? 't' : ''}`
+    const flags = `${adopted ? 'a' : ''}${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}${orphaned ? 'o' : ''}${checksSlots ? 's' : ''}${this.#needsTime(batch) ? 't' : ''}`
     const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
     const request: Request =
       declared || cancel
@@ -249,6 +254,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     try {
       return (await this.#redis.attempt(partition, request)) as ApplyReply
     } catch (error) {
+      if (isRefusal(error, 'FENCED')) throw new Fenced()
       if (cancel || !(error instanceof Refusal)) throw asOutage(error)
       const crossSlot = error.reason === 'CROSSSLOT'
       if (declared && (error.reason === 'NOPERM' || (crossSlot && orphaned && this.#redis.cluster)))

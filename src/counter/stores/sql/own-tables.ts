@@ -10,10 +10,13 @@ import type { Syntax } from './syntax.js'
 interface StoredMarker extends Omit<Marker, 'incarnation'> {
   incarnation: string | undefined
   outcome: string
+  fenced: boolean
   nowMs: number
 }
 
 const PRUNED_AT_ONCE = 5000
+/** Goes before a writer's name, in that of the row which shuts it out. */
+const FENCE = 'fence:'
 
 /** The statements on hotlane's own tables, for one connection. */
 export class OwnTables {
@@ -82,13 +85,22 @@ export class OwnTables {
       ${this.syntax.onConflict('fingerprint', 'expires_at')}`)
   }
 
-  /** Leaves a row of this name for as long as a marker lasts. */
-  async note(name: string): Promise<void> {
-    await this.link.query(this.syntax.alone(this.#insert(name, 0, '', `${this.syntax.now} + ${MARKER_LIFETIME_MS}`)))
+  /** The text in the row of this name. If there is none and an `offer` is given, that is stored for as long as a marker lasts. */
+  async note(name: string, offer?: string): Promise<string | undefined> {
+    if (offer !== undefined) await this.link.query(this.syntax.alone(this.#insertNote(name, offer)))
+    const rows = await this.link.rows(`SELECT outcome FROM ${this.#markers} WHERE writer = ${this.#text(name)}`)
+    return rows.at(0)?.[0] ?? undefined
   }
 
-  async hasNote(name: string): Promise<boolean> {
-    return (await this.link.rows(`SELECT 1 FROM ${this.#markers} WHERE writer = ${this.#text(name)}`)).length > 0
+  /** It holds the writer's row meanwhile, so each of that writer's transactions either ends first or sees the fence. */
+  async fence(writer: string): Promise<void> {
+    try {
+      await this.begin(writer)
+      await this.link.query(`${this.#insertNote(FENCE + writer, '')}; ${this.syntax.commit}`)
+    } catch (error) {
+      await this.rollBack()
+      throw error
+    }
   }
 
   async time(): Promise<number> {
@@ -119,9 +131,13 @@ export class OwnTables {
       VALUES (${this.#text(writer)}, ${seq}, 0, ${this.#text(outcome)}, ${expiry}) ${this.syntax.onConflict('writer')}`
   }
 
+  #insertNote(name: string, text: string): string {
+    return this.#insert(name, 0, text, `${this.syntax.now} + ${MARKER_LIFETIME_MS}`)
+  }
+
   #select(writer: string): string {
     return `SELECT writer, seq, counted, outcome, ${this.syntax.now} FROM ${this.#markers}
-      WHERE writer IN ('${HEADER}', ${this.#text(writer)})`
+      WHERE writer IN ('${HEADER}', ${this.#text(writer)}, ${this.#text(FENCE + writer)})`
   }
 
   #markerIn(rows: Row[]): StoredMarker {
@@ -130,12 +146,14 @@ export class OwnTables {
       const problem = `${this.#markers} has format ${format}, and needs a later version of hotlane`
       throw new HotlaneError('STORE_REJECTED', problem)
     }
-    const [, seq = 0, counted = 0, outcome] = rows.find(([writer]) => writer !== HEADER) ?? []
+    const fence = rows.find(([writer]) => writer!.startsWith(FENCE))
+    const [, seq = 0, counted = 0, outcome] = rows.find((row) => row[0] !== HEADER && row !== fence) ?? []
     return {
       incarnation: incarnation ?? undefined,
       seq: Number(seq),
       counted: Number(counted),
       outcome: outcome ?? '',
+      fenced: fence !== undefined,
       nowMs: Number(nowMs),
     }
   }

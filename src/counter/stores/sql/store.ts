@@ -3,7 +3,7 @@ import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError, messageOf } from '../../../base/errors.js'
 import { type Batch, LAST_PARTITION } from '../../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../../delivery/destination.js'
-import type { JournalStore } from '../../../delivery/journal/context.js'
+import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Database } from '../../../sql/database.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
@@ -140,12 +140,13 @@ export class SqlCounterStore implements Destination, JournalStore {
     return this.#database.write((link) => new OwnTables(link).time())
   }
 
-  markVoid(writer: string, epoch: number): Promise<void> {
-    return this.#write((own) => own.note(`void:${writer}:${epoch}`))
+  async fateOf(writer: string, epoch: number, offer?: Fate): Promise<Fate | undefined> {
+    const fate = await this.#write((own) => own.note(`void:${writer}:${epoch}`, offer))
+    return fate === undefined || fate === 'adopted' ? fate : 'void'
   }
 
-  isVoid(writer: string, epoch: number): Promise<boolean> {
-    return this.#write((own) => own.hasNote(`void:${writer}:${epoch}`))
+  fence(_: number, writer: string): Promise<void> {
+    return this.#write((own) => own.fence(writer))
   }
 
   async #write<T>(task: (own: OwnTables) => Promise<T>): Promise<T> {

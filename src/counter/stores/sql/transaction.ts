@@ -1,7 +1,7 @@
 import { show } from '../../../base/check.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
 import type { Batch } from '../../../delivery/batch.js'
-import type { Attempt } from '../../../delivery/destination.js'
+import { type Attempt, Fenced } from '../../../delivery/destination.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
 import type { CounterKeys } from '../keys.js'
@@ -141,6 +141,7 @@ export class Transaction {
     const { writer, incarnation, after, seq, counted, countedBefore } = this.#batch
     this.#step = ['beginning']
     const marker = await this.#own.begin(writer)
+    if (marker.fenced && !this.#attempt.adopted) throw new Fenced()
     const unheard = marker.outcome.startsWith(HANDED_BACK) && !this.#attempt.heard
     if (marker.seq !== after || marker.incarnation !== incarnation || unheard) {
       await this.#own.rollBack()

@@ -3,8 +3,8 @@
 -- KEYS  1 the partition's markers, then those that the operations name by position. If they span slots, or an ACL
 --       refuses one, only the markers are declared, and the whole list comes before the other arguments.
 -- ARGV  writer, incarnation, after, seq, counted, the writer's time in seconds, flags, operations as JSON
---       The flags are 'h' for `heard`, 'w' for `awaited`, 'c' for `cancel`, 'o' for `orphaned`, 's' if a key may
---       lie on another node, and 't' if the marker's time is to be renewed.
+--       The flags are 'a' for `adopted`, 'h' for `heard`, 'w' for `awaited`, 'c' for `cancel`, 'o' for `orphaned`, 's'
+--       if a key may lie on another node, and 't' if the marker's time is to be renewed.
 -- Reply nil if the batch may not follow the marker. Otherwise this server's time in seconds or nil, and the outcome:
 --       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was not applied.
 --
@@ -19,7 +19,10 @@ local markers = KEYS[1]
 local MARKER_SECONDS, NEVER, MAX_SKEW_SECONDS = 7 * 86400, 9999999999, 60
 
 local held = redis.call('HMGET', markers, 'incarnation', writer)
-local at, stamp, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+( %d+ )(.*)$')
+local at, stamp, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+( %d+[ !])(.*)$')
+-- See fence.lua.
+local fenced = string.byte(stamp, -1) == 33
+if fenced and not find(flags, 'a') then return redis.error_reply('FENCED another engine has adopted its journal') end
 
 -- TIME is in neither @read nor @write, but an expiry tells the time too.
 local now
@@ -29,7 +32,7 @@ if find(flags, 't') or not held[2] then
     local expiry = try('PEXPIRETIME', markers .. ':clock')
     now = type(expiry) == 'number' and expiry > 0 and math.floor(expiry / 1000) - 1 or nil
   end
-  stamp = format(' %.0f ', now or NEVER)
+  stamp = format(fenced and ' %.0f!' or ' %.0f ', now or NEVER)
 end
 
 if at ~= after or held[1] ~= incarnation then

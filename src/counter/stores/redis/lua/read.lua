@@ -31,7 +31,7 @@ local keys, length = KEYS, #KEYS
 if #ARGV > 4 then keys, length = ARGV, #ARGV - 4 end
 local writer, counter, count, json = unpack(ARGV, #ARGV - 3)
 local marker = redis.call('HGET', KEYS[1], writer)
-local reply = { marker and string.match(marker, '^%d+ %d+ %d+ .?'), 1 }
+local reply = { marker and string.match(marker, '^%d+ %d+ %d+[ !].?'), 1 }
 local fields = json ~= '' and cjson.decode(json)
 
 local shards
