@@ -91,7 +91,7 @@ const COUNT = `
     const worker = new Worker("require('hotlane').attachEngine().counter('likes').incr(42, 4)", { eval: true, execArgv: [] })
     await new Promise((resolve, reject) => worker.on('exit', resolve).on('error', reject))
     await engine.flush()
-    const today = Date.now() - (Date.now() % 864e5)
+    const today = Math.floor(Date.now() / 864e5) * 864e5
     const days = { from: new Date(today - 864e5), to: new Date(today + 864e5) }
     const total = await engine.locks.run('sum', () => likes.sum(42, days))
     const cache = engine.cache('totals', { local: false })

@@ -190,7 +190,7 @@ async function useOrdinaryEngine(engine, realNoon) {
  */
 function declareWithFakes(test, fakes) {
   const load = () => ({ ...require('hotlane'), ...require('hotlane/testing') })
-  const realNoon = Date.now() - (Date.now() % DAY) + 12 * HOUR
+  const realNoon = Math.floor(Date.now() / DAY) * DAY + 12 * HOUR
   const faked = (title, body) =>
     test(title, async () => {
       if (process.env.FAKE_FIRST !== 'true') load()

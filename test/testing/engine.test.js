@@ -70,7 +70,7 @@ test('a counter in SQL needs no database, and has history and ranks', async () =
   const engine = start()
   const sql = { table: 'posts', column: 'likes' }
   const likes = engine.counter('likes', { sql, rollup: true, leaderboard: true })
-  const from = Date.now() - (Date.now() % DAY)
+  const from = Math.floor(Date.now() / DAY) * DAY
   const read = async () => [await likes.get(7), await likes.sum(7, { from, to: from + 3 * DAY }), await likes.top(1)]
   likes.incr(7, 2)
   await engine.advance('1d')
