@@ -117,7 +117,7 @@ test('Cluster: a slot moves and a primary is killed, both under load', async () 
   })
   await writers.assertTotals(cluster.client)
   await cluster.settled()
-  // A failover within 30 s of a move is reported as a possible loss, which test/counter/routes.test.js covers.
+  // A failover within 30 s of a move is reported as a possible loss, which test/counter/routes.slow.test.js covers.
   await sleep(31_000)
   await writers.underLoad(async () => {
     await killAhead(cluster.primaries[0], cluster.replicas[0], writers)

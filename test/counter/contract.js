@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { eventually, rejects } from '../support/expect.js'
-import { KEY_STORES, onEachStore, SQL_STORES } from '../support/stores.js'
+import { SQL_STORES } from '../support/stores.js'
 
 const HOUR = 3_600_000
 const ODD_IDS = [
@@ -28,9 +28,8 @@ const ODD_IDS = [
 const counts = (points) => points.map(({ label, count }) => [label, count])
 const past = (counter, id, at, by = 1) => counter.record({ eventId: `${at}`, id, at, by }, { backfill: true })
 
-onEachStore('counter contract', contract, [...KEY_STORES, ...SQL_STORES])
-
-function contract(test, kind) {
+/** What counters do on every store. */
+export function contract(test, kind) {
   const inSql = SQL_STORES.includes(kind)
   // No text in PostgreSQL can hold a NUL.
   const oddIds = ODD_IDS.filter((id) => !inSql || id !== '\0')

@@ -1,0 +1,4 @@
+import { onEachStore } from '../support/stores.js'
+import { contract } from './contract.js'
+
+onEachStore('counter contract', contract, ['redis', 'cluster'])
