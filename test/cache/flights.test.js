@@ -43,10 +43,10 @@ test('invalidations visit only the loads that they concern, and a run of them vi
     new Proxy({ ...params, tags: [`tag-${id}`] }, { get: (target, key) => (visits++, target[key]) })
   await Promise.all(Array.from({ length: 300 }, (_, id) => service.calls.fetch(thread, watched(id), String(id))))
   visits = 0
-  const unrelated = Array.from({ length: 300 }, (_, id) => service.calls.retire(thread, 'c', `other-${id}`))
+  const unrelated = Array.from({ length: 300 }, (_, id) => service.calls.retire(thread, params, `other-${id}`))
   await Promise.all(unrelated)
   assert.deepEqual([visits, stats.loading], [0, 300])
-  await Promise.all(Array.from({ length: 300 }, () => service.calls.retire(thread, 'c', '')))
+  await Promise.all(Array.from({ length: 300 }, () => service.calls.retire(thread, params, '')))
   await eventually(() => stats.loading === 0)
   assert.ok(visits < 300 * 20, `${visits} visits`)
 })
@@ -57,7 +57,7 @@ test('a load that outlives old news of its tag is still dropped when the tag doe
   service.retired('c:t')
   await new Promise(setImmediate)
   assert.equal(stats.loading, 1)
-  await service.calls.retire(thread, 'c', 't')
+  await service.calls.retire(thread, params, 't')
   await eventually(() => stats.loading === 0)
 })
 

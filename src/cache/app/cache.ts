@@ -133,17 +133,17 @@ export class ThreadCache<T> implements Cache<T> {
   }
 
   async delete(id: Id): Promise<void> {
-    await this.#context.service.call('delete', this.definition.params.name, this.#checkId(id))
+    await this.#context.service.call('delete', this.definition.params, this.#checkId(id))
   }
 
   async deleteByTag(tag: string): Promise<void> {
     this.#context.assertOpen()
-    await this.#context.service.call('retire', this.definition.params.name, checkTag('tag', tag))
+    await this.#context.service.call('retire', this.definition.params, checkTag('tag', tag))
   }
 
   async clear(): Promise<void> {
     this.#context.assertOpen()
-    await this.#context.service.call('retire', this.definition.params.name, '')
+    await this.#context.service.call('retire', this.definition.params, '')
   }
 
   #getOrSet(

@@ -30,6 +30,11 @@ export interface CacheOptions<T> extends Freshness {
   /** Bounds the loader, and so everyone waiting for it. Default '30s'. */
   loadTimeout?: Duration
   /**
+   * false: a write rejects as soon as the store is known to be away, and not after the engine's `timeout`. The engine
+   * still tries for that long to remove the old value. Default true.
+   */
+  waitForStore?: boolean
+  /**
    * Classes that the default codec should keep, by a name that is stored with them: ObjectId, Decimal, entities.
    * Each read gets instances of its own. Defining the cache again replaces the functions, as a hot reload needs.
    */
@@ -76,7 +81,7 @@ export interface CacheDefinition<T> extends ResolvedOptions {
 }
 
 const FRESHNESS_KEYS = ['ttl', 'jitter', 'staleWhileRevalidate', 'staleIfError'] as const
-const CACHE_KEYS = [...FRESHNESS_KEYS, 'beta', 'local', 'hotCopies', 'loadTimeout', 'types', 'freeze', 'codec'] as const
+const CACHE_KEYS = [...FRESHNESS_KEYS, 'beta', 'local', 'hotCopies', 'loadTimeout', 'waitForStore', 'types', 'freeze', 'codec'] as const
 export const WRITE_KEYS = [...FRESHNESS_KEYS, 'tags'] as const
 export const READ_KEYS = [...WRITE_KEYS, 'signal'] as const
 
@@ -91,7 +96,7 @@ const periods = new Map<Duration, number>()
 export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): CacheDefinition<T> {
   checkText('name', name, MAX_NAME_BYTES)
   const given = checkOptions('options', options, CACHE_KEYS)
-  const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', types, freeze = true, codec } = given
+  const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', waitForStore = true, types, freeze = true, codec } = given
   const layer = local === false ? undefined : checkOptions('local', local, ['ttl', 'maxEntries', 'maxBytes'])
   const { ttl = '5s', maxEntries = 10_000, maxBytes } = layer ?? {}
   if (codec !== undefined && (typeof codec?.encode !== 'function' || typeof codec.decode !== 'function')) {
@@ -106,6 +111,7 @@ export function checkDefinition<T>(name: string, options: CacheOptions<T> | unde
     localTtlMs: layer ? checkDuration('local.ttl', ttl) : 0,
     hotCopies: checkInteger('hotCopies', hotCopies, 0, MAX_HOT_COPIES),
     loadTimeoutMs: checkDuration('loadTimeout', loadTimeout, 1, DAY_MS),
+    waitForStore: checkBoolean('waitForStore', waitForStore),
     tags: [],
     retentionMs: longestMs(policy),
   }
@@ -133,9 +139,9 @@ export function resolveOptions(
   checkSignal(signal)
   const checked = checkTags('tags', tags)
   const policy = amend(base.policy, given, 1)
-  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs } = base.params
+  const { name, beta, localTtlMs, hotCopies, loadTimeoutMs, waitForStore } = base.params
   const retentionMs = longestMs(policy)
-  return { policy, params: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, tags: checked, retentionMs } }
+  return { policy, params: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, waitForStore, tags: checked, retentionMs } }
 }
 
 function checkTags(argument: string, tags: string[]): string[] {

@@ -28,6 +28,7 @@ import { anyScopeStamp, keyStamp, scopeStamp, Stamps, TICK_MS } from '../shared/
 import { type CacheStore, type StoreListener, tokenSource, unlessOutage } from '../stores/store.js'
 import { Flights } from './flights.js'
 import { Generations } from './generations.js'
+import { PromptWrites } from './prompt-writes.js'
 import { type CacheServiceContext, type Found, type Lookup, Reader } from './reader.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */
@@ -74,15 +75,26 @@ export class CacheService implements Service, StoreListener {
     },
     fail: (_, load) => this.#flights.fail(load),
     heartbeat: (thread, deserted) => this.#flights.heard(thread, deserted),
-    set: (_, params, id, payload, lifetime) => this.#awaitedOnClose(this.#opened().#set(params, id, payload, lifetime)),
-    delete: (_, name, id) => {
-      const [{ store }, key] = [this.#opened().#context, keyOf(name, id)]
-      const write: Write = async () => void (await store.write(key).finally(() => this.written(key)))
-      return this.#awaitedOnClose(this.#inTurn(key, write))
+    set: (_, params, id, payload, lifetime) => {
+      const key = keyOf(params.name, id)
+      return this.#opened().#writes.run(params, {
+        keys: [key],
+        scopes: ['', ...params.tags].map((tag) => keyOf(params.name, tag)),
+        send: () => this.#awaitedOnClose(this.#set(params, id, payload, lifetime)),
+        invalidate: () => this.#delete(key),
+        forget: () => this.written(key),
+      })
     },
-    retire: (_, name, tag) => {
-      const [{ store }, scope] = [this.#opened().#context, keyOf(name, tag)]
-      return this.#awaitedOnClose(store.retire(scope).finally(() => this.retired(scope)))
+    delete: (_, params, id) => {
+      const key = keyOf(params.name, id)
+      const [send, forget] = [() => this.#delete(key), () => this.written(key)]
+      return this.#opened().#writes.run(params, { keys: [key], scopes: [], send, forget })
+    },
+    retire: (_, params, tag) => {
+      const scope = keyOf(params.name, tag)
+      const forget = (): void => this.retired(scope)
+      const send = (): Promise<void> => this.#awaitedOnClose(this.#context.store.retire(scope).finally(forget))
+      return this.#opened().#writes.run(params, { keys: [], scopes: [scope], send, forget })
     },
     wantCopies: (_, name) => {
       const why = `it has no effect on cache ${show(name)}, as the store is no Cluster; leave it out`
@@ -100,6 +112,7 @@ export class CacheService implements Service, StoreListener {
   readonly #context: CacheServiceContext
   readonly #reader: Reader
   readonly #flights: Flights
+  readonly #writes: PromptWrites
   readonly #readCounts: ReadCounts
   readonly #warnings: Warnings
   /** The keys that are being written, and the write that is to follow. */
@@ -114,6 +127,7 @@ export class CacheService implements Service, StoreListener {
     this.#context = { ...context, ...parts, newToken: tokenSource(clock), absorb: unlessOutage(report) }
     this.#reader = new Reader(this.#context)
     this.#flights = new Flights(this.#context)
+    this.#writes = new PromptWrites(store)
     this.#readCounts = readCounts
     this.#warnings = new Warnings(report)
   }
@@ -176,6 +190,7 @@ export class CacheService implements Service, StoreListener {
     this.#ticker = clock.every(TICK_MS, () => {
       stamps.tick(clock.now())
       this.#flights.tick(clock.now())
+      this.#writes.tick()
     })
     return this
   }
@@ -267,6 +282,11 @@ export class CacheService implements Service, StoreListener {
       }
       return { version, validity: validity && { ...validity, asOf: stamps.latest } }
     })
+  }
+
+  #delete(key: string): Promise<unknown> {
+    const write: Write = async () => void (await this.#context.store.write(key).finally(() => this.written(key)))
+    return this.#awaitedOnClose(this.#inTurn(key, write))
   }
 
   #firstLookUp(params: CacheParams, id: string, key: string): Promise<Lookup> {

@@ -18,6 +18,7 @@ export interface CacheParams {
   localTtlMs: number
   hotCopies: number
   loadTimeoutMs: number
+  waitForStore: boolean
   tags: readonly string[]
   /** The longest that the call's entry can be of use, unless its loader says otherwise. */
   retentionMs: number
@@ -128,9 +129,9 @@ export interface CacheCalls {
     payload: Payload,
     lifetime: Lifetime,
   ): Promise<Receipt | undefined>
-  delete(thread: Thread, name: string, id: string): Promise<unknown>
+  delete(thread: Thread, params: CacheParams, id: string): Promise<unknown>
   /** The empty tag clears the cache. */
-  retire(thread: Thread, name: string, tag: string): Promise<void>
+  retire(thread: Thread, params: CacheParams, tag: string): Promise<void>
   /** A cache was defined with `hotCopies`. */
   wantCopies(thread: Thread, name: string): void
   /** Reads that never reached the service. `ageMs` is that of the latest. */

@@ -103,6 +103,8 @@ export class MemoryCacheStore implements CacheStore {
     else this.#entries.delete(key)
   }
 
+  outage(): undefined {}
+
   async generation(scope: string): Promise<string> {
     return this.#generations.get(scope) ?? ''
   }

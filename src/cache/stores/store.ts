@@ -76,6 +76,8 @@ export interface CacheStore {
   fill(key: string, entry: Written): Promise<boolean>
   /** Stores, or without an entry deletes. Either way no load that began earlier can store. */
   write(key: string, entry?: Written): Promise<void>
+  /** Why a call for one of these keys or scopes would have to wait, if that is known. */
+  outage(keys: readonly string[], scopes: readonly string[]): HotlaneError | undefined
   /** A scope's generation, or '' if it has none. */
   generation(scope: string): Promise<string>
   /** A scope's generation, which is `candidate` if it had none, kept for at least `keepMs`. */

@@ -91,6 +91,13 @@ export class Sender {
     return this.#watch.wait(node, answer, deadline)
   }
 
+  /** Whether a key's node is down or silent. While the first connection is being made, it is neither. */
+  isAway(key: string): boolean {
+    const slot = this.#redis.slotOf(key)
+    const node = this.#redis.nodeOf(slot)
+    return node ? node.failure !== undefined || this.#watch.isSilent(node) : this.#redis.outage(slot) !== undefined
+  }
+
   close(): void {
     this.#closed = true
     this.#bulk?.close()

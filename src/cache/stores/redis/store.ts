@@ -127,6 +127,11 @@ export class RedisCacheStore implements CacheStore {
     })
   }
 
+  outage(keys: readonly string[], scopes: readonly string[]): HotlaneError | undefined {
+    const redisKeys = [...keys.map((key) => this.#entryKey(key)), ...scopes.map((scope) => `${this.#stem}g:${scope}`)]
+    return redisKeys.some((key) => this.#sender.isAway(key)) ? this.#redis.unavailable() : undefined
+  }
+
   generation(scope: string): Promise<string> {
     return this.keepGeneration(scope, '', 0, false)
   }
