@@ -2,6 +2,7 @@
 export { expressRateLimitStore } from './adapters/express.js'
 export { fastifyRateLimitStore } from './adapters/fastify.js'
 export { rateLimitHeaders } from './adapters/headers.js'
+export { ipKey } from './adapters/ip-key.js'
 export { keyvStore } from './adapters/keyv.js'
 export { nestThrottlerStorage } from './adapters/nest.js'
 

@@ -1,5 +1,6 @@
 // What Keyv's own suite, in test/runners, does not ask.
 import assert from 'node:assert/strict'
+import { once } from 'node:events'
 import { keyvStore } from 'hotlane/adapters'
 import { createTestEngine } from 'hotlane/testing'
 import { rejects, throws } from '../support/expect.js'
@@ -68,8 +69,25 @@ test('bad input is refused with its cause', async () => {
   throws(() => keyvStore(engine), 'INVALID_ARGUMENT', 'name')
   throws(() => keyvStore(engine, 'd', { ttl: 1 }), 'INVALID_ARGUMENT', 'ttl')
   await store.set('a', 'kept')
-  for (const ttl of [NaN, '60', '-1']) await rejects(store.set('a', 'b', ttl), 'INVALID_ARGUMENT', 'ttl')
+  const warned = once(process, 'warning')
+  for (const ttl of ['soon', () => 5, {}]) await rejects(store.set('a', 'b', ttl), 'INVALID_ARGUMENT', 'ttl')
   assert.equal(await store.get('a'), 'kept')
+  assert.match((await warned)[0].message, /^Keyv's set: ttl: .*'soon'/)
+})
+
+test('a ttl may be text, with or without a unit', async () => {
+  const { engine, store } = start()
+  const ttls = ['900000', '1 hour', '0', '']
+  const kept = async () => (await Promise.all(ttls.map((ttl) => store.get(ttl)))).filter((ttl) => ttl !== undefined)
+  for (const ttl of ttls) await store.set(ttl, ttl, ttl)
+  for (const [time, ended] of [
+    ['10m', 0],
+    ['10m', 1],
+    ['1h', 2],
+  ]) {
+    await engine.advance(time)
+    assert.deepEqual(await kept(), ttls.slice(ended))
+  }
 })
 
 test.run()

@@ -36,7 +36,10 @@ test('its writes reject during an outage, and still void the old values', async 
   await rejects(cache.deleteByTag('tagged'), 'STORE_UNAVAILABLE')
   assert.deepEqual((await readAll(cache)).slice(0, 3), [undefined, undefined, undefined])
   await proxy.start()
-  await eventually(async () => assert.deepEqual(await readAll(direct), [undefined, undefined, undefined, 'old']), PATIENT)
+  await eventually(
+    async () => assert.deepEqual(await readAll(direct), [undefined, undefined, undefined, 'old']),
+    PATIENT,
+  )
 })
 
 test('a write that is under way when the store falls silent stops waiting, and may still land', async ({ redis }) => {

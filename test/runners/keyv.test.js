@@ -49,15 +49,24 @@ test('two engines share values and invalidations', async () => {
   await eventually(async () => (await two.get('d')) === undefined)
 })
 
-test('while Redis is away, wrap answers from its loader and set says that it failed', async () => {
-  const redis = await startServer()
-  const engine = openEngine({ redis: redis.url, timeout: 200 })
-  await eventually(() => engine.ready())
-  await redis.kill()
-  assert.equal(await managerOn(engine).wrap('a', () => 1), 1)
-  const strict = new Keyv({ store: keyvStore(engine, 'c'), throwOnErrors: true })
-  await assert.rejects(strict.set('a', 1), { code: 'STORE_UNAVAILABLE' })
-})
+for (const fault of ['kill', 'freeze']) {
+  // A call that waited for the engine's timeout would outlast the test.
+  test(`after a ${fault} of Redis nobody waits: wrap answers from its loader, and writes say that they failed`, async () => {
+    const redis = await startServer()
+    const engine = openEngine({ redis: redis.url, timeout: '10m' })
+    const manager = managerOn(engine)
+    await engine.ready()
+    await manager.set('kept', 1)
+    await redis[fault]()
+    for (let id = 0; id < 200; id++) assert.equal(await manager.wrap(`id-${id}`, () => id), id)
+    const strict = new Keyv({ store: keyvStore(engine, 'c'), throwOnErrors: true })
+    for (const write of [() => strict.set('kept', 2), () => strict.delete('a'), () => strict.clear()]) {
+      await assert.rejects(write, { code: 'STORE_UNAVAILABLE' })
+    }
+    assert.equal(await manager.get('kept'), undefined)
+    await redis[fault === 'kill' ? 'start' : 'thaw']()
+  })
+}
 
 test("without Keyv's serializer a value keeps its types, and each reader has a copy", async () => {
   const engine = createTestEngine()

@@ -81,7 +81,17 @@ export interface CacheDefinition<T> extends ResolvedOptions {
 }
 
 const FRESHNESS_KEYS = ['ttl', 'jitter', 'staleWhileRevalidate', 'staleIfError'] as const
-const CACHE_KEYS = [...FRESHNESS_KEYS, 'beta', 'local', 'hotCopies', 'loadTimeout', 'waitForStore', 'types', 'freeze', 'codec'] as const
+const CACHE_KEYS = [
+  ...FRESHNESS_KEYS,
+  'beta',
+  'local',
+  'hotCopies',
+  'loadTimeout',
+  'waitForStore',
+  'types',
+  'freeze',
+  'codec',
+] as const
 export const WRITE_KEYS = [...FRESHNESS_KEYS, 'tags'] as const
 export const READ_KEYS = [...WRITE_KEYS, 'signal'] as const
 
@@ -96,7 +106,16 @@ const periods = new Map<Duration, number>()
 export function checkDefinition<T>(name: string, options: CacheOptions<T> | undefined): CacheDefinition<T> {
   checkText('name', name, MAX_NAME_BYTES)
   const given = checkOptions('options', options, CACHE_KEYS)
-  const { beta = 1, local, hotCopies = 0, loadTimeout = '30s', waitForStore = true, types, freeze = true, codec } = given
+  const {
+    beta = 1,
+    local,
+    hotCopies = 0,
+    loadTimeout = '30s',
+    waitForStore = true,
+    types,
+    freeze = true,
+    codec,
+  } = given
   const layer = local === false ? undefined : checkOptions('local', local, ['ttl', 'maxEntries', 'maxBytes'])
   const { ttl = '5s', maxEntries = 10_000, maxBytes } = layer ?? {}
   if (codec !== undefined && (typeof codec?.encode !== 'function' || typeof codec.decode !== 'function')) {
@@ -141,7 +160,10 @@ export function resolveOptions(
   const policy = amend(base.policy, given, 1)
   const { name, beta, localTtlMs, hotCopies, loadTimeoutMs, waitForStore } = base.params
   const retentionMs = longestMs(policy)
-  return { policy, params: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, waitForStore, tags: checked, retentionMs } }
+  return {
+    policy,
+    params: { name, beta, localTtlMs, hotCopies, loadTimeoutMs, waitForStore, tags: checked, retentionMs },
+  }
 }
 
 function checkTags(argument: string, tags: string[]): string[] {
