@@ -4,8 +4,8 @@ import type { HotlaneError } from './errors.js'
 
 /** On the tracing channel 'hotlane:call'. */
 export interface CallMessage {
-  readonly feature: 'engine' | 'counter' | 'cache' | 'limiter' | 'lock'
-  /** Of the counter, cache or limiter. */
+  readonly feature: 'engine' | 'counter' | 'distinct' | 'cache' | 'limiter' | 'lock'
+  /** Of the counter, distinct count, cache or limiter. */
   readonly name: string | undefined
   readonly method: string
   /** The call's first argument, such as an id, or a lock's keys. */

@@ -74,7 +74,9 @@ async function examineServer(
     const { cluster_enabled: enabled = endpoint.seeds && '1' } = examination.info
     const primaries = enabled === '0' ? [] : await primariesOf(connection)
     const parts: Part[] =
-      asked.role === 'store' ? ['connection', 'counters', 'cache', 'locks', 'limiters'] : ['connection', 'locks']
+      asked.role === 'store'
+        ? ['connection', 'counters', 'distinct counts', 'cache', 'locks', 'limiters']
+        : ['connection', 'locks']
     if (enabled === '1' || primaries.length > 0) parts.push('cluster')
     examination.shortfall = await shortfallOf(examination.info, (script) => ask(connection, 'eval', script, '0'))
     if (!examination.shortfall)

@@ -36,6 +36,11 @@ export class CountTable {
     return this.#groups.size === 0
   }
 
+  has(counter: CounterInfo): boolean {
+    for (const group of this.#groups.values()) if (group.counter === counter) return true
+    return false
+  }
+
   /** Returns false, having done nothing, if the key is new and `onlyKnown` is set. */
   add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta, onlyKnown: boolean): boolean {
     const key = groupKey(counter, minute, shard)

@@ -171,6 +171,20 @@ export class Outbox implements LaneOwner {
     return this.#waiters.wait([lane], dueBy, this.whenStalled, owes)
   }
 
+  /** Resolves once the destination has all that these lanes hold now for one counter, whatever it refuses of others. */
+  flushCounter(counter: CounterInfo, lanes: Lane[]): Promise<void> {
+    const dueBy = this.context.clock.now()
+    const isOwed = ({ since, heldSince, parts }: Batch): boolean =>
+      Math.min(since, heldSince) <= dueBy && parts.some((part) => part.counter === counter)
+    const owes = ({ suspect, pending, chain }: Lane): boolean =>
+      suspect || pending.has(counter, dueBy) || [...chain.open].some(isOwed)
+    for (const lane of lanes.filter(owes)) {
+      lane.hurry()
+      this.#wake(lane)
+    }
+    return this.#waiters.wait(lanes, dueBy, this.whenStalled, owes)
+  }
+
   /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
   recheck(lane: Lane): Promise<void> {
     lane.distrust()

@@ -105,6 +105,11 @@ export class Pending {
     for (const table of this.#stages()) yield* table.groups()
   }
 
+  /** Whether it may have counts of this counter that had arrived by `time`. */
+  has(counter: CounterInfo, time: number): boolean {
+    return this.#stages().some((table) => table.since <= time && table.has(counter))
+  }
+
   /** Whether `cut` has work, given that counts up to `dueBy` are wanted. */
   canCut(dueBy: number): boolean {
     return !this.#due.empty || !this.#retried.empty || this.#fresh.since <= dueBy || this.hasCommands

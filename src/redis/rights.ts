@@ -1,6 +1,14 @@
 // Every command that hotlane sends or calls from a script. docs/rights.md and the doctor are held to this table.
 
-export type Part = 'connection' | 'cluster' | 'counters' | 'cache' | 'locks' | 'limiters' | 'shareHotKeys'
+export type Part =
+  | 'connection'
+  | 'cluster'
+  | 'counters'
+  | 'distinct counts'
+  | 'cache'
+  | 'locks'
+  | 'limiters'
+  | 'shareHotKeys'
 
 interface Rights {
   /** Without one of these, the calls that need it wait or fail, with an error that names it. */
@@ -43,6 +51,8 @@ export const RIGHTS: Record<Part, Rights> = {
       zmscore: SPANS,
     },
   },
+  // Besides those of counters, whose batches carry the members.
+  'distinct counts': { required: words('pfadd pfcount'), optional: {} },
   cache: {
     required: words('del get hdel hexists hget hmget hset pexpire pttl set time type'),
     optional: { publish: INVALIDATION, subscribe: INVALIDATION },

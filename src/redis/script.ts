@@ -22,10 +22,13 @@ export interface Request {
 }
 
 /** The prelude's functions, each on one line, so that line numbers in Redis's errors are those of a script's file. */
-const PRELUDE = preludeLua
-  .replace(/(\s|--.*)+/g, ' ')
+const PRELUDE = onOneLine(preludeLua)
   .split(/(?=local function )/)
   .slice(1)
+
+function onOneLine(lua: string): string {
+  return lua.replace(/(\s|--.*)+/g, ' ')
+}
 
 /** Lua builds a function anew on every run, so a script gets only those that it calls. */
 function preludeFor(body: string): string {
@@ -40,9 +43,9 @@ export class Script {
   readonly source: string
   readonly sha: string
 
-  /** `body` is the text of a file x.lua, which is imported as 'x.lua.js'. */
-  constructor(body: string) {
-    this.source = body.replace(/^(#!.*\r?\n)?/, (flags) => flags + preludeFor(body))
+  /** `body` is the text of a file x.lua, which is imported as 'x.lua.js'. It may call the functions of a `library`. */
+  constructor(body: string, library: string = '') {
+    this.source = body.replace(/^(#!.*\r?\n)?/, (flags) => flags + preludeFor(library + body) + onOneLine(library))
     this.sha = hash('sha1', this.source)
   }
 

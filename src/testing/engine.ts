@@ -5,7 +5,7 @@ import { checkDuration, type Duration } from '../base/duration.js'
 import { toHotlaneError } from '../base/errors.js'
 import type { Cache } from '../cache/app/cache.js'
 import type { CacheOptions } from '../cache/app/options.js'
-import type { Counter, CounterOptions } from '../counter/shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../counter/shared/types.js'
 import { allocateMemory } from '../engine/app/clients.js'
 import { type Engine, ThreadEngine } from '../engine/app/engine.js'
 import { HANDLE_VERSION } from '../engine/app/handle.js'
@@ -88,6 +88,10 @@ class InlineEngine extends ThreadEngine implements TestEngine {
     if (this.#calls.watches(counter)) return counter
     dateAdds(counter, { timeline: this.#timeline, trail: this.#trail, report: this.#reportFailure })
     return this.#calls.watch(counter)
+  }
+
+  override distinct(name: string, options?: DistinctOptions): Distinct {
+    return this.#calls.watch(super.distinct(name, options))
   }
 
   override cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {

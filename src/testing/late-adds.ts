@@ -1,3 +1,4 @@
+import { types } from 'node:util'
 import { checkInteger } from '../base/check.js'
 import type { Id } from '../base/id.js'
 import { checkAmounts } from '../counter/app/bulk.js'
@@ -16,7 +17,9 @@ interface AddContext {
  * Adding 0 at once still throws for a bad id or a closed engine.
  */
 export function dateAdds(counter: Counter, { timeline, trail, report }: AddContext): void {
-  const [incr, incrMany] = [counter.incr.bind(counter), counter.incrMany.bind(counter)]
+  const incr: (id: Id, by: number, third?: unknown) => void = counter.incr.bind(counter)
+  const incrMany = counter.incrMany.bind(counter)
+  const incrAt = counter.incrAt.bind(counter)
   /** The waiting adds of the latest moment. They are summed, so that a long loop takes little memory. */
   let latest: { date: number; sums: Map<Id, number> } | undefined
 
@@ -32,23 +35,37 @@ export function dateAdds(counter: Counter, { timeline, trail, report }: AddConte
       return void latest.sums.set(id, (latest.sums.get(id) ?? 0) + by)
     }
     const kept = (latest = { date, sums: new Map([[id, by]]) })
-    trail.run(() => {
+    later(() => {
       if (latest === kept) latest = undefined
+      incrMany([...kept.sums.keys()], [...kept.sums.values()])
+    })
+  }
+
+  function later(action: () => void): void {
+    trail.run(() => {
       try {
-        incrMany([...kept.sums.keys()], [...kept.sums.values()])
+        action()
       } catch (error) {
         report(error)
       }
     })
   }
 
-  const add: Counter['incr'] = (id, by = 1) => {
-    if (isLevel()) return incr(id, by)
-    incr(id, 0)
+  const add: Counter['incr'] = (id, by = 1, third?: unknown) => {
+    if (isLevel()) return incr(id, by, third)
+    incr(id, 0, third)
     keep(id, checkInteger('by', by))
   }
-  const adds: Pick<Counter, 'incr' | 'incrMany' | 'bind'> = {
+  const adds: Pick<Counter, 'incr' | 'incrAt' | 'incrMany' | 'bind'> = {
     incr: add,
+    // It has a date, but `expireAfter` runs from when it reaches the store.
+    incrAt(at, id, by = 1) {
+      if (isLevel()) return incrAt(at, id, by)
+      incrAt(at, id, 0)
+      checkInteger('by', by)
+      const when = types.isDate(at) ? at.getTime() : at
+      later(() => incrAt(when, id, by))
+    },
     incrMany(ids, by = 1) {
       if (isLevel()) return incrMany(ids, by)
       incrMany(ids, 0)

@@ -129,14 +129,14 @@ test('a journal for another store, prefix or version is left alone and reported'
   }
   await assertLeft({ redis: `${scene.server.url}/1` }, `is for the store '${scene.server.address}/0'`)
   await assertLeft({ prefix: 'other:' }, `is for the prefix ''`)
-  editManifest(before[0], { format: 3 })
+  editManifest(before[0], { format: 4 })
   await assertLeft({}, 'needs a later version')
   editManifest(before[0], { format: 1 })
   await scene.recover()
   assert.equal(await scene.totals('a'), [5])
 })
 
-test('a journal of format 1 is raised to 2 before any of it is sent', async ({ scene }) => {
+test('a journal of format 1 is raised to 3 before any of it is sent', async ({ scene }) => {
   const { client, address } = scene.server
   await scene.crash(`likes.incr('a', 5)`)
   editManifest(scene.journals()[0], { format: 1 })
@@ -148,7 +148,7 @@ test('a journal of format 1 is raised to 2 before any of it is sent', async ({ s
   const engine = scene.open({ redis: `redis://reader:secret@${address}` })
   await rejects(engine.flush(), 'STORE_REJECTED')
   await engine.close()
-  assert.is(JSON.parse(readFileSync(join(scene.journals()[0], 'manifest.json'), 'utf8')).format, 2)
+  assert.is(JSON.parse(readFileSync(join(scene.journals()[0], 'manifest.json'), 'utf8')).format, 3)
   await scene.recover()
   assert.equal(await scene.totals('a'), [5])
 })

@@ -5,7 +5,7 @@ import { eventually } from '../support/expect.js'
 const HOUR_MS = 3_600_000
 
 /** Each takes `{ engine, client, servers, prefix, step }`. `client` has every right, and `step` runs what may fail. */
-export const FEATURES = { counters, cache, locks, limiters }
+export const FEATURES = { counters, 'distinct counts': distinct, cache, locks, limiters }
 
 async function counters({ engine, client, prefix, step }) {
   const plain = engine.counter('plain')
@@ -52,6 +52,17 @@ async function counters({ engine, client, prefix, step }) {
   ])
   assert.equal(await step(() => ranked.rank('b')), 2)
   for (const id of ['a', 'b', 'd']) assert.ok((await client.pttl(`${prefix}brief:${id}`)) > 249 * HOUR_MS)
+  assert.equal((await engine.stats()).lostCounts, 0)
+}
+
+async function distinct({ engine, step }) {
+  const visitors = engine.distinct('visitors', { rollup: { hour: '250h', day: Infinity } })
+  const ids = ['a', 'b', 'c']
+  for (const id of ids) for (const member of ['ada', 'bob', id]) visitors.add(id, member)
+  await step(() => engine.flush())
+  await step(() => visitors.delete('c'))
+  assert.equal(await step(() => visitors.count('a')), 3)
+  for (const last of ['3h', '100d']) assert.equal(await step(() => visitors.count(ids, { last })), 4)
   assert.equal((await engine.stats()).lostCounts, 0)
 }
 

@@ -10,15 +10,16 @@ import { FEATURES } from './features.js'
 /**
  * Runs a feature once for each of its commands, with that command denied. A step that fails must name it, in its
  * error or in an event, and is then run again with the right granted. `check` runs between the two.
+ * `shared` are the commands of other parts that it needs too.
  */
-export function denyEachCommand(part, check = async () => {}) {
+export function denyEachCommand(part, check = async () => {}, shared = commandsOf('connection')) {
   const test = suite(`${part} without one right`, { timeoutMs: 120_000 })
   test.before(async (context) => {
     context.redis = await startRedis()
     defer(() => context.redis.kill())
   })
   const optional = { ...RIGHTS.connection.optional, ...RIGHTS[part].optional }
-  for (const command of [...commandsOf('connection'), ...commandsOf(part)]) {
+  for (const command of [...shared, ...commandsOf(part)]) {
     const outcome = command in optional ? 'exact' : 'exact, or an error names it and it is exact once granted'
     test(`${command.toUpperCase()} denied: ${outcome}`, async ({ redis }) => {
       // The timeout is short because a denial lasts for all of it.

@@ -50,7 +50,8 @@ test('it lists exactly what the scripts and the TypeScript of each part call', a
     shareHotKeys: 'hot',
   })) {
     const called = calledIn(folder).filter((command) => !shared.includes(command))
-    assert.deepEqual({ [part]: sorted(called) }, { [part]: sorted(commandsOf(part)) })
+    const listed = [...commandsOf(part), ...(part === 'counters' ? commandsOf('distinct counts') : [])]
+    assert.deepEqual({ [part]: sorted(called) }, { [part]: sorted(listed) })
   }
 })
 
@@ -81,7 +82,13 @@ async function runEverything(servers, client, target) {
     prefix: 'shop:',
     locks: { nodeTimeout: '5s' },
   })
-  for (const feature of [FEATURES.cache, FEATURES.locks, FEATURES.limiters, FEATURES.counters]) {
+  for (const feature of [
+    FEATURES.cache,
+    FEATURES.locks,
+    FEATURES.limiters,
+    FEATURES.counters,
+    FEATURES['distinct counts'],
+  ]) {
     await feature({ engine, client, servers, prefix: 'shop:', step: (action) => action() })
   }
   const ids = []

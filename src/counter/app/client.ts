@@ -1,31 +1,41 @@
 import { invalid, show } from '../../base/check.js'
+import type { Clock } from '../../base/clock.js'
 import { HotlaneError } from '../../base/errors.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { Arena } from '../shared/arena.js'
-import { checkDefinition, checkNoOverlap, checkStores, type Definition, idleOptionOf } from '../shared/definition.js'
-import type { CounterCalls, CounterMemory, FlushNotice } from '../shared/protocol.js'
-import type { Counter, CounterOptions } from '../shared/types.js'
+import {
+  checkDefinition,
+  checkDistinct,
+  checkNoOverlap,
+  checkStores,
+  type Definition,
+  idleOptionOf,
+} from '../shared/definition.js'
+import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice } from '../shared/protocol.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../shared/types.js'
 import { ThreadCounter } from './counter.js'
+import { ThreadDistinct } from './distinct.js'
 import { FlushPublisher } from './flush-publisher.js'
 import { Stripe } from './stripe.js'
 
-/** The counters of one thread. */
+/** The counters and distinct counts of one thread. A name is one or the other, since both would have the same keys. */
 export class CounterClient implements Client {
   readonly #context: ClientContext
   readonly #memory: CounterMemory
   readonly #stripe: Stripe
-  readonly #remote: Remote<CounterCalls>
+  readonly #remote: Remote<CounterCalls & DistinctCalls>
   /** Only on the creating thread, so that a flush is published once. */
   readonly #flushes: FlushPublisher | undefined
   readonly #counters = new Map<string, ThreadCounter>()
+  readonly #distincts = new Map<string, ThreadDistinct>()
 
   constructor(context: ClientContext, memory: CounterMemory) {
     this.#context = context
     this.#memory = memory
     this.#stripe = new Stripe(new Arena(memory.arena), context.seat, () => context.control.wake())
-    this.#remote = context.port.open<CounterCalls, FlushNotice>('counter', FlushPublisher.publish)
+    this.#remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
     if (context.seat === OWNER_SEAT) this.#flushes = new FlushPublisher(context.clock, this.#remote)
   }
 
@@ -33,15 +43,20 @@ export class CounterClient implements Client {
     const known = this.#counters.get(name)
     if (known && options === undefined) return known
     const wanted = checkDefinition(name, options, this.#memory.prefix)
-    const counter = known ?? this.#open(wanted)
-    const defined = JSON.stringify(counter.definition)
-    if (options !== undefined && JSON.stringify(wanted) !== defined) {
-      throw invalid(
-        'counter',
-        `${show(name)} is already defined with other options, ${defined}; pass the same, or none`,
-      )
-    }
+    const counter = known ?? new ThreadCounter(...this.#open(wanted))
+    this.#counters.set(name, counter)
+    if (options !== undefined) checkSame(wanted, counter.definition)
     return counter
+  }
+
+  distinct(name: string, options: DistinctOptions | undefined): Distinct {
+    const known = this.#distincts.get(name)
+    if (known && options === undefined) return known
+    const wanted = checkDistinct(name, options, this.#memory.prefix)
+    const distinct = known ?? new ThreadDistinct(...this.#open(wanted))
+    this.#distincts.set(name, distinct)
+    if (options !== undefined) checkSame(wanted, distinct.definition)
+    return distinct
   }
 
   flush(): Promise<void> {
@@ -57,7 +72,9 @@ export class CounterClient implements Client {
   }
 
   /** Takes the definition that the name has in any thread, or else adds this one. */
-  #open(wanted: Definition): ThreadCounter {
+  #open(
+    wanted: Definition,
+  ): [Definition, index: number, prefix: string, Stripe, Remote<CounterCalls & DistinctCalls>, Clock] {
     const { clock, control, report } = this.#context
     const { definitions } = this.#stripe.arena
     const isNew = !definitions.find(wanted.name)
@@ -67,13 +84,22 @@ export class CounterClient implements Client {
     if (index === undefined) {
       throw new HotlaneError('FULL', `counter: no room for more than ${all.length} counters; put what varies in the id`)
     }
+    if (all[index].distinct !== wanted.distinct) {
+      const [kind, method] = all[index].distinct ? ['distinct count', 'distinct'] : ['counter', 'counter']
+      throw invalid('name', `${show(wanted.name)} is a ${kind}; open it with engine.${method}, or choose another name`)
+    }
     // The service thread compares it with other processes', even if this one never counts.
     if (isNew) control.wake()
     const idle = isNew && idleOptionOf(wanted)
     // Later, since a listener is often added after the counters.
     if (idle) clock.endOfTick(() => report(idle))
-    const counter = new ThreadCounter(all[index], index, this.#memory.prefix, this.#stripe, this.#remote, clock)
-    this.#counters.set(wanted.name, counter)
-    return counter
+    return [all[index], index, this.#memory.prefix, this.#stripe, this.#remote, clock]
   }
+}
+
+function checkSame(wanted: Definition, known: Definition): void {
+  const defined = JSON.stringify(known)
+  if (JSON.stringify(wanted) === defined) return
+  const problem = `${show(known.name)} is already defined with other options, ${defined}; pass the same, or none`
+  throw invalid(known.distinct ? 'distinct' : 'counter', problem)
 }

@@ -1,18 +1,20 @@
-import { types } from 'node:util'
 import { checkSignal } from '../../base/abort.js'
 import { STEPS } from '../../base/calendar.js'
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
-import { checkId, type Id, MAX_ID_BYTES } from '../../base/id.js'
+import { type Id, MAX_ID_BYTES } from '../../base/id.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import { type Definition, keyAround, type Window, WINDOWS } from '../shared/definition.js'
+import { type Definition, type Window, WINDOWS } from '../shared/definition.js'
 import { uniqueEntries } from '../shared/entries.js'
 import type { CounterCalls, EntriesPage, When } from '../shared/protocol.js'
-import type { Board, Counter } from '../shared/types.js'
+import type { Board, Counter, Instant } from '../shared/types.js'
 import { addMany } from './bulk.js'
 import { Cells } from './cells.js'
+import { DatedCells } from './dated-cells.js'
+import { Dates } from './dates.js'
+import { checkIds, idCheckFor } from './ids.js'
 import { RecentTotals } from './recent-totals.js'
 import { checkInstant, checkSpan, checkWindows } from './spans.js'
 import type { Stripe } from './stripe.js'
@@ -32,8 +34,8 @@ export class ThreadCounter implements Counter {
   readonly #index: number
   readonly #remote: Remote<CounterCalls>
   readonly #recent: RecentTotals
-  /** With a pattern such as '*', ids that begin so would name hotlane's own keys. */
-  readonly #reserved: string | undefined
+  readonly #dates: Dates
+  readonly #dated: DatedCells
 
   static {
     traceMethods(this.prototype, [...WRITES, ...READS], ({ definition }) => new Tracer('counter', definition.name))
@@ -49,13 +51,17 @@ export class ThreadCounter implements Counter {
   ) {
     this.#recent = new RecentTotals(clock)
     this.definition = definition
-    const cells = new Cells(stripe, index, (argument, id) => this.#checkId(id, argument))
-    this.incr = (id, by = 1) => cells.add(id, by)
+    const cells = new Cells(stripe, index, idCheckFor(definition, prefix))
+    this.incr = (id, by = 1, third?: unknown) => (third === undefined ? cells.add(id, by) : refuseThird())
+    this.#dates = new Dates(definition, clock)
+    this.#dated = new DatedCells(cells, index)
     this.#cells = cells
     this.#index = index
     this.#remote = remote
-    const [head] = keyAround(definition, prefix)
-    this.#reserved = `${prefix}hl:`.startsWith(head) ? `${prefix}hl:`.slice(head.length) : undefined
+  }
+
+  incrAt(at: Instant, id: Id, by: number = 1): void {
+    this.#dated.add(this.#dates.minuteOf(at), id, by)
   }
 
   bind(id: Id): { incr(by?: number): void } {
@@ -200,18 +206,12 @@ export class ThreadCounter implements Counter {
     return this.#remote
   }
 
-  #checkId(id: unknown, argument: string = 'id'): string {
-    const text = checkId(argument, id)
-    if (this.#reserved !== undefined && text.startsWith(this.#reserved)) {
-      throw invalid(argument, `with this keyPattern, ${show(text)} would name one of hotlane's own keys`)
-    }
-    return text
+  #checkId(id: unknown): string {
+    return this.#cells.checkId('id', id)
   }
 
   #checkIds(ids: unknown): string[] {
-    if (!Array.isArray(ids) && !types.isTypedArray(ids))
-      throw invalid('ids', `expected an array of ids, got ${show(ids)}`)
-    return Array.from(ids as Id[], (id, i) => this.#checkId(id, `ids[${i}]`))
+    return checkIds(ids, this.#cells.checkId)
   }
 
   #labelOf(id: unknown): number | string {
@@ -244,6 +244,11 @@ export class ThreadCounter implements Counter {
     }
     return [window, at === undefined ? undefined : checkInstant('at', at)]
   }
+}
+
+function refuseThird(): never {
+  const remedy = 'for another time use incrAt(at, id, by), and for a list incrMany(ids), not ids.forEach(counter.incr)'
+  throw invalid('incr', `takes an id and an amount, and no third argument; ${remedy}`)
 }
 
 function checkMaxAge(method: string, options: { maxAge?: Duration } | undefined): number | undefined {

@@ -6,7 +6,7 @@ import { createFolder, pathOf } from '../../delivery/shared/folder.js'
 import { SocketPresence } from '../../delivery/shared/presence.js'
 import { Arena, type ArenaMemory } from '../shared/arena.js'
 import type { Stores } from '../shared/definition.js'
-import { GATE, Gate } from '../shared/layout.js'
+import { FILTERS, GATE, Gate } from '../shared/layout.js'
 import { loadNative } from '../shared/native.js'
 import type { CounterMemory } from '../shared/protocol.js'
 
@@ -48,6 +48,8 @@ export function setUpCounters(settings: CounterSettings): { memory: CounterMemor
     const remedy = 'lower it, or raise the limit on address space (ulimit -v)'
     throw invalid('maxPendingBytes', `cannot reserve memory for ${limits.maxBytes} bytes of counts; ${remedy}`)
   }
+  // The embedded store hashes with the filters' own function, so there is nothing to wait for.
+  if (!stores.redis) new Arena(arena).words[FILTERS] = 1
   return {
     memory: { writer, prefix, arena, folder: journal?.folder, stores },
     release() {

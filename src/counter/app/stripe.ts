@@ -5,10 +5,13 @@ import type { Arena } from '../shared/arena.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
+  DATED,
   GATE,
   Gate,
   LABEL,
   LABEL_LENGTH_BITS,
+  LONG,
+  LONG_BYTES,
   ordinalOf,
   PAGE_BYTES,
   pageStart,
@@ -42,6 +45,8 @@ interface Shape {
   copies: number
   /** How many more of the counter's ids may each be the first of a partition or a shard. */
   groupsLeft: number
+  /** That of the counter's last new cell, if it was dated. Each minute has groups of its own. */
+  minute: number | undefined
 }
 
 /** The pages that one thread writes. */
@@ -53,7 +58,9 @@ export class Stripe {
   readonly #wake: () => void
   readonly #forgetters: (() => void)[] = []
   readonly #heapBytes = heapBytes()
+  /** The pages that it holds, and those that it has claimed since it last gave all up. */
   #pages = 0
+  #claims = 0
   /** What its cells may take of the service thread's heap, and what they take of this thread's. */
   #forecastBytes = 0
   #textBytes = 0
@@ -68,6 +75,8 @@ export class Stripe {
   #count = CELLS_PER_PAGE
   #textEnd = 0
   #unchargedBytes = 0
+  /** Whether all its cells are from `addOnce`, so that it can go as soon as it is full. */
+  #pageIsSpent = false
 
   constructor(arena: Arena, seat: number, wake: () => void) {
     this.arena = arena
@@ -84,29 +93,27 @@ export class Stripe {
     if (this.#closed || !this.arena.open) throw closedError()
   }
 
-  /** Publishes a cell with a total of 0. A number for `id` has 32 bits. Throws FULL. */
-  open(counter: number, id: number | string, weight?: number): number {
-    const { words, bytes } = this.arena
-    const text = typeof id === 'string' || weight !== undefined ? String(id) : undefined
-    const weightBytes = weight === undefined ? 0 : 8
-    if (this.#count === CELLS_PER_PAGE || (text !== undefined && !this.#fits(text, weightBytes))) this.#claim()
-    const cell = this.#start + this.#count
-    this.#unchargedBytes += this.#forecast(counter, id)
-    if (text === undefined) {
-      words[cell + TAG] = counter << TAG_FLAG_BITS
-      words[cell + LABEL] = id as number
-    } else {
-      if (weight !== undefined) bytes.writeDoubleLE(weight, this.#start * 4 + this.#textEnd)
-      const offset = this.#textEnd + weightBytes
-      const length = bytes.write(text, this.#start * 4 + offset, PAGE_BYTES - offset)
-      this.#textEnd = offset + length
-      this.#textBytes += TEXT_ID_BYTES + 2 * text.length
-      words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | (weight === undefined ? 0 : WEIGHTED)
-      words[cell + LABEL] = (offset << LABEL_LENGTH_BITS) | length
-    }
-    // Publishes the tag, the label and the text.
-    Atomics.store(words, this.#start + COUNT, ++this.#count)
+  /**
+   * Publishes a cell with a total of 0. A number for `id` has 32 bits. With a `minute`, the cell's counts belong to that
+   * minute whenever they are made. Throws FULL.
+   */
+  open(counter: number, id: number | string, weight?: number, minute?: number): number {
+    const isText = typeof id === 'string' || weight !== undefined || minute !== undefined
+    const text = isText ? String(id) : undefined
+    const cell = this.#publish(counter, id, text, weight, minute)
+    if (text !== undefined) this.#textBytes += TEXT_ID_BYTES + 2 * text.length
+    this.#pageIsSpent = false
     return cell
+  }
+
+  /** Counts 1 in a cell that is never used again. Throws FULL or CLOSED. */
+  addOnce(counter: number, id: string, minute: number): void {
+    this.assertOpen()
+    this.trim()
+    const cell = this.#publish(counter, id, id, undefined, minute)
+    const { words } = this.arena
+    words[cell] = 1
+    if (words[GATE] !== Gate.OPEN) this.decideLate(cell, 1)
   }
 
   /**
@@ -155,19 +162,52 @@ export class Stripe {
     this.#seal()
   }
 
+  #publish(
+    counter: number,
+    id: number | string,
+    text: string | undefined,
+    weight: number | undefined,
+    minute: number | undefined,
+  ): number {
+    const { words, bytes } = this.arena
+    const headBytes = (weight === undefined ? 0 : 8) + (minute === undefined ? 0 : 4)
+    if (this.#count === CELLS_PER_PAGE || (text !== undefined && !this.#fits(text, headBytes))) this.#claim()
+    const cell = this.#start + this.#count
+    this.#unchargedBytes += this.#forecast(counter, id, minute)
+    if (text === undefined) {
+      words[cell + TAG] = counter << TAG_FLAG_BITS
+      words[cell + LABEL] = id as number
+    } else {
+      const offset = this.#textEnd + headBytes
+      const at = this.#start * 4 + offset
+      if (minute !== undefined) bytes.writeInt32LE(minute, at - headBytes)
+      if (weight !== undefined) bytes.writeDoubleLE(weight, at - 8)
+      const length = bytes.write(text, at, PAGE_BYTES - offset)
+      this.#textEnd = offset + length
+      const flags =
+        (weight === undefined ? 0 : WEIGHTED) | (minute === undefined ? 0 : DATED) | (length < LONG_BYTES ? 0 : LONG)
+      words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | flags
+      words[cell + LABEL] = (offset << LABEL_LENGTH_BITS) | (length % LONG_BYTES)
+    }
+    // Publishes the tag, the label and the text.
+    Atomics.store(words, this.#start + COUNT, ++this.#count)
+    return cell
+  }
+
   /**
    * The most bytes that a new cell can add to the service thread's heap when it is drained. A drain cannot
    * refuse a count, so the room has to be set aside while `incr` still can.
    */
-  #forecast(counter: number, id: number | string): number {
-    const shape = (this.#shapes[counter] ??= this.#shapeOf(counter))
+  #forecast(counter: number, id: number | string, minute: number | undefined): number {
+    let shape = this.#shapes[counter]
+    if (!shape || shape.minute !== minute) shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
     return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
   }
 
-  #shapeOf(counter: number): Shape {
+  #shapeOf(counter: number, minute: number | undefined): Shape {
     const { retentionMs, windows, shards = 1 } = this.arena.definitions.all()[counter]
     if (retentionMs || windows?.length || shards > 1) this.#recurs = true
-    return { copies: windows ? 2 : 1, groupsLeft: this.arena.limits.partitions * shards + (windows ? 1 : 0) }
+    return { copies: windows ? 2 : 1, groupsLeft: this.arena.limits.partitions * shards + (windows ? 1 : 0), minute }
   }
 
   #fits(text: string, extraBytes: number): boolean {
@@ -177,41 +217,45 @@ export class Stripe {
 
   #claim(): void {
     const { arena } = this
-    this.#charge()
+    this.#endPage()
     if (this.#textBytes > this.#heapBytes * HEAP_LIMIT) {
       const heap = `this thread's heap of ${Math.round(this.#heapBytes / MIB)} MiB`
       throw new HotlaneError('FULL', `ids: too many new ones for ${heap}; pass fewer at a time`)
     }
     const page = arena.claim(this.#seat)
     const pressed = arena.usage > 1 / 2
-    if (page !== undefined) this.#pages++
+    if (page !== undefined) [this.#pages, this.#claims] = [this.#pages + 1, this.#claims + 1]
     const budget = pressed ? BUDGET_UNDER_PRESSURE : BUDGET
     this.#overBudget =
       this.#pages > Math.max(1, arena.pages * budget) ||
       this.#forecastBytes > arena.heapShare * budget ||
       this.#textBytes > this.#heapBytes * HEAP_BUDGET
-    if (pressed || this.#pages % PAGES_PER_WAKE === 0) this.#wake()
+    if (pressed || this.#claims % PAGES_PER_WAKE === 0) this.#wake()
     if (page === undefined) throw arena.fullError()
     this.#page = page
     this.#start = pageStart(page)
-    this.#count = this.#pages === 1 ? UNUSED_FIRST_CELLS : 0
+    this.#count = this.#claims === 1 ? UNUSED_FIRST_CELLS : 0
     this.#textEnd = TEXT_START_BYTES
+    this.#pageIsSpent = true
   }
 
-  /** Ends the page being filled. */
-  #charge(): void {
+  #endPage(): void {
     this.arena.charge(this.#page, this.#unchargedBytes)
-    this.#forecastBytes += this.#unchargedBytes
+    if (this.#pageIsSpent) {
+      this.arena.seal(this.#page)
+      this.#pages--
+    } else this.#forecastBytes += this.#unchargedBytes
+    this.#pageIsSpent = false
     this.#unchargedBytes = 0
     this.#count = CELLS_PER_PAGE
   }
 
   #seal(): void {
-    this.#charge()
+    this.#endPage()
     this.#shapes = []
     this.epoch++
     for (const forget of this.#forgetters) forget()
-    this.#pages = this.#forecastBytes = this.#textBytes = 0
+    this.#pages = this.#claims = this.#forecastBytes = this.#textBytes = 0
     this.#overBudget = this.#recurs = false
     this.arena.sealPagesOf(this.#seat)
     this.#wake()

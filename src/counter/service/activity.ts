@@ -7,11 +7,12 @@ import type { Outbox } from '../../delivery/outbox.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { Definition } from '../shared/definition.js'
 import type { FlushNotice } from '../shared/protocol.js'
-import type { OneCounterStats } from '../shared/types.js'
+import type { CounterStats, OneCounterStats } from '../shared/types.js'
 
 /** What delivery does for each counter, as figures and as notices to a thread that traces. */
 export class Activity implements BatchObserver {
   readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
+  readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
   readonly #clock: Clock
   #watcher: Thread<FlushNotice> | undefined
 
@@ -43,22 +44,34 @@ export class Activity implements BatchObserver {
   }
 
   applied({ parts, commands }: Batch, { handedBack }: Outcome): void {
-    for (const { counter, ids } of parts) this.#figures.of(nameOf(counter)).writes += ids.length
-    for (const { part, from, to } of handedBack) this.#figures.of(nameOf(parts[part].counter)).writes -= to - from
-    for (const { counter } of commands) this.#figures.of(nameOf(counter)).writes++
+    for (const { counter, ids } of parts) this.#of(counter).writes += ids.length
+    for (const { part, from, to } of handedBack) this.#of(parts[part].counter).writes -= to - from
+    for (const { counter } of commands) if (!isDistinct(counter)) this.#of(counter).writes++
   }
 
   /** A counter that has done nothing yet is listed too, since a rate needs a series that starts at 0. */
-  byCounter(defined: readonly Definition[], outboxes: Outbox[]): Record<string, OneCounterStats> {
-    for (const { name } of defined) this.#figures.of(name)
-    const figures = this.#figures.byName()
+  byName(defined: readonly Definition[], outboxes: Outbox[]): Pick<CounterStats, 'byCounter' | 'byDistinct'> {
+    for (const definition of defined) this.#of({ definition })
+    const [byCounter, ofDistincts] = [this.#figures.byName(), this.#ofDistincts.byName()]
     for (const outbox of outboxes) {
       for (const [counter, keys] of outbox.backlogByCounter()) {
+        const figures = isDistinct(counter) ? ofDistincts : byCounter
         if (Object.hasOwn(figures, nameOf(counter))) figures[nameOf(counter)].pendingKeys += keys
       }
     }
-    return figures
+    const distincts = Object.entries(ofDistincts).map(
+      ([name, { pendingKeys, writes }]) => [name, { pendingMembers: pendingKeys, sentMembers: writes }] as const,
+    )
+    return { byCounter, byDistinct: Object.fromEntries(distincts) }
   }
+
+  #of(counter: Pick<CounterInfo, 'definition'>): OneCounterStats {
+    return (isDistinct(counter) ? this.#ofDistincts : this.#figures).of(counter.definition.name)
+  }
+}
+
+function isDistinct({ definition }: Pick<CounterInfo, 'definition'>): boolean {
+  return (definition as Definition).distinct === true
 }
 
 function nameOf({ definition }: CounterInfo): string {

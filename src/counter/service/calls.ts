@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { STEPS, type Unit } from '../../base/calendar.js'
+import { STEPS } from '../../base/calendar.js'
 import { invalid, show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
@@ -7,10 +7,11 @@ import { HotlaneError, messageOf } from '../../base/errors.js'
 import { type Action, Answer, BOARD, HISTORY } from '../../delivery/batch.js'
 import { JOURNALED } from '../../delivery/commands.js'
 import type { Outbox } from '../../delivery/outbox.js'
+import { checkNotAhead } from '../shared/ahead.js'
 import { DEFAULT_DEDUPE_MS, type Definition } from '../shared/definition.js'
-import type { CounterCalls, Span } from '../shared/protocol.js'
+import type { CounterCalls } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
-import { coverOf, edgesOfLast, type History, liveWindows, MAX_AHEAD_MS, pointsOf } from '../stores/ranges.js'
+import { coverOf, edgesOfSpan, type History, liveWindows, pointsOf } from '../stores/ranges.js'
 import type { CounterStore } from '../stores/store.js'
 import { Boards } from './boards.js'
 import type { Drain } from './drain.js'
@@ -54,11 +55,6 @@ export function counterCalls(
     const [calendar] = await Promise.all([store.calendarOf(counter), drain.runFor(counter, id)])
     return { calendar, retentionMs: counter.definition.retentionMs!, nowMs: clock.date() }
   }
-
-  const edgesOf = (history: History, span: Span, unit?: Unit): [fromMs: number, toMs: number] =>
-    'lastMs' in span
-      ? edgesOfLast(history, span.lastMs, unit)
-      : [history.calendar.parse('from', span.from), history.calendar.parse('to', span.to)]
 
   const remove = async (counter: CounterKeys, id: PlainId): Promise<void> => {
     const stored = Number((await write(counter, id, 0, { kind: 'remove' })).slice(1))
@@ -161,11 +157,7 @@ export function counterCalls(
       if (allowJournal) drain.assertRoom()
       const nowMs = clock.date()
       const atMs = at === undefined ? nowMs : counter.agreedCalendar().parse('at', at)
-      const finest = counter.definition.windows?.[0] ?? 'day'
-      if (atMs > nowMs + MAX_AHEAD_MS[finest]) {
-        const most = finest === 'minute' ? '10 minutes ahead, with a leaderboard by the minute' : 'a day ahead'
-        throw invalid('at', `${new Date(atMs).toISOString()} is more than ${most}`)
-      }
+      checkNotAhead(counter.definition, atMs, nowMs)
       if (!backfill && atMs < nowMs - (counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS)) {
         const problem =
           'is older than dedupeWindow, so a duplicate would go unnoticed; to count it anyway, set backfill'
@@ -183,7 +175,7 @@ export function counterCalls(
       const [counter, id] = [drain.counter(index), plainId(text)]
       const history = await historyOf(counter, id)
       const { calendar } = history
-      const points = pointsOf(history, ...edgesOf(history, span, unit), unit)
+      const points = pointsOf(history, ...edgesOfSpan(history, span, unit), unit)
       const wanted = points.flatMap(({ buckets }) => buckets)
       const counts = await reader.buckets(counter, id, wanted)
       let next = 0
@@ -197,7 +189,7 @@ export function counterCalls(
     async sum(_, index, text, span) {
       const [counter, id] = [drain.counter(index), plainId(text)]
       const history = await historyOf(counter, id)
-      const buckets = coverOf(history, ...edgesOf(history, span))
+      const buckets = coverOf(history, ...edgesOfSpan(history, span))
       return exact((await reader.buckets(counter, id, buckets)).reduce<Delta>(plus, 0), counter, id)
     },
 

@@ -131,7 +131,7 @@ export class Drain {
     if (this.#index) for (const page of pages) this.#index.add(page)
   }
 
-  #move(ordinals: Int32Array, minute: number): void {
+  #move(ordinals: Int32Array, passMinute: number): void {
     const [arena, outbox] = [this.#arena, this.#outbox]
     const { words, seen } = arena
     for (const ordinal of ordinals) {
@@ -140,12 +140,14 @@ export class Drain {
       const counter = this.counter(arena.counterOf(cell))
       const id = arena.idOf(cell)
       const delta = arena.deltaOf(cell, total - seen[ordinal])
+      const minute = arena.minuteOf(cell, passMinute)
       const boardMinute = counter.boardMinute(minute)
       const shard = counter.shards > 1 ? this.shards.forCount(counter, id) : 0
       if (counter.historyApart) outbox.add(counter, 0, 0, id, delta)
       outbox.add(counter, counter.historyMinute(minute), counter.historyApart ? HISTORY : shard, id, delta)
       if (boardMinute !== undefined) outbox.add(counter, boardMinute, BOARD, id, delta)
-      this.observe(counter.definition.name, id, delta)
+      // The members that reach a cell say nothing of how busy an id is.
+      if (!counter.definition.distinct) this.observe(counter.definition.name, id, delta)
       seen[ordinal] = total
     }
     this.onDrained?.(ordinals)

@@ -38,10 +38,13 @@ const isDefinition = record({
   keyPattern: optional((value) => typeof value === 'string' && value.split('*').length === 2),
   shards: optional(between(1, 1024)),
   expireAfterMs: optional(isDuration),
-  retentionMs: optional(record(Object.fromEntries(STEPS.map((step) => [step, (ms) => ms === null || isDuration(ms)])))),
+  retentionMs: optional(
+    record(Object.fromEntries(STEPS.map((step) => [step, (ms) => ms === null || ms === 0 || isDuration(ms)]))),
+  ),
   windows: optional(listOf((value) => WINDOWS.some((window) => window === value))),
   timeZone: optional(isText),
   dedupeMs: optional(isDuration),
+  distinct: optional((value) => value === true),
   sql: optional(record({ table: isText, column: isText, id: optional(isText), missing: optional(isText) })),
 })
 
@@ -105,7 +108,7 @@ export class CounterSource implements JournalSource {
   }
 }
 
-function readPage(page: number, cells: CellReader, minute: number, into: ArenaReader): void {
+function readPage(page: number, cells: CellReader, undated: number, into: ArenaReader): void {
   const { words } = cells
   const count = words[COUNT]
   if (count < 0 || count > CELLS_PER_PAGE) throw new Corruption(`page ${page} of its arena claims ${count} cells`)
@@ -113,7 +116,9 @@ function readPage(page: number, cells: CellReader, minute: number, into: ArenaRe
   for (let cell = 0; cell < count; cell++) {
     const units = words[cell] - (drained?.[cell] ?? 0)
     if (units === 0) continue
-    const [id, delta] = orCorrupt('its arena', () => [cells.idOf(cell), cells.deltaOf(cell, units)] as const)
+    const read = () => [cells.idOf(cell), cells.deltaOf(cell, units), cells.minuteOf(cell, undated)] as const
+    const [id, delta, minute] = orCorrupt('its arena', read)
+    if (!isMinute(minute)) throw new Corruption(`page ${page} of its arena has a cell of minute ${minute}`)
     if (!Number.isSafeInteger(delta)) throw new Corruption(`page ${page} of its arena holds ${delta}`)
     into.count(cells.counterOf(cell), minute, id, delta)
   }

@@ -14,12 +14,14 @@ import type { Thread } from '../../runtime/shared/contract.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
 import { INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
-import type { CounterCalls, CounterMemory } from '../shared/protocol.js'
+import type { CounterCalls, CounterMemory, DistinctCalls } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
 import type { CounterStore } from '../stores/store.js'
 import { Activity } from './activity.js'
 import { counterCalls } from './calls.js'
+import { distinctCalls } from './distinct-calls.js'
 import { Drain, type Observer } from './drain.js'
+import { FilterSwitch } from './filter-switch.js'
 import { CounterSource } from './journal-source.js'
 import { TotalKeys } from './total-keys.js'
 
@@ -33,13 +35,14 @@ const PUSH_MS_IN_DRAIN = 10
 
 /** Decides when counts move: it drains the stripes and flushes the outbox on time, and one last time at the end. */
 export class CounterService implements Service {
-  readonly calls: CounterCalls
+  readonly calls: CounterCalls & DistinctCalls
   readonly totalKeys: TotalKeys
   readonly #context: ServiceContext
   readonly #store: CounterStore
   readonly #arena: Arena
   readonly #outbox: Outbox
   readonly #drain: Drain
+  readonly #filters: FilterSwitch
   readonly #journal: Journal | undefined
   readonly #adopter: Adopter | undefined
   readonly #timers: Timer[]
@@ -60,7 +63,12 @@ export class CounterService implements Service {
     this.#drain = new Drain(this.#arena, this.#outbox, store.space, observe)
     const { watchFlushes } = this.#activity
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
-    this.calls = { ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined), watchFlushes }
+    this.#filters = new FilterSwitch(this.#arena, store.sketches, clock, report)
+    this.calls = {
+      ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined),
+      ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
+      watchFlushes,
+    }
     this.totalKeys = new TotalKeys(
       context,
       defined,
@@ -94,6 +102,7 @@ export class CounterService implements Service {
 
   async ready(): Promise<void> {
     await this.#store.ready?.(this.#arena.definitions.all())
+    await this.#filters.check()
   }
 
   async stats(): Promise<CounterStats> {
@@ -112,7 +121,7 @@ export class CounterService implements Service {
         bytes: this.#journal?.file.bytes ?? 0,
         adopted: this.#adopter?.adopted ?? 0,
       },
-      byCounter: this.#activity.byCounter(this.#arena.definitions.all(), outboxes),
+      ...this.#activity.byName(this.#arena.definitions.all(), outboxes),
     }
   }
 
@@ -122,6 +131,7 @@ export class CounterService implements Service {
   }
 
   wake(): void {
+    void this.#filters.check()
     this.#store.registry?.announce(this.#arena.definitions.all())
     this.drain()
       .then(() => this.#outbox.backlog.bytes > this.#arena.limits.maxBytes * EARLY_FLUSH && this.#push())

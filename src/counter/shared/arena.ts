@@ -194,6 +194,11 @@ export class Arena extends CellReader {
     Atomics.add(this.#ledger, SURCHARGE, this.#surcharges[page])
   }
 
+  /** Called by the page's owner after its last write there. Pairs with `isSealed`. */
+  seal(page: number): void {
+    Atomics.store(this.#ledger, OWNERS + page, SEALED)
+  }
+
   /** Called by the owner after its last write, or on its behalf once it has gone. */
   sealPagesOf(seat: number): void {
     const end = OWNERS + Atomics.load(this.#ledger, REACH)

@@ -3,7 +3,7 @@ import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } fro
 import { checkDuration, DAY_MS, HOUR_MS } from '../../base/duration.js'
 import type { HotlaneError } from '../../base/errors.js'
 import { checkName, checkTableName } from '../../sql/shared/target.js'
-import type { CounterOptions } from './types.js'
+import type { CounterOptions, DistinctOptions } from './types.js'
 
 export const WINDOWS: readonly Step[] = STEPS
 export type Window = Step
@@ -23,6 +23,8 @@ export interface Definition {
   timeZone?: string
   dedupeMs?: number
   sql?: SqlColumn
+  /** It is a distinct count. One with history keeps minutes for 0 ms. */
+  distinct?: true
 }
 
 export interface SqlColumn {
@@ -93,8 +95,17 @@ export function checkDefinition(name: string, given: CounterOptions | undefined,
   return definition
 }
 
+export function checkDistinct(name: string, given: DistinctOptions | undefined, prefix: string): Definition {
+  const { rollup, ...others } = checkOptions('distinct', given, ['keyPattern', 'rollup', 'timeZone'])
+  const steps = rollup === true ? {} : checkOptions('rollup', rollup, ['hour', 'day'])
+  const { hour = '2d', day = '90d' } = steps
+  const retentionMs = rollup === undefined ? undefined : { ...checkRollup({ hour, day }), minute: 0 }
+  return { ...checkDefinition(name, others, prefix), retentionMs, distinct: true }
+}
+
 /** Throws unless the engine has the stores that the counter needs. */
-export function checkStores({ name, sql, retentionMs, windows }: Definition, stores: Stores, journaled: boolean): void {
+export function checkStores(definition: Definition, stores: Stores, journaled: boolean): void {
+  const { name, sql, retentionMs, windows, distinct } = definition
   if (sql && !stores.sql) throw invalid('sql', 'needs an engine with `sql`, as in createEngine({ sql: url })')
   if (sql && (retentionMs || windows) && !stores.redis) {
     throw invalid(
@@ -104,17 +115,16 @@ export function checkStores({ name, sql, retentionMs, windows }: Definition, sto
   }
   if (!sql && journaled && !stores.redis) {
     const problem = 'would count into the embedded store, which no journal can outlive'
+    if (distinct) throw invalid('distinct', `${show(name)} ${problem}; give the engine \`redis\``)
     throw invalid('counter', `${show(name)} ${problem}; give it \`sql\`, or give the engine \`redis\``)
   }
 }
 
 /** Names an option that the others leave without effect. */
-export function idleOptionOf({ name, timeZone, retentionMs, windows }: Definition): HotlaneError | undefined {
+export function idleOptionOf({ name, timeZone, retentionMs, windows, distinct }: Definition): HotlaneError | undefined {
   if (timeZone === undefined || retentionMs || windows?.length) return undefined
-  return invalid(
-    'timeZone',
-    `has no effect on the counts of ${show(name)}, which has neither rollup nor leaderboard.windows`,
-  )
+  const lack = distinct ? 'no rollup' : 'neither rollup nor leaderboard.windows'
+  return invalid('timeZone', `has no effect on the counts of ${show(name)}, which has ${lack}`)
 }
 
 /** What comes before and after the id in the key of a total. */

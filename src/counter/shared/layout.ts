@@ -2,9 +2,9 @@ import type { ListLayout } from '../../base/definition-list.js'
 
 /**
  * The arena: a header, then pages. Offsets are in 32-bit words unless their name says bytes.
- * With a journal the arena may be a file, so this layout is part of journal format 1.
+ * With a journal the arena may be a file, so this layout is part of the journal format.
  *
- *   header  gate | incomplete | minute | bytes of definitions used | offset of each definition | definitions
+ *   header  gate | incomplete | minute | bytes of definitions used | filters | offset of each definition | definitions
  *   page    256 totals | 256 tags | 256 labels | count | generation | text
  */
 
@@ -16,7 +16,9 @@ export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2, FULL: 3 } as const
 export const INCOMPLETE = 1
 /** The epoch minute that counts not yet drained belong to. */
 export const MINUTE = 2
-const MAX_COUNTERS = 4096
+/** 0 while the members of distinct counts may not be filtered. Any change makes the threads drop their filters. */
+export const FILTERS = 4
+export const MAX_COUNTERS = 4096
 /** A multiple of 64 KiB, the largest page size of an operating system in use. */
 export const HEADER_BYTES = 384 * 1024
 const HEADER_WORDS = HEADER_BYTES / 4
@@ -32,16 +34,21 @@ export const DEFINITIONS: ListLayout = {
 export const PAGE_BYTES = 8192
 const PAGE_WORDS = PAGE_BYTES / 4
 export const CELLS_PER_PAGE = 256
-/** A cell is named by the index of its total. Its tag is this far on: the counter's index, shifted over two flags. */
+/** A cell is named by the index of its total. Its tag is this far on: the counter's index, between two pairs of flags. */
 export const TAG = CELLS_PER_PAGE
 export const TAG_FLAG_BITS = 2
 /** Without this flag the label is the id itself. With it, the label says where in the page the id's text is. */
 export const TEXT = 1
 /** The total counts units of a weight: a float64, just before the text. For deltas past 32 bits. */
 export const WEIGHTED = 2
+/** The counts are of a minute of their own: an int32, just before the weight or the text. */
+export const DATED = MAX_COUNTERS << TAG_FLAG_BITS
+/** The text is 2,048 bytes longer than its label says. Only an id with a member can be. */
+export const LONG = DATED << 1
 export const LABEL = 2 * CELLS_PER_PAGE
-/** A text label is a byte offset, shifted over a length of up to 1,024. */
+/** A text label is a byte offset, shifted over a length. */
 export const LABEL_LENGTH_BITS = 11
+export const LONG_BYTES = 1 << LABEL_LENGTH_BITS
 /** How many cells are published. */
 export const COUNT = 3 * CELLS_PER_PAGE
 /** How often the page has been freed, which tells a journal's totals from those of a later life. */

@@ -57,3 +57,10 @@ export interface CounterCalls {
   topOfLast: Call<[limit: number, window: Window, windows: number], { id: string; count: number }[]>
   rank: Call<[id: string, window: Window | undefined, at: When | undefined], number | null>
 }
+
+/** These go to the same service. */
+export interface DistinctCalls {
+  countMembers: Call<[ids: string[], span: Span | undefined], number>
+  memberSeries: CounterCalls['series']
+  deleteMembers: Call<[id: string], void>
+}

@@ -41,6 +41,8 @@ export interface CounterOptions {
 export interface Counter {
   /** Batched: synchronous, memory only. `by` is any safe integer. Throws FULL or CLOSED rather than drop a count. */
   incr(id: Id, by?: number): void
+  /** `incr`, into the history and windows of another time, as when a log is replayed. */
+  incrAt(at: Instant, id: Id, by?: number): void
   /** The fastest path, for an id known in advance. */
   bind(id: Id): { incr(by?: number): void }
   /** All or nothing. */
@@ -107,6 +109,33 @@ export interface Board {
   at?: Instant
 }
 
+export interface DistinctOptions {
+  /** The key, with * for the id. Default `${prefix}${name}:*`. A plain HyperLogLog, so PFADD and PFCOUNT share it. */
+  keyPattern?: string
+  /** Keep one for each hour and day as well. Default retention: hours '2d', days '90d'. */
+  rollup?: true | { hour?: Duration; day?: Duration }
+  /** IANA zone of bucket edges. Default 'UTC'. It cannot change once history exists. */
+  timeZone?: string
+}
+
+/** How many different members each id has had, within about 1%. */
+export interface Distinct {
+  /** Synchronous, memory only. Throws FULL or CLOSED rather than drop a member. */
+  add(id: Id, member: Id, options?: { at?: Instant }): void
+  /**
+   * A member counts once, however many of the ids, hours and days it is in. It includes this process's pending adds.
+   * [from, to) lie on whole hours. `last` is rounded up to whole hours, or to days if hours are not kept so long.
+   */
+  count(ids: Id | readonly Id[], range?: { from: Instant; to: Instant } | { last: Duration }): Promise<number>
+  /** The members of each step, by the rules of a counter's `series`. One member can be in many, so they do not add up. */
+  series(
+    id: Id,
+    range: ({ from: Instant; to: Instant } | { last: Duration }) & { step: 'hour' | 'day' | 'month' },
+  ): Promise<{ start: Date; label: string; count: number }[]>
+  /** Removes the id's members, with its history. Another process's pending members may bring it back. */
+  delete(id: Id): Promise<void>
+}
+
 export interface CounterStats {
   /** Keys with counts that the store does not have yet. */
   pendingKeys: number
@@ -118,6 +147,15 @@ export interface CounterStats {
   journal: JournalStats
   /** By name, for the first 100 counters. */
   byCounter: Record<string, OneCounterStats>
+  /** By name, for the first 100 distinct counts. */
+  byDistinct: Record<string, DistinctStats>
+}
+
+export interface DistinctStats {
+  /** Members that the store does not have yet. Each is one of `pendingKeys`. */
+  pendingMembers: number
+  /** Members that the store has taken. Most of a hot id's cannot change its count, and are never sent. */
+  sentMembers: number
 }
 
 export interface OneCounterStats {

@@ -6,6 +6,7 @@ import type { CounterInfo } from '../../delivery/batch.js'
 import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { hashSlot, slotTag } from '../../redis/slots.js'
 import { type Definition, keyAround, type Window } from '../shared/definition.js'
+import { idOfPair, quarterOf } from '../shared/members.js'
 
 /** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
 const EVENT_PARTS = 8
@@ -52,6 +53,11 @@ export class Keyspace {
     return this.key(slot, 'shards')
   }
 
+  /** Distinct counts have a format of their own. */
+  distinctKey(slot: number, rest: string): string {
+    return `${this.prefix}hl:d1:${slotTag(slot)}:${rest}`
+  }
+
   /** Lies in slot 0. */
   voided(writer: string, epoch: number): string {
     return this.key(0, `void:${writer}:${epoch}`)
@@ -95,7 +101,8 @@ export class CounterKeys implements CounterInfo {
   }
 
   historyMinute(minute: number): number {
-    return this.definition.retentionMs ? minute : 0
+    const { retentionMs, distinct } = this.definition
+    return !retentionMs ? 0 : distinct ? quarterOf(minute) : minute
   }
 
   boardMinute(minute: number): number | undefined {
@@ -121,8 +128,18 @@ export class CounterKeys implements CounterInfo {
     return this.#space.sharded ? this.#ownSlot : 0
   }
 
-  slotOf(id: PlainId, shard: number): number {
-    return this.#space.sharded ? this.#trueSlot(id, shard) : 0
+  /** The id that a count is for. Those of a distinct count travel under pairs of an id and a member. */
+  idOf(travelling: PlainId): PlainId {
+    return this.definition.distinct ? idOfPair(travelling) : travelling
+  }
+
+  slotOf(travelling: PlainId, shard: number): number {
+    return this.#space.sharded ? this.#trueSlot(this.idOf(travelling), shard) : 0
+  }
+
+  /** What the keys of the history of a distinct count's id begin with. No colon may follow, since ids can have them. */
+  bucketStem(id: PlainId): string {
+    return this.#space.distinctKey(this.#trueSlot(id, 0), `${this.#name}:${id}:`)
   }
 
   total(id: PlainId, shard: number): string {

@@ -1,6 +1,6 @@
 // A batch as a store of keys applies it. `keys[0]` holds the markers; an operation names a key by its place, from 1.
 
-export type Operation = Add | Incr | Once | Put | Remove | Declare | Rank | Rerank
+export type Operation = Add | AddMembers | Incr | Once | Put | Remove | Declare | Rank | Rerank
 
 /** A bucket of history: its field, when it may go (0: never), and to trim fields below `before` once that is `slack` on. */
 export type BucketSpec = [field: string, expireAtMs: number, before: number, slack: number]
@@ -22,6 +22,17 @@ export type ShardsRef = [key: number, name: string]
 interface Add extends Adds {
   op: 'add'
   part: number
+}
+
+/**
+ * The same for a distinct count: each delta is the size of one id's list of `members`. From `key` on lie `stride` keys for
+ * each id: its HyperLogLog and then, if there are `buckets`, its index and one HyperLogLog for each of them.
+ */
+export interface AddMembers extends Add {
+  members: string[][]
+  /** An expiry of 0 is never. */
+  buckets: [name: string, expireAtMs: number][]
+  stride: number
 }
 
 /** Answers each with `Answer.YES` or `Answer.NO` and the total, or `Answer.SHARDED` if there is more to it. */
@@ -54,6 +65,8 @@ interface Remove {
   key: number
   count: number
   shards: ShardsRef
+  /** The second key is the index of a distinct count's buckets, which go too. */
+  indexed?: true
 }
 
 /** Raises the highest shard count. */

@@ -8,6 +8,7 @@ import type { Outcome } from '../../delivery/destination.js'
 import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { BOARD_RETENTION_MS, DEFAULT_DEDUPE_MS } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
+import { BUCKET_INDEX, MemberLists } from './members.js'
 import {
   type Adds,
   type BucketSpec,
@@ -47,6 +48,8 @@ export class Plan {
   /** For each: the place of its answer, and its amount if it joined an earlier command there. */
   readonly #places: number[] = []
   readonly #joinedBy: number[] = []
+  /** By their places in the batch, the parts of distinct counts. */
+  #lists: Map<number, MemberLists> | undefined
   #answers = 0
   readonly #space: Keyspace
   readonly #nowMs: number
@@ -83,17 +86,19 @@ export class Plan {
     return {
       cancelled: cancelled ?? false,
       answers: answers ? this.#spread(answers).map((answer, i) => named(answer, this.#asked[i])) : [],
-      handedBack: back.map(([part, from, to, complaint]) => {
-        if (complaint === MOVED) return { part, from, to, reason: moving() }
-        const group = this.#parts[part]
-        const keys = `${show(keyOf(group, group.ids[from]))}${to - from > 1 && group.shard !== BOARD ? ' and others' : ''}`
-        return {
-          part,
-          from,
-          to,
-          reason: complaint ? rejected(`the counts for key ${keys} wait: ${complaint}`) : undefined,
-        }
-      }),
+      handedBack: back
+        .flatMap((entry) => this.#countsOf(entry))
+        .map(([part, from, to, complaint]) => {
+          if (complaint === MOVED) return { part, from, to, reason: moving() }
+          const group = this.#parts[part]
+          const keys = `${show(keyOf(group, group.ids[from]))}${to - from > 1 && group.shard !== BOARD ? ' and others' : ''}`
+          return {
+            part,
+            from,
+            to,
+            reason: complaint ? rejected(`the counts for key ${keys} wait: ${complaint}`) : undefined,
+          }
+        }),
       dropped: refusals.map(([key, delta, complaint]) => ({
         size: Math.abs(Number(delta)),
         reason: dropped(this.keys[key - 1], complaint),
@@ -121,6 +126,12 @@ export class Plan {
     return answers
   }
 
+  /** The store names members by the places of their lists. */
+  #countsOf([part, from, to, complaint]: NonNullable<Reply['back']>[number]): NonNullable<Reply['back']> {
+    const runs = this.#lists?.get(part)?.countsOf(from, to) ?? [[from, to]]
+    return Array.from(runs, ([first, end], i) => [part, first, end, i === 0 || complaint === MOVED ? complaint : ''])
+  }
+
   /** The next command's answer is a new one, or that at `place`. Returns the place. */
   #expect(place: number = this.#answers++, joinedBy: number = 0): number {
     this.#places.push(place)
@@ -130,6 +141,11 @@ export class Plan {
 
   #addPart(part: Part<CounterKeys>, index: number): void {
     if (part.shard === BOARD) return this.#rank(part, index)
+    if (part.counter.definition.distinct) {
+      const lists = new MemberLists(part, index, this.keys, this.#nowMs)
+      ;(this.#lists ??= new Map()).set(index, lists)
+      return void this.operations.push(lists.operation)
+    }
     // Other shards are used only once a batch like this one has told every reader of the slot about them.
     if (part.shard === 0 && part.counter.shards > 1)
       for (const slot of new Set(part.ids.map((id) => part.counter.slotOf(id, 0))))
@@ -154,8 +170,11 @@ export class Plan {
     if (action.kind === 'declare') return this.#declare(counter, counter.slotOf(id, 0))
     if (action.kind === 'rerank') return this.#rerank(counter, id, action.score)
     const shards = this.#shardsOf(counter, counter.slotOf(id, shard))
-    const key = this.keys.push(counter.total(id, shard))
-    if (action.kind === 'put') {
+    const key = this.keys.push(counter.total(counter.idOf(id), shard))
+    if (counter.definition.distinct) {
+      this.keys.push(counter.bucketStem(counter.idOf(id)) + BUCKET_INDEX)
+      this.operations.push({ op: 'remove', key, count: 2, shards, indexed: true })
+    } else if (action.kind === 'put') {
       const ttlMs = counter.definition.expireAfterMs
       this.operations.push({ op: 'put', key, value: String(action.value), ifAbsent: action.ifAbsent, shards, ttlMs })
     } else {
@@ -289,7 +308,7 @@ export class Plan {
 }
 
 function keyOf({ counter, shard }: Group<CounterKeys>, id: PlainId): string {
-  return shard === BOARD ? counter.board() : counter.total(id, shard)
+  return shard === BOARD ? counter.board() : counter.total(counter.idOf(id), shard)
 }
 
 function rejected(message: string): HotlaneError {

@@ -1,10 +1,10 @@
 import { type Calendar, type Step, STEP_MS, STEPS, type Unit } from '../../base/calendar.js'
 import { invalid, show } from '../../base/check.js'
-import { DAY_MS, MINUTE_MS, MONTH_MS, YEAR_MS } from '../../base/duration.js'
+import { MINUTE_MS, MONTH_MS, YEAR_MS } from '../../base/duration.js'
+import { MAX_AHEAD_MS } from '../shared/ahead.js'
 import { BOARD_RETENTION_MS, type Window } from '../shared/definition.js'
+import type { Span } from '../shared/protocol.js'
 
-/** How far ahead of this machine's clock an event may be. A `delete` has to visit every board up to then. */
-export const MAX_AHEAD_MS: Record<Window, number> = { minute: 10 * MINUTE_MS, hour: DAY_MS, day: DAY_MS }
 const MAX_BUCKETS = 50_000
 
 export interface Bucket {
@@ -44,10 +44,10 @@ export function pointsOf(
   return points
 }
 
-/** The fewest buckets that cover a range exactly. */
-export function coverOf(history: History, fromMs: number, toMs: number): Bucket[] {
+/** The fewest buckets that cover a range exactly. Its edges must be those of the `finest` step. */
+export function coverOf(history: History, fromMs: number, toMs: number, finest: Step = 'minute'): Bucket[] {
   const { calendar } = history
-  const [from, to] = edgesOf(calendar, fromMs, toMs, 'minute')
+  const [from, to] = edgesOf(calendar, fromMs, toMs, finest)
   const buckets: Bucket[] = []
   for (let start = from; start < to;) {
     const fitting = (['day', 'hour', 'minute'] as const).filter(
@@ -59,6 +59,11 @@ export function coverOf(history: History, fromMs: number, toMs: number): Bucket[
     start = calendar.next(step, start)
   }
   return buckets
+}
+
+export function edgesOfSpan(history: History, span: Span, unit?: Unit): [fromMs: number, toMs: number] {
+  if ('lastMs' in span) return edgesOfLast(history, span.lastMs, unit)
+  return [history.calendar.parse('from', span.from), history.calendar.parse('to', span.to)]
 }
 
 /** The edges of the last whole units that make up `lastMs`: of `unit`, or else of the finest step that is kept so long. */

@@ -19,6 +19,7 @@ export class SplitCounterStore implements CounterStore {
   readonly forgetful = true
   readonly space: Keyspace
   readonly registry: CounterStore['registry']
+  readonly sketches: CounterStore['sketches']
   readonly routes: Destination['routes']
   readonly journalStore: JournalStore
   readonly #keys: CounterStore
@@ -29,6 +30,7 @@ export class SplitCounterStore implements CounterStore {
     this.#sql = sql
     this.space = keys.space
     this.registry = keys.registry
+    this.sketches = keys.sketches
     this.routes = keys.routes
     this.journalStore = keys.journalStore ? both(keys.journalStore, sql) : sql
   }

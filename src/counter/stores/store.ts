@@ -15,6 +15,7 @@ export interface JournaledStore extends Destination {
 
 /** What the counters need of a store: a destination for their batches, and ways to read. */
 export interface CounterStore extends JournaledStore {
+  readonly sketches: SketchStore
   /** For one that is made of several: the part of it that a journal calls by these names. */
   narrow?(names: string[]): JournaledStore
   /** Likewise: whether the partition belongs to the part that has this counter's totals. */
@@ -48,6 +49,19 @@ export interface CounterStore extends JournaledStore {
   /** False only if no process has used the counter with shards. */
   mayHaveShards(counter: CounterKeys): Promise<boolean>
   close(): void
+}
+
+/** What reading distinct counts needs of a store. */
+export interface SketchStore {
+  /** How many members these keys have together. */
+  count(keys: Iterable<SketchKey>): Promise<number>
+  /** Whether it gives each member the register and the rank that `markOf` does. */
+  hashesAlike(): Promise<boolean>
+}
+
+export interface SketchKey {
+  key: string
+  slot: number
 }
 
 /** One step of a scan, which begins with no cursor. A scan has all that was there throughout, some of it perhaps twice. */

@@ -5,7 +5,7 @@ import { appendTo, type Disk, removeQuietly } from './disk.js'
 import type { Presence } from './presence.js'
 
 /** docs/journal-format.md describes the folder, the manifest, the arena and the log. */
-export const FORMAT = 2
+export const FORMAT = 3
 
 /**
  * Under `journalDir`, each journal is a folder named `<writer>.<holder>`: the engine that began it, and the

@@ -5,7 +5,7 @@ import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/errors.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
-import type { Counter, CounterOptions } from '../../counter/shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Limiter, LimiterOptions } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
@@ -24,6 +24,8 @@ export interface Engine extends AsyncDisposable {
   readonly locks: Locks
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
   counter(name: string, options?: CounterOptions): Counter
+  /** How many different members each id has had, within about 1%. Cheap to call again, from any thread. */
+  distinct(name: string, options?: DistinctOptions): Distinct
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
@@ -96,6 +98,11 @@ export abstract class ThreadEngine implements Engine {
   counter(name: string, options?: CounterOptions): Counter {
     this.#assertOpen()
     return this.#clients.counter.counter(name, options)
+  }
+
+  distinct(name: string, options?: DistinctOptions): Distinct {
+    this.#assertOpen()
+    return this.#clients.counter.distinct(name, options)
   }
 
   limiter(name: string, options?: LimiterOptions): Limiter {

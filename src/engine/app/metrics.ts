@@ -116,6 +116,10 @@ const FAMILIES: Families<Stats> = {
     pendingKeys: gauge('pending_keys', 'Keys with counts that the store does not have yet.'),
     writes: counter('flush_writes', 'Updates that the store has taken, one per id and batch.'),
   }),
+  byDistinct: byName('distinct', {
+    pendingMembers: gauge('pending_members', 'Members that the store does not have yet.'),
+    sentMembers: counter('sent_members', 'Members that the store has taken.'),
+  }),
   byCache: byName('cache', CACHE),
   byLimiter: byName('limiter', LIMITER),
 }

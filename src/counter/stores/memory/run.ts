@@ -2,6 +2,7 @@ import { type Delta, parseDelta, plus } from '../../../base/count.js'
 import { Answer } from '../../../delivery/batch.js'
 import type { Adds, BucketSpec, Incr, Once, Operation, Reply, ShardsRef } from '../operations.js'
 import type { MemoryKeys } from './keys.js'
+import type { MemorySketches } from './sketches.js'
 
 const OVERFLOW = 'ERR increment or decrement would overflow'
 
@@ -10,12 +11,14 @@ export class Run implements Reply {
   readonly answers: string[] = []
   readonly refusals: NonNullable<Reply['refusals']> = []
   readonly #data: MemoryKeys
+  readonly #sketches: MemorySketches
   readonly #keys: string[]
   readonly #nowMs: number
 
-  constructor(data: MemoryKeys, keys: string[], nowMs: number) {
+  constructor(data: MemoryKeys, sketches: MemorySketches, keys: string[], nowMs: number) {
     this.#nowMs = nowMs
     this.#data = data
+    this.#sketches = sketches
     this.#keys = keys
   }
 
@@ -23,6 +26,7 @@ export class Run implements Reply {
     const data = this.#data
     switch (op.op) {
       case 'add':
+        if ('members' in op) return this.#sketches.add(op, this.#keys)
         return op.deltas.forEach((delta, i) => {
           if (delta !== '0' && this.#add(op, i) === undefined) this.refusals.push([totalAt(op, i), delta, OVERFLOW])
         })
@@ -35,7 +39,8 @@ export class Run implements Reply {
         this.#store(this.#key(op.key), parseDelta(op.value)!, op.ttlMs)
         return void this.answers.push(Answer.YES)
       case 'remove':
-        for (let i = 0; i < op.count; i++) data.delete(this.#key(op.key + i))
+        if (op.indexed) this.#sketches.remove(this.#key(op.key), this.#key(op.key + 1))
+        else for (let i = 0; i < op.count; i++) data.delete(this.#key(op.key + i))
         return void this.answers.push(Answer.YES + this.#shardCount(op.shards))
       case 'declare':
         data.map(this.#key(op.shards[0])).set(op.shards[1], op.count)

@@ -11,6 +11,7 @@ import { best, byRank, type Ranked } from '../ranking.js'
 import type { CounterStore, Page, Query, Reading } from '../store.js'
 import { MemoryKeys } from './keys.js'
 import { Run } from './run.js'
+import { MemorySketches } from './sketches.js'
 
 const NODE: Node = { session: { serverId: 'memory' } }
 
@@ -18,6 +19,7 @@ const NODE: Node = { session: { serverId: 'memory' } }
 export class MemoryCounterStore implements CounterStore {
   readonly forgetful = false
   readonly space: Keyspace
+  readonly sketches: MemorySketches
   readonly #clock: Clock
   readonly #data: MemoryKeys
   readonly #markers = new Map<string, { seq: number; counted: number; reply: Reply }>()
@@ -26,6 +28,7 @@ export class MemoryCounterStore implements CounterStore {
     this.space = new Keyspace(prefix, false)
     this.#clock = clock
     this.#data = new MemoryKeys(clock)
+    this.sketches = new MemorySketches(clock)
   }
 
   partitionOf(): number {
@@ -48,7 +51,7 @@ export class MemoryCounterStore implements CounterStore {
     const marker = this.#markers.get(writer) ?? { seq: 0, reply: {} as Reply }
     if (marker.seq >= seq) return plan.outcomeOf(marker.seq === seq ? marker.reply : {}, 0)
     if (marker.seq !== after || (marker.reply.cancelled && !heard)) return undefined
-    const run = new Run(this.#data, plan.keys, this.#clock.date())
+    const run = new Run(this.#data, this.sketches, plan.keys, this.#clock.date())
     if (!cancel) for (const operation of plan.operations) run.perform(operation)
     const reply: Reply = cancel ? { cancelled: true } : run
     this.#markers.set(writer, { seq, counted: cancel ? batch.countedBefore : batch.counted, reply })
@@ -119,6 +122,7 @@ export class MemoryCounterStore implements CounterStore {
 
   close(): void {
     this.#data.close()
+    this.sketches.close()
   }
 
   #board(key: string): Map<string, number> | undefined {

@@ -4,6 +4,12 @@ import { DEFAULT_DEDUPE_MS, type Definition, keyAround } from '../../shared/defi
 
 /** A phrase for each option in which two definitions of one name differ. */
 export function differences(here: Definition, there: Definition, prefix: string): string[] {
+  if (here.distinct !== there.distinct)
+    return [
+      here.distinct
+        ? 'it is a distinct count here and a counter there'
+        : 'it is a counter here and a distinct count there',
+    ]
   const [ours, theirs] = [optionsOf(here, prefix), optionsOf(there, prefix)]
   if (ours.timeZone !== theirs.timeZone) theirs.timeZone = show(localName(there.timeZone ?? 'UTC'))
   return Object.keys(ours)

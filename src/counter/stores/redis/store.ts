@@ -24,13 +24,15 @@ import type { CounterStore, Page, Query, Reading } from '../store.js'
 import { Registry } from './registry.js'
 import { SlotRoutes } from './routes.js'
 import { Scanner, withScores } from './scan.js'
+import { RedisSketches } from './sketches.js'
 import { Zones } from './zones.js'
 import applyLua from './lua/apply.lua.js'
 import fenceLua from './lua/fence.lua.js'
 import markerLua from './lua/marker.lua.js'
+import membersLua from './lua/members.lua.js'
 import readLua from './lua/read.lua.js'
 
-const APPLY = new Script(applyLua)
+const APPLY = new Script(applyLua, membersLua)
 const FENCE = new Script(fenceLua)
 const MARKER = new Script(markerLua)
 const READ = new Script(readLua)
@@ -47,6 +49,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   readonly space: Keyspace
   readonly registry: Registry
   readonly routes: SlotRoutes
+  readonly sketches: RedisSketches
   readonly #watchers = new Set<() => void>()
   readonly #context: ServiceContext
   readonly #redis: RedisClient
@@ -63,6 +66,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     this.space = new Keyspace(context.prefix, redis.cluster)
     this.routes = new SlotRoutes(context, redis, this.space, () => this.#watchers.forEach((watcher) => watcher()))
     this.registry = new Registry(redis, this.space, context)
+    this.sketches = new RedisSketches(redis, this.space)
     this.#scanner = new Scanner(redis, context)
     this.#zones = new Zones(context, (counter, offer) => this.#getOrInit(counter.boardSlot, counter.zone(), offer))
   }

@@ -58,7 +58,7 @@ local next_op, next_item = 1, 1
 while operations[next_op] and not full do
   local op = operations[next_op]
   local answered, before, deltas = op.op == 'incr', (op.key or 0) - 1, op.deltas
-  if op.ttlMs or op.history or op.bounds or not (answered or op.op == 'add') then break end
+  if op.ttlMs or op.history or op.members or op.bounds or not (answered or op.op == 'add') then break end
   if answered and try('HGET', keys[op.shards[1]], op.shards[2]) then break end
   for i = 1, #deltas do
     local total = (answered or deltas[i] ~= '0') and try('INCRBY', keys[before + i], deltas[i])
@@ -118,7 +118,10 @@ local function hand_back_command(complaint)
   answer(orphaned and complaint == MOVED and '<' or '<' .. complaint)
 end
 
+local members = member_functions(keys, denied)
+
 local function cannot_add(op, key)
+  if op.members then return full or members.cannot_add(op, key) end
   local complaint = full or denied('INCRBY', keys[key], '1') or op.ttlMs and denied('PEXPIRE', keys[key], '1')
   for i, bucket in ipairs(op.history or {}) do
     local hash = keys[key + i]
@@ -131,7 +134,7 @@ end
 -- A lock is text that expires, so its key will be free for counts again.
 local function locked(key)
   local stored = try('GET', keys[key])
-  if type(stored) == 'string' and not string.match(stored, '^%-?%d+$') and try('PTTL', keys[key]) ~= -1 then
+  if type(stored) == 'string' and not (find(stored, '^%-?%d+$') or find(stored, '^HYLL')) and try('PTTL', keys[key]) ~= -1 then
     return 'it holds text that expires, as a lock does'
   end
 end
@@ -139,7 +142,7 @@ end
 -- Why a count that INCRBY refused should wait. Only what its key holds can make it fail for good.
 local function may_pass(key, failure)
   local lasting = find(failure.err, 'WRONGTYPE') or find(failure.err, 'integer') or find(failure.err, 'overflow')
-  if lasting then return locked(key) end
+  if lasting or find(failure.err, 'INVALIDOBJ') then return locked(key) end
   return denied('INCRBY', keys[key], '1') or spans and MOVED or failure.err
 end
 
@@ -177,7 +180,7 @@ local function add(op, key, delta)
 end
 
 local function stride(op)
-  return op.history and #op.history + 1 or 1
+  return op.stride or op.history and #op.history + 1 or 1
 end
 
 local run = {}
@@ -189,10 +192,10 @@ function run.add(op, from)
   for i = from, #deltas do
     local delta = deltas[i]
     if delta ~= '0' then
-      local complaint = (orphaned or op.history) and away(key, key + step - 1)
+      local complaint = (orphaned or op.history or step > 1) and away(key, key + step - 1)
       complaint = complaint or common or not uniform and cannot_add(op, key)
       if not complaint then
-        local total = add(op, key, delta)
+        local total = op.members and members.add(op, key, op.members[i], refuse) or add(op, key, delta)
         if type(total) == 'table' then
           complaint = may_pass(key, total)
           if not complaint then refuse(key, delta, total) end
@@ -361,6 +364,7 @@ end
 function run.remove(op)
   local complaint = cannot_count_shards(op) or away(op.shards[1]) or away(op.key, op.key + op.count - 1) or locked(op.key)
   for key = op.key, op.key + op.count - 1 do complaint = complaint or denied('UNLINK', keys[key]) end
+  complaint = complaint or op.indexed and members.remove_buckets(keys[op.key + 1], spans and MOVED)
   if complaint then return hand_back_command(complaint) end
   local result = try('UNLINK', unpack(keys, op.key, op.key + op.count - 1))
   answer(type(result) == 'table' and '!' .. result.err or '+' .. shard_count(op))

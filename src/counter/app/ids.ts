@@ -1,0 +1,29 @@
+import { types } from 'node:util'
+import { invalid, show } from '../../base/check.js'
+import { checkId } from '../../base/id.js'
+import { type Definition, keyAround } from '../shared/definition.js'
+
+/** Checks an id, and returns it as text. */
+export type IdCheck = (argument: string, id: unknown) => string
+
+/** With a pattern such as '*', some ids would name hotlane's own keys. */
+export function idCheckFor(definition: Definition, prefix: string): IdCheck {
+  const [head] = keyAround(definition, prefix)
+  if (!`${prefix}hl:`.startsWith(head)) return checkId
+  const reserved = `${prefix}hl:`.slice(head.length)
+  return (argument, id) => {
+    const text = checkId(argument, id)
+    if (!text.startsWith(reserved)) return text
+    throw invalid(argument, `with this keyPattern, ${show(text)} would name one of hotlane's own keys`)
+  }
+}
+
+export function isIdList(ids: unknown): ids is ArrayLike<unknown> {
+  // A Buffer is more likely one binary id, which is refused, than a list of small numbers.
+  return Array.isArray(ids) || (types.isTypedArray(ids) && !Buffer.isBuffer(ids))
+}
+
+export function checkIds(ids: unknown, check: IdCheck): string[] {
+  if (!isIdList(ids)) throw invalid('ids', `expected an array of ids, got ${show(ids)}`)
+  return Array.from(ids, (id, i) => check(`ids[${i}]`, id))
+}
