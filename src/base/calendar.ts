@@ -132,3 +132,8 @@ export function checkTimeZone(timeZone: string): string {
 function modulo(value: number, by: number): number {
   return ((value % by) + by) % by
 }
+
+/** Whether it is text without an offset, which means another instant in each zone. */
+export function isLocalTime(when: unknown): boolean {
+  return typeof when === 'string' && !/[T ].*[Z+-]/i.test(when.trim())
+}

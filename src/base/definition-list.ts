@@ -18,6 +18,8 @@ export class DefinitionList<T extends { name: string }> {
   readonly #bytes: Buffer
   readonly #layout: ListLayout
   readonly #known: T[] = []
+  /** Where the text of each of those starts. */
+  readonly #starts: number[] = []
   readonly #places = new Map<string, number>()
 
   /** For a list with a buffer of its own, which has `textEnd` bytes. */
@@ -38,10 +40,24 @@ export class DefinitionList<T extends { name: string }> {
       // Pairs with the swap in `define`: the text is whole.
       const start = Atomics.load(this.#words, this.#layout.offsets + this.#known.length)
       if (start === 0) break
-      const definition = JSON.parse(this.#bytes.toString('utf8', start, this.#bytes.indexOf(0, start))) as T
-      this.#places.set(definition.name, this.#known.push(definition) - 1)
+      const place = this.#known.length
+      this.#places.set(this.#read(place, start).name, place)
     }
     return this.#known
+  }
+
+  /** Unlike `all`, it sees what another thread has amended. */
+  current(place: number): T {
+    this.all()
+    const start = Atomics.load(this.#words, this.#layout.offsets + place)
+    return start === this.#starts[place] ? this.#known[place] : this.#read(place, start)
+  }
+
+  /** Replaces a definition, under the same name. Other threads keep the old one if there is no room for the text. */
+  amend(place: number, definition: T): void {
+    const start = this.#write(definition)
+    this.#known[place] = definition
+    if (start !== undefined) Atomics.store(this.#words, this.#layout.offsets + place, (this.#starts[place] = start))
   }
 
   find(name: string): T | undefined {
@@ -53,18 +69,31 @@ export class DefinitionList<T extends { name: string }> {
    * room for it. `check` may refuse it, given those before it.
    */
   define(definition: T, check?: (others: readonly T[]) => void): number | undefined {
-    const { used, offsets, capacity, textStart, textEnd } = this.#layout
-    const text = Buffer.from(`${JSON.stringify(definition)}\0`)
-    const fits = (taken: number): boolean => textStart + taken + text.length <= textEnd
-    for (let start; !this.find(definition.name);) {
+    const { offsets, capacity } = this.#layout
+    for (let start; !this.find(definition.name); ) {
       check?.(this.#known)
-      if (this.#known.length === capacity || (start === undefined && !fits(this.#words[used]))) return undefined
-      start ??= textStart + Atomics.add(this.#words, used, text.length)
-      if (!fits(start - textStart)) return undefined
-      this.#bytes.set(text, start)
+      if (this.#known.length === capacity) return undefined
+      start ??= this.#write(definition)
+      if (start === undefined) return undefined
       // It fails if another thread has added one meanwhile, and the list needs a new look.
       Atomics.compareExchange(this.#words, offsets + this.#known.length, 0, start)
     }
     return this.#places.get(definition.name)
+  }
+
+  #read(place: number, start: number): T {
+    this.#starts[place] = start
+    return (this.#known[place] = JSON.parse(this.#bytes.toString('utf8', start, this.#bytes.indexOf(0, start))) as T)
+  }
+
+  /** Returns where the text starts, or undefined if there is no room. */
+  #write(definition: T): number | undefined {
+    const { used, textStart, textEnd } = this.#layout
+    const text = Buffer.from(`${JSON.stringify(definition)}\0`)
+    if (textStart + this.#words[used] + text.length > textEnd) return undefined
+    const start = textStart + Atomics.add(this.#words, used, text.length)
+    if (start + text.length > textEnd) return undefined
+    this.#bytes.set(text, start)
+    return start
   }
 }

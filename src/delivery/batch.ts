@@ -6,6 +6,8 @@ import type { HotlaneError } from '../base/errors.js'
 export const BOARD = -1
 /** Likewise: they are for the history of a counter whose totals are elsewhere. */
 export const HISTORY = -2
+/** Likewise: their counter had no definition when they were made, so they have yet to be split into the others. */
+export const PARKED = -3
 /** Those before it are enough for the slots of a Cluster. */
 export const LAST_PARTITION = 16_384
 
@@ -18,6 +20,8 @@ export interface CounterInfo {
   readonly index: number
   /** What a journal stores to make it again. */
   readonly definition: { readonly name: string }
+  /** Until that ends, `definition` and all that follows from it are provisional, and its counts are `PARKED`. */
+  readonly awaitsDefinition?: boolean
   readonly shards: number
   /** Whether its history is a delivery of its own, as `HISTORY`. Its totals then have no minute. */
   readonly historyApart?: boolean
@@ -137,7 +141,17 @@ export function* amountsOf(
   }
 }
 
+/** The groups that a count of this minute joins. */
+export function groupsOf(counter: CounterInfo, minute: number): Group[] {
+  if (counter.awaitsDefinition) return [{ counter, minute, shard: PARKED }]
+  const groups = [{ counter, minute: counter.historyMinute(minute), shard: counter.historyApart ? HISTORY : 0 }]
+  const boardMinute = counter.boardMinute(minute)
+  if (counter.historyApart) groups.unshift({ counter, minute: 0, shard: 0 })
+  if (boardMinute !== undefined) groups.push({ counter, minute: boardMinute, shard: BOARD })
+  return groups
+}
+
 /** Tells groups apart as a Map key. Small for the counters that have no time, which keeps their lookups quick. */
 export function groupKey(counter: CounterInfo, minute: number, shard: number): number {
-  return (minute * 4096 + counter.index) * 2048 + shard - HISTORY
+  return (minute * 4096 + counter.index) * 2048 + shard - PARKED
 }

@@ -26,6 +26,7 @@ interface CommandOwner {
   readonly context: DeliveryContext
   readonly backlog: Backlog
   lane(partition: number): Lane
+  partitionOf(counter: CounterInfo, shard: number, id: PlainId): number
   submit(command: Command): void
   rank(command: Command, by: number): void
   changed(lane: Lane): void
@@ -102,7 +103,7 @@ export class Commands {
     action: Action,
     event: Event | undefined,
   ): AwaitedCommand {
-    const { clock, destination } = this.#outbox.context
+    const { clock } = this.#outbox.context
     const command: AwaitedCommand = {
       counter,
       id,
@@ -110,7 +111,7 @@ export class Commands {
       // Commands of one minute share an operation, as do all of a counter that keeps no time.
       minute: counter.historyMinute(minute) || (counter.boardMinute(minute) ?? 0),
       action,
-      partition: destination.partitionOf(counter, shard, id),
+      partition: this.#outbox.partitionOf(counter, shard, id),
       since: clock.now(),
       batch: undefined,
       withdrawn: false,

@@ -149,4 +149,6 @@ export interface DeliveryContext {
   /** Figures for `stats`. */
   totals: { batches: number; writes: number; retries: number; replays: number; lostCounts: number }
   observer?: BatchObserver
+  /** Ends a counter's `awaitsDefinition`. It is tried again until it does, unless it rejects with COUNTS_LOST. */
+  define?: (counter: CounterInfo) => Promise<unknown>
 }

@@ -13,12 +13,14 @@ import {
   type Group,
   HISTORY,
   type Numbers,
+  PARKED,
   type Part,
 } from './batch.js'
 import { sizeOf } from './chain.js'
 import { Commands } from './commands.js'
 import { type DeliveryContext, Fenced, isLasting, type Node } from './destination.js'
 import { Lane, type LaneOwner } from './lane.js'
+import { Parking } from './parking.js'
 import { ReplayBuffer } from './replay-buffer.js'
 import { Rerouter } from './rerouter.js'
 import { charge, type Recorder } from './settle.js'
@@ -52,6 +54,7 @@ export class Outbox implements LaneOwner {
   readonly backlog: Backlog = { keys: 0, bytes: 0 }
   readonly lanes = new Map<number, Lane>()
   readonly commands: Commands
+  readonly parking: Parking = new Parking(this)
   readonly batchSize: BatchSize
   readonly replayBuffer: ReplayBuffer
   recorder: Recorder | undefined
@@ -110,8 +113,15 @@ export class Outbox implements LaneOwner {
     return lane
   }
 
+  /** For something that is about to be added. */
+  partitionOf(counter: CounterInfo, shard: number, id: PlainId): number {
+    if (shard === PARKED || counter.awaitsDefinition) return this.parking.admit(counter)
+    return this.context.destination.partitionOf(counter, shard, id)
+  }
+
   add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
-    const lane = this.lane(this.context.destination.partitionOf(counter, shard, id))
+    if (counter.awaitsDefinition) shard = PARKED
+    const lane = this.lane(this.partitionOf(counter, shard, id))
     lane.pending.add(counter, minute, shard, id, delta)
     this.#busy.add(lane)
     this.recorder?.counted(counter, minute, shard, id, delta)
@@ -234,6 +244,7 @@ export class Outbox implements LaneOwner {
   /** To be called when nodes come or go, or keys move. */
   reconnected(): void {
     this.#rerouter?.update()
+    this.parking.reconnected()
     for (const lane of this.lanes.values()) {
       lane.reconnected()
       if (lane.suspect) this.#busy.add(lane)
@@ -262,6 +273,7 @@ export class Outbox implements LaneOwner {
   stop(): void {
     this.#stopped = true
     this.commands.abandon()
+    this.parking.stop()
     for (const lane of this.lanes.values()) lane.close()
     this.#waiters.rejectAll(closedError())
   }
@@ -282,7 +294,7 @@ export class Outbox implements LaneOwner {
         else for (const each of asked) each.settle(each, new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered'))
       }
       const drop = ({ counter, shard }: Group, id: PlainId, delta: Delta): void => {
-        if (shard >= 0) dropped.add([amountOf(counter, id, delta)])
+        if (shard >= 0 || shard === PARKED) dropped.add([amountOf(counter, id, delta)])
         if (shard !== BOARD) size += Math.abs(Number(delta))
       }
       lane.pending.expel(
@@ -298,7 +310,7 @@ export class Outbox implements LaneOwner {
     this.reconnected()
     for (const command of commands) {
       command.batch = undefined
-      command.partition = this.context.destination.partitionOf(command.counter, command.shard, command.id)
+      command.partition = this.partitionOf(command.counter, command.shard, command.id)
       this.submit(command)
     }
     for (const lane of lanes) this.changed(lane)
@@ -349,7 +361,7 @@ export class Outbox implements LaneOwner {
 
   #queueFor(lane: Lane): Queue | undefined {
     const node = this.context.destination.nodeOf(lane.partition)
-    if (!node?.session || !lane.hasWork) return undefined
+    if (!node?.session || !lane.hasWork || lane.partition < 0) return undefined
     if (!this.#queues.has(node)) {
       const lanes = new Set<Lane>()
       this.#queues.set(node, { lanes, cursor: lanes.values(), load: 0 })

@@ -27,8 +27,8 @@ onEachStore(
     test('each is told what differs, one that only reads too, and counting goes on', async ({ open }) => {
       const [rich, plain, reader] = [open(), open(), open()]
       await rich.counter('plays', { rollup: true, leaderboard: true }).incrNow(1, 10)
-      await plain.counter('plays').incrNow(1, 90)
-      reader.counter('plays')
+      await plain.counter('plays', {}).incrNow(1, 90)
+      reader.counter('plays', {})
       await eventually(() => [rich, plain, reader].every(({ errors }) => errors.length > 0), { timeoutMs: 20_000 })
       assert.match(
         rich.errors[0].message,
@@ -191,11 +191,11 @@ test('a reader on a replica keeps its connection, and is told once', async () =>
 })
 
 test('what processes leave behind, however briefly they ran, is the fixture', async () => {
-  for (const counters of [{ views: {} }, { views: VIEWS, 'post likes': LIKES }]) {
+  for (const counters of [{ views: null }, { views: VIEWS, 'post likes': LIKES }]) {
     const { stderr } = await runSource(`
       import { createEngine } from 'hotlane'
       const engine = createEngine({ redis: '${redis.url}', prefix: 'app:' })
-      for (const [name, options] of Object.entries(${JSON.stringify(counters)})) engine.counter(name, options).incr(1)`)
+      for (const [name, options] of Object.entries(${JSON.stringify(counters)})) engine.counter(name, options ?? undefined).incr(1)`)
     assert.equal(stderr, '')
   }
   const fields = Object.entries(await redis.client.hgetall(KEY))
@@ -208,7 +208,7 @@ test('the fixture opens, beside fields that make no sense', async () => {
   const { registry, events } = await start([define('views', VIEWS)])
   const latest = (await registry.latest()).sort((a, b) => a.name.localeCompare(b.name))
   assert.equal(JSON.stringify(latest), JSON.stringify([define('post likes', LIKES), define('views', VIEWS)]))
-  assert.deepEqual([events, await redis.client.hget(KEY, '')], [[], FIXTURE['']])
+  assert.deepEqual([events, await redis.client.hget(KEY, 'views')], [[], FIXTURE.views])
 })
 
 test('a timeZone that nothing uses gets one event, and one that is used gets none', async () => {

@@ -24,8 +24,12 @@ const define = (test) => {
   test('history that is written to sheds its expired buckets', async ({ open, client, prefix }) => {
     const now = startOf(MINUTE)
     // A process with a longer retention stands in for the passing of time.
-    const [earlier, later] = ['10h', '1h'].map((minute) => open().counter('visits', { rollup: { minute } }))
+    const first = open()
+    const earlier = first.counter('visits', { rollup: { minute: '10h' } })
+    const later = open().counter('visits', { rollup: { minute: '1h' } })
     for (const ago of [5 * HOUR, 2 * HOUR, 10 * MINUTE]) await recordAt(earlier, now - ago)
+    await first.close()
+    await later.shortenRetention()
     await recordAt(later, now)
     const [minutes] = await client.keys(`${prefix}*:minutes:*`)
     assert.deepEqual((await client.hkeys(minutes)).sort(), [`${now / MINUTE - 10}`, `${now / MINUTE}`, 'trimmed'])

@@ -6,7 +6,7 @@ import type { Remote } from '../../runtime/app/service-port.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { Arena } from '../shared/arena.js'
 import {
-  checkDefinition,
+  bareOf, checkDefinition,
   checkDistinct,
   checkNoOverlap,
   checkStores,
@@ -43,7 +43,7 @@ export class CounterClient implements Client {
     const known = this.#counters.get(name)
     if (known && options === undefined) return known
     const wanted = checkDefinition(name, options, this.#memory.prefix)
-    const counter = known ?? new ThreadCounter(...this.#open(wanted))
+    const counter = known ?? new ThreadCounter(...this.#open(this.#orBorrowed(wanted, options)))
     this.#counters.set(name, counter)
     if (options !== undefined) checkSame(wanted, counter.definition)
     return counter
@@ -53,7 +53,7 @@ export class CounterClient implements Client {
     const known = this.#distincts.get(name)
     if (known && options === undefined) return known
     const wanted = checkDistinct(name, options, this.#memory.prefix)
-    const distinct = known ?? new ThreadDistinct(...this.#open(wanted))
+    const distinct = known ?? new ThreadDistinct(...this.#open(this.#orBorrowed(wanted, options)))
     this.#distincts.set(name, distinct)
     if (options !== undefined) checkSame(wanted, distinct.definition)
     return distinct
@@ -69,6 +69,10 @@ export class CounterClient implements Client {
     // When the whole engine ends, so must threads that are too busy counting to hear of it.
     if (this.#context.control.closed) this.#stripe.arena.shutGate()
     this.#stripe.close()
+  }
+
+  #orBorrowed(wanted: Definition, options: object | undefined): Definition {
+    return options === undefined && this.#memory.stores.registry ? { ...wanted, borrow: 'wanted' } : wanted
   }
 
   /** Takes the definition that the name has in any thread, or else adds this one. */
@@ -98,8 +102,10 @@ export class CounterClient implements Client {
 }
 
 function checkSame(wanted: Definition, known: Definition): void {
-  const defined = JSON.stringify(known)
+  // What it has borrowed by now is a matter of timing, and must not decide.
+  const defined = JSON.stringify(known.borrow ? bareOf(known) : known)
   if (JSON.stringify(wanted) === defined) return
-  const problem = `${show(known.name)} is already defined with other options, ${defined}; pass the same, or none`
+  const remedy = known.borrow ? 'it was first opened without any, so give them there' : 'pass the same, or none'
+  const problem = `${show(known.name)} is already defined with other options, ${defined}; ${remedy}`
   throw invalid(known.distinct ? 'distinct' : 'counter', problem)
 }

@@ -1,12 +1,12 @@
 import { checkSignal } from '../../base/abort.js'
 import { STEPS } from '../../base/calendar.js'
-import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
+import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
 import { type Id, MAX_ID_BYTES } from '../../base/id.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import { type Definition, type Window, WINDOWS } from '../shared/definition.js'
+import { type Definition, WINDOWS } from '../shared/definition.js'
 import { uniqueEntries } from '../shared/entries.js'
 import type { CounterCalls, EntriesPage, When } from '../shared/protocol.js'
 import type { Board, Counter, Instant } from '../shared/types.js'
@@ -16,13 +16,13 @@ import { DatedCells } from './dated-cells.js'
 import { Dates } from './dates.js'
 import { checkIds, idCheckFor } from './ids.js'
 import { RecentTotals } from './recent-totals.js'
-import { checkInstant, checkSpan, checkWindows } from './spans.js'
+import { checkInstant, checkSpan } from './spans.js'
 import type { Stripe } from './stripe.js'
 
 type Parameter<M extends keyof Counter, N extends number> = Parameters<Counter[M]>[N]
 
 const MAX_TOP = 10_000
-const WRITES = ['incrNow', 'tryIncr', 'record', 'set', 'delete', 'deleteMany'] as const
+const WRITES = ['incrNow', 'tryIncr', 'record', 'set', 'delete', 'deleteMany', 'shortenRetention'] as const
 const READS = ['get', 'getMany', 'series', 'sum', 'top', 'rank'] as const
 
 /** A counter on one thread. Adds go to the thread's stripe; all else is checked here and done by the service thread. */
@@ -53,7 +53,7 @@ export class ThreadCounter implements Counter {
     this.definition = definition
     const cells = new Cells(stripe, index, idCheckFor(definition, prefix))
     this.incr = (id, by = 1, third?: unknown) => (third === undefined ? cells.add(id, by) : refuseThird())
-    this.#dates = new Dates(definition, clock)
+    this.#dates = new Dates(() => stripe.arena.definitions.current(index), clock)
     this.#dated = new DatedCells(cells, index)
     this.#cells = cells
     this.#index = index
@@ -81,7 +81,6 @@ export class ThreadCounter implements Counter {
   }
 
   async tryIncr(id: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
-    this.#refuseShards('tryIncr')
     const { min, max } = checkOptions('bounds', bounds, ['min', 'max'])
     if (min === undefined && max === undefined) throw invalid('bounds', 'expected min, max or both')
     const least = min === undefined || min === -Infinity ? Number.MIN_SAFE_INTEGER : checkInteger('bounds.min', min)
@@ -138,7 +137,6 @@ export class ThreadCounter implements Counter {
   }
 
   async set(id: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean> {
-    this.#refuseShards('set')
     const { ifAbsent = false } = checkOptions('set', options, ['ifAbsent'])
     const call = this.#service.call(
       'set',
@@ -177,7 +175,7 @@ export class ThreadCounter implements Counter {
       'series',
       this.#index,
       this.#checkId(id),
-      checkSpan(this.definition, span),
+      checkSpan(span),
       unit,
     )
     return points.map(({ startMs, label, count }) => ({ start: new Date(startMs), label, count }))
@@ -185,7 +183,11 @@ export class ThreadCounter implements Counter {
 
   async sum(id: Id, range: Parameter<'sum', 1>): Promise<number> {
     const span = checkOptions('range', range as Record<string, unknown>, ['from', 'to', 'last'])
-    return this.#service.call('sum', this.#index, this.#checkId(id), checkSpan(this.definition, span))
+    return this.#service.call('sum', this.#index, this.#checkId(id), checkSpan(span))
+  }
+
+  async shortenRetention(): Promise<void> {
+    return this.#service.call('shortenRetention', this.#index)
   }
 
   async top(limit: number, options?: Board & { last?: Duration }): ReturnType<Counter['top']> {
@@ -194,7 +196,8 @@ export class ThreadCounter implements Counter {
     const { last, ...board } = checkOptions('top', options, ['window', 'at', 'last'])
     if (last === undefined) return service.call('top', this.#index, limit, ...this.#checkBoard('top', board))
     if (board.window !== undefined || board.at !== undefined) throw invalid('last', 'cannot combine with window or at')
-    return service.call('topOfLast', this.#index, limit, ...checkWindows(this.#windows('top'), last))
+    checkDuration('last', last)
+    return service.call('topOfLast', this.#index, limit, last)
   }
 
   async rank(id: Id, options?: Board): Promise<number | null> {
@@ -226,22 +229,10 @@ export class ThreadCounter implements Counter {
     return write
   }
 
-  #refuseShards(method: string): void {
-    if (this.definition.shards) throw invalid(method, 'needs the total in one key, and this counter has shards')
-  }
-
-  #windows(method: string): Window[] {
-    if (this.definition.windows) return this.definition.windows
-    throw invalid(method, 'this counter has no ranks; define it with leaderboard')
-  }
-
   #checkBoard(method: string, board: Board | undefined): [Board['window'], When | undefined] {
     const { window, at } = checkOptions(method, board, ['window', 'at'])
-    const windows = this.#windows(method)
     if (window === undefined && at !== undefined) throw invalid('at', 'needs a window')
-    if (window !== undefined && !windows.includes(checkChoice('window', window, WINDOWS))) {
-      throw invalid('window', `${show(window)} is not among this counter's leaderboard.windows`)
-    }
+    if (window !== undefined) checkChoice('window', window, WINDOWS)
     return [window, at === undefined ? undefined : checkInstant('at', at)]
   }
 }

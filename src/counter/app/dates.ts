@@ -1,4 +1,5 @@
-import { Calendar } from '../../base/calendar.js'
+import { Calendar, isLocalTime } from '../../base/calendar.js'
+import { invalid, show } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { checkNotAhead } from '../shared/ahead.js'
@@ -7,27 +8,41 @@ import { checkInstant } from './spans.js'
 
 /** Reads the times that callers give their adds. */
 export class Dates {
-  readonly #definition: Definition
+  readonly #current: () => Definition
   readonly #clock: Clock
-  readonly #calendar: Calendar
+  #definition: Definition
+  #calendar: Calendar
   /** A log gives the same time again and again, and reading text takes microseconds. */
   #last: { when: number | string; minute: number } | undefined
   /** A time that has passed is not ahead, so most adds need no look at the clock. */
   #passedMs = 0
 
-  constructor(definition: Definition, clock: Clock) {
-    this.#definition = definition
+  /** `current` gives another definition once that has been borrowed. */
+  constructor(current: () => Definition, clock: Clock) {
+    this.#current = current
+    this.#definition = current()
     this.#clock = clock
-    this.#calendar = new Calendar(definition.timeZone ?? 'UTC')
+    this.#calendar = new Calendar(this.#definition.timeZone ?? 'UTC')
   }
 
   /** Checks an instant, and returns its epoch minute. */
   minuteOf(at: unknown): number {
     const when = checkInstant('at', at)
     if (when === this.#last?.when) return this.#last.minute
+    if (this.#definition.borrow === 'wanted') this.#catchUp(when)
     const atMs = this.#calendar.parse('at', when)
     if (atMs > this.#passedMs) checkNotAhead(this.#definition, atMs, (this.#passedMs = this.#clock.date()))
     this.#last = { when, minute: Math.floor(atMs / MINUTE_MS) }
     return this.#last.minute
+  }
+
+  #catchUp(when: number | string): void {
+    this.#definition = this.#current()
+    const { name, timeZone = 'UTC', borrow } = this.#definition
+    if (borrow !== 'wanted') this.#calendar = new Calendar(timeZone)
+    else if (isLocalTime(when)) {
+      const problem = `${show(when)} is a local time, and the time zone of ${show(name)} has yet to come from Redis`
+      throw invalid('at', `${problem}; await engine.ready() first, or give an offset such as Z`)
+    }
   }
 }

@@ -49,7 +49,7 @@ export class ThreadDistinct implements Distinct {
     this.#remote = remote
     this.#clock = clock
     this.#checkId = idCheckFor(definition, prefix)
-    this.#dates = new Dates(definition, clock)
+    this.#dates = new Dates(() => stripe.arena.definitions.current(index), clock)
     this.#filters = new MemberFilters(stripe.arena.words)
     // A thread that detaches seals its pages, and its next add must find no filter to return at.
     stripe.onSeal(() => this.#filters.clear())
@@ -81,7 +81,7 @@ export class ThreadDistinct implements Distinct {
     const texts = isIdList(ids) ? checkIds(ids, this.#checkId) : [this.#checkId('id', ids)]
     const span = range as Record<string, unknown> | undefined
     const checked =
-      span === undefined ? undefined : checkSpan(this.definition, checkOptions('range', span, ['from', 'to', 'last']))
+      span === undefined ? undefined : checkSpan(checkOptions('range', span, ['from', 'to', 'last']))
     return service.call('countMembers', this.#index, [...new Set(texts)], checked)
   }
 
@@ -90,7 +90,7 @@ export class ThreadDistinct implements Distinct {
     const { step, ...span } = checkOptions('range', range as Record<string, unknown>, ['from', 'to', 'last', 'step'])
     const unit = checkChoice('step', step, ['hour', 'day', 'month'])
     const text = this.#checkId('id', id)
-    const points = await service.call('memberSeries', this.#index, text, checkSpan(this.definition, span), unit)
+    const points = await service.call('memberSeries', this.#index, text, checkSpan(span), unit)
     return points.map(({ startMs, label, count }) => ({ start: new Date(startMs), label, count }))
   }
 

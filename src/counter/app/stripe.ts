@@ -41,6 +41,8 @@ const LAST_DRAIN_WAIT_MS = 10_000
 
 /** What a counter's new cells come to in the outbox. */
 interface Shape {
+  /** The counter's definition has yet to be borrowed. */
+  provisional: boolean
   /** A leaderboard holds each id a second time. */
   copies: number
   /** How many more of the counter's ids may each be the first of a partition or a shard. */
@@ -65,8 +67,6 @@ export class Stripe {
   #forecastBytes = 0
   #textBytes = 0
   #shapes: (Shape | undefined)[] = []
-  /** Whether some cell adds as much again in each minute, or for each shard, in which it is used. */
-  #recurs = false
   #overBudget = false
   #closed = false
   /** The page being filled. */
@@ -121,7 +121,7 @@ export class Stripe {
    * With no room left it also gives up cells that would go on filling the outbox, since only a new cell can be refused.
    */
   trim(): void {
-    if (this.#overBudget || (this.#recurs && this.arena.usage >= 1)) this.#seal()
+    if (this.#overBudget || (this.arena.usage >= 1 && this.#recurs())) this.#seal()
   }
 
   /** Runs several adds such that closing the engine takes all of them or none. */
@@ -200,14 +200,24 @@ export class Stripe {
    */
   #forecast(counter: number, id: number | string, minute: number | undefined): number {
     let shape = this.#shapes[counter]
-    if (!shape || shape.minute !== minute) shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
+    const outdated = shape?.provisional && this.arena.definitions.current(counter).borrow !== 'wanted'
+    if (!shape || shape.minute !== minute || outdated)
+      shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
     return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
   }
 
   #shapeOf(counter: number, minute: number | undefined): Shape {
-    const { retentionMs, windows, shards = 1 } = this.arena.definitions.all()[counter]
-    if (retentionMs || windows?.length || shards > 1) this.#recurs = true
-    return { copies: windows ? 2 : 1, groupsLeft: this.arena.limits.partitions * shards + (windows ? 1 : 0), minute }
+    const { windows, shards = 1, borrow } = this.arena.definitions.current(counter)
+    const groupsLeft = this.arena.limits.partitions * shards + (windows ? 1 : 0)
+    return { copies: windows ? 2 : 1, groupsLeft, minute, provisional: borrow === 'wanted' }
+  }
+
+  /** Whether some cell adds as much again in each minute, or for each shard, in which it is used. */
+  #recurs(): boolean {
+    return this.#shapes.some((_, counter) => {
+      const { retentionMs, windows, shards, borrow } = this.arena.definitions.current(counter)
+      return retentionMs || windows?.length || shards || borrow === 'wanted'
+    })
   }
 
   #fits(text: string, extraBytes: number): boolean {
@@ -256,7 +266,7 @@ export class Stripe {
     this.epoch++
     for (const forget of this.#forgetters) forget()
     this.#pages = this.#claims = this.#forecastBytes = this.#textBytes = 0
-    this.#overBudget = this.#recurs = false
+    this.#overBudget = false
     this.arena.sealPagesOf(this.#seat)
     this.#wake()
   }

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { STEPS } from '../../base/calendar.js'
+import { isLocalTime, STEPS } from '../../base/calendar.js'
 import { invalid, show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
@@ -16,6 +16,7 @@ import type { CounterStore } from '../stores/store.js'
 import { Boards } from './boards.js'
 import type { Drain } from './drain.js'
 import { EntryLister } from './entries.js'
+import { needBoard, needHistory, needOneKey, windowsOfLast } from './needs.js'
 import { exact, CounterReader } from './reader.js'
 
 const IDS_PER_ROUND = 2000
@@ -52,8 +53,9 @@ export function counterCalls(
   }
 
   const historyOf = async (counter: CounterKeys, id: PlainId): Promise<History> => {
+    const retentionMs = needHistory('range', counter.definition)
     const [calendar] = await Promise.all([store.calendarOf(counter), drain.runFor(counter, id)])
-    return { calendar, retentionMs: counter.definition.retentionMs!, nowMs: clock.date() }
+    return { calendar, retentionMs, nowMs: clock.date() }
   }
 
   const remove = async (counter: CounterKeys, id: PlainId): Promise<void> => {
@@ -102,6 +104,7 @@ export function counterCalls(
 
     async tryIncr(_, index, given, by, bounds) {
       const [counter, id] = [drain.counter(index), plainId(given)]
+      needOneKey('tryIncr', counter.definition)
       await drain.runFor(counter, id)
       const answer = await add(counter, id, 0, { kind: 'incr', by, bounds })
       return { applied: isYes('tryIncr', answer, counter), value: totalIn(answer, counter, id) }
@@ -109,6 +112,7 @@ export function counterCalls(
 
     async set(_, index, given, value, ifAbsent) {
       const [counter, id] = [drain.counter(index), plainId(given)]
+      needOneKey('set', counter.definition)
       await drain.runFor(counter, id)
       const written = isYes('set', await write(counter, id, 0, { kind: 'put', value, ifAbsent }), counter)
       if (written && counter.definition.windows) {
@@ -157,8 +161,11 @@ export function counterCalls(
       if (allowJournal) drain.assertRoom()
       const nowMs = clock.date()
       const atMs = at === undefined ? nowMs : counter.agreedCalendar().parse('at', at)
+      const isOld = !backfill && atMs < nowMs - (counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS)
+      // Only the definition can tell what local time means, and whether an old event is too old.
+      if (counter.awaitsDefinition && (isOld || isLocalTime(at))) throw outbox.trouble()
       checkNotAhead(counter.definition, atMs, nowMs)
-      if (!backfill && atMs < nowMs - (counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS)) {
+      if (isOld) {
         const problem =
           'is older than dedupeWindow, so a duplicate would go unnoticed; to count it anyway, set backfill'
         throw new HotlaneError('EVENT_TOO_OLD', `at: ${new Date(atMs).toISOString()} ${problem}`)
@@ -193,9 +200,30 @@ export function counterCalls(
       return exact((await reader.buckets(counter, id, buckets)).reduce<Delta>(plus, 0), counter, id)
     },
 
-    top: (_, index, limit, window, at) => boards.top(drain.counter(index), limit, window, at),
-    topOfLast: (_, index, limit, window, count) => boards.topOfLast(drain.counter(index), limit, window, count),
-    rank: (_, index, id, window, at) => boards.rank(drain.counter(index), id, window, at),
+    async shortenRetention(_, index) {
+      const { definition } = drain.counter(index)
+      if (definition.borrow) throw invalid('shortenRetention', 'needs a counter that is opened with its options')
+      needHistory('shortenRetention', definition)
+      store.registry?.announce(defined())
+      await store.registry?.shorten(definition.name)
+    },
+
+    async top(_, index, limit, window, at) {
+      const counter = drain.counter(index)
+      needBoard('top', counter.definition, window)
+      return boards.top(counter, limit, window, at)
+    },
+
+    async topOfLast(_, index, limit, last) {
+      const counter = drain.counter(index)
+      return boards.topOfLast(counter, limit, ...windowsOfLast(needBoard('top', counter.definition), last))
+    },
+
+    async rank(_, index, id, window, at) {
+      const counter = drain.counter(index)
+      needBoard('rank', counter.definition, window)
+      return boards.rank(counter, id, window, at)
+    },
   }
 }
 

@@ -9,6 +9,7 @@ import type { CounterStore } from '../stores/store.js'
 import { countMembers, countPoints } from './distinct-reader.js'
 import type { Drain } from './drain.js'
 import type { FilterSwitch } from './filter-switch.js'
+import { needHistory } from './needs.js'
 
 const MAX_READS = 5
 
@@ -40,8 +41,8 @@ export function distinctCalls(store: CounterStore, outbox: Outbox, drain: Drain,
   }
 
   const historyOf = async (counter: CounterKeys): Promise<History> => ({
+    retentionMs: needHistory('range', counter.definition),
     calendar: await store.calendarOf(counter),
-    retentionMs: counter.definition.retentionMs!,
     nowMs: clock.date(),
   })
 

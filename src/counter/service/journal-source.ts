@@ -45,6 +45,7 @@ const isDefinition = record({
   timeZone: optional(isText),
   dedupeMs: optional(isDuration),
   distinct: optional((value) => value === true),
+  borrow: optional((value) => value === 'wanted' || value === 'taken'),
   sql: optional(record({ table: isText, column: isText, id: optional(isText), missing: optional(isText) })),
 })
 

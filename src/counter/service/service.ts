@@ -1,6 +1,7 @@
 import type { Timer } from '../../base/clock.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError, messageOf } from '../../base/errors.js'
+import type { CounterInfo } from '../../delivery/batch.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import type { JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
@@ -11,6 +12,7 @@ import { SocketPresence } from '../../delivery/shared/presence.js'
 import type { GiveUp } from '../../delivery/waiters.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
+import { isSqlName } from '../../sql/shared/target.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
 import { INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
@@ -18,6 +20,7 @@ import type { CounterCalls, CounterMemory, DistinctCalls } from '../shared/proto
 import type { CounterStats } from '../shared/types.js'
 import type { CounterStore } from '../stores/store.js'
 import { Activity } from './activity.js'
+import { afterDefinition, borrow } from './borrowing.js'
 import { counterCalls } from './calls.js'
 import { distinctCalls } from './distinct-calls.js'
 import { Drain, type Observer } from './drain.js'
@@ -56,7 +59,9 @@ export class CounterService implements Service {
     const { clock, report } = (this.#context = context)
     this.#activity = new Activity(clock)
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }
-    const delivery = { ...context, destination: store, totals, observer: this.#activity }
+    const define = async (counter: CounterInfo): Promise<void> =>
+      this.#arena.definitions.amend(counter.index, await borrow(counter, store, memory.stores.sql, 'STORE_REJECTED'))
+    const delivery = { ...context, destination: store, totals, observer: this.#activity, define }
     this.#store = store
     this.#arena = new Arena(memory.arena)
     this.#outbox = new Outbox(delivery, memory.writer)
@@ -64,11 +69,11 @@ export class CounterService implements Service {
     const { watchFlushes } = this.#activity
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
     this.#filters = new FilterSwitch(this.#arena, store.sketches, clock, report)
-    this.calls = {
+    const calls = {
       ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined),
       ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
-      watchFlushes,
     }
+    this.calls = { ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking), watchFlushes }
     this.totalKeys = new TotalKeys(
       context,
       defined,
@@ -79,7 +84,10 @@ export class CounterService implements Service {
       const contextFor = (manifest: Manifest): JournalContext & { source: CounterSource } => {
         const destination = store.narrow?.(storesOf(manifest)) ?? store
         const source = new CounterSource(this.#arena, destination.space)
-        return { ...delivery, destination, store: destination.journalStore!, source, disk: systemDisk, presence }
+        // A journal never gains a store, so counts that need another could only wait for ever.
+        const hasSql = storesOf(manifest).some(isSqlName)
+        const define = (counter: CounterInfo): Promise<unknown> => borrow(counter, store, hasSql, 'COUNTS_LOST')
+        return { ...delivery, destination, store: destination.journalStore!, source, disk: systemDisk, presence, define }
       }
       const journalContext = contextFor(memory.folder.manifest)
       this.#journal = new Journal(journalContext, memory.folder, this.#outbox)
@@ -101,6 +109,8 @@ export class CounterService implements Service {
   }
 
   async ready(): Promise<void> {
+    const wanting = this.#arena.definitions.all().flatMap(({ borrow }, index) => (borrow === 'wanted' ? index : []))
+    await Promise.all(wanting.map((index) => this.#outbox.parking.wait(this.#drain.counter(index))))
     await this.#store.ready?.(this.#arena.definitions.all())
     await this.#filters.check()
   }
@@ -184,6 +194,8 @@ export class CounterService implements Service {
   }
 
   async #flushOwn(giveUp: GiveUp): Promise<void> {
+    const earlierCalls = this.#outbox.parking.afterCallers()
+    if (earlierCalls) await earlierCalls
     if (this.#flushesInDrain++ === 0)
       this.#pushing = this.#context.clock.every(PUSH_MS_IN_DRAIN, () => this.#outbox.push())
     await this.drain().finally(() => --this.#flushesInDrain === 0 && this.#pushing!.cancel())

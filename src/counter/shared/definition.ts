@@ -10,14 +10,16 @@ export type Window = Step
 /** How long a window's leaderboard is kept after the window ends. */
 export const BOARD_RETENTION_MS: Record<Window, number> = { minute: 2 * HOUR_MS, hour: 2 * DAY_MS, day: 35 * DAY_MS }
 
-/** Checked options, with what is at its default left out. As JSON it is part of journal format 1. */
+/** How long each step of history is kept. Null keeps for ever. */
+export type Retention = Record<Step, number | null>
+
+/** Checked options, with what is at its default left out. As JSON it is part of the journal's format. */
 export interface Definition {
   name: string
   keyPattern?: string
   shards?: number
   expireAfterMs?: number
-  /** Null keeps for ever. */
-  retentionMs?: Record<Step, number | null>
+  retentionMs?: Retention
   /** Present, if only empty, with a leaderboard. */
   windows?: Window[]
   timeZone?: string
@@ -25,6 +27,8 @@ export interface Definition {
   sql?: SqlColumn
   /** It is a distinct count. One with history keeps minutes for 0 ms. */
   distinct?: true
+  /** Set if no options were given, so that they are to come from the store, or have. */
+  borrow?: 'wanted' | 'taken'
 }
 
 export interface SqlColumn {
@@ -38,6 +42,8 @@ export interface SqlColumn {
 export interface Stores {
   redis: boolean
   sql: boolean
+  /** Whether other processes may have stored definitions. */
+  registry?: boolean
 }
 
 const MAX_SHARDS = 1024
@@ -103,6 +109,11 @@ export function checkDistinct(name: string, given: DistinctOptions | undefined, 
   return { ...checkDefinition(name, others, prefix), retentionMs, distinct: true }
 }
 
+/** Without any of its options. */
+export function bareOf({ name, distinct }: Definition): Definition {
+  return { name, distinct }
+}
+
 /** Throws unless the engine has the stores that the counter needs. */
 export function checkStores(definition: Definition, stores: Stores, journaled: boolean): void {
   const { name, sql, retentionMs, windows, distinct } = definition
@@ -164,7 +175,7 @@ function checkKeyPattern(pattern: string): string {
   throw invalid('keyPattern', `${show(pattern)} needs exactly one * for the id, as in 'post:*:likes'`)
 }
 
-function checkRollup(rollup: NonNullable<CounterOptions['rollup']>): Record<Step, number | null> {
+function checkRollup(rollup: NonNullable<CounterOptions['rollup']>): Retention {
   const { minute = '2d', hour = '90d', day = Infinity } = rollup === true ? {} : checkOptions('rollup', rollup, STEPS)
   const retention = (step: Step, value: unknown): number | null => {
     const ms = checkDuration(`rollup.${step}`, value, 1, Infinity)

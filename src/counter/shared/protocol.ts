@@ -2,6 +2,7 @@
 import type { Unit } from '../../base/calendar.js'
 import type { PlainId } from '../../base/count.js'
 import type { FlushMessage } from '../../base/diagnostics.js'
+import type { Duration } from '../../base/duration.js'
 import type { PlainError } from '../../base/errors.js'
 import type { Folder } from '../../delivery/shared/folder.js'
 import type { Thread } from '../../runtime/shared/contract.js'
@@ -53,8 +54,9 @@ export interface CounterCalls {
   >
   series: Call<[id: string, span: Span, unit: Unit], { startMs: number; label: string; count: number }[]>
   sum: Call<[id: string, span: Span], number>
+  shortenRetention: Call<[], void>
   top: Call<[limit: number, window: Window | undefined, at: When | undefined], { id: string; count: number }[]>
-  topOfLast: Call<[limit: number, window: Window, windows: number], { id: string; count: number }[]>
+  topOfLast: Call<[limit: number, last: Duration], { id: string; count: number }[]>
   rank: Call<[id: string, window: Window | undefined, at: When | undefined], number | null>
 }
 

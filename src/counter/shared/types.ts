@@ -99,6 +99,11 @@ export interface Counter {
    * of the leaderboard's windows, chosen as in `sum`: exactly, though not as one snapshot of boards that are changing.
    */
   top(limit: number, options?: Board | { last: Duration }): Promise<{ id: string; count: number }[]>
+  /**
+   * History is kept for the longest `rollup` that any process has given in 30 days. This makes this counter's own hold at
+   * once, so that later writes trim to it. A process that still runs with a longer one states that again.
+   */
+  shortenRetention(): Promise<void>
   /** 1 is first. */
   rank(id: Id, options?: Board): Promise<number | null>
 }

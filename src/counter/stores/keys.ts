@@ -1,11 +1,11 @@
-import { Calendar, type Step } from '../../base/calendar.js'
+import { Calendar, type Step, STEPS } from '../../base/calendar.js'
 import { invalid, show } from '../../base/check.js'
 import type { PlainId } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { CounterInfo } from '../../delivery/batch.js'
 import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { hashSlot, slotTag } from '../../redis/slots.js'
-import { type Definition, keyAround, type Window } from '../shared/definition.js'
+import { type Definition, keyAround, type Retention, type Window } from '../shared/definition.js'
 import { idOfPair, quarterOf } from '../shared/members.js'
 
 /** On a single server a counter's events are split over this many sets, so that they do not all grow their tables at once. */
@@ -72,37 +72,57 @@ export class Keyspace {
  * `HISTORY` has the keys of the first shard, so a counter that moves to SQL keeps its history.
  */
 export class CounterKeys implements CounterInfo {
-  readonly definition: Definition
+  definition!: Definition
   readonly index: number
-  readonly shards: number
+  awaitsDefinition = false
+  shards = 1
   /** Whether some of its data depends on when a count was made. */
-  readonly timed: boolean
-  readonly historyApart: boolean
+  timed = false
+  historyApart = false
+  /** How long its history is kept: as the definition says, or longer if another process has stated that. */
+  keptMs: Retention | undefined
+  /** When that last rose, in the store's epoch seconds; and whether it is known recently enough to trim by. */
+  keeping = { raisedAt: 0, trims: true }
   /** The definition's zone, until the store turns out to have another. */
-  calendar: Calendar
+  calendar!: Calendar
   readonly #space: Keyspace
-  readonly #head: string
-  readonly #tail: string
+  #head = ''
+  #tail = ''
   /** Free of colons, so that what follows it cannot be mistaken for part of it. */
   readonly #name: string
   readonly #ownSlot: number
 
   constructor(definition: Definition, index: number, space: Keyspace) {
-    this.definition = definition
     this.index = index
-    this.shards = definition.shards ?? 1
-    this.timed = definition.retentionMs !== undefined || Boolean(definition.windows?.length)
-    this.historyApart = definition.sql !== undefined && definition.retentionMs !== undefined
-    this.calendar = new Calendar(definition.timeZone ?? 'UTC')
     this.#space = space
-    ;[this.#head, this.#tail] = keyAround(definition, space.prefix)
     this.#name = encodeURIComponent(definition.name)
     this.#ownSlot = hashSlot(this.#name)
+    this.define(definition)
+  }
+
+  /** It is called again only while the counter `awaitsDefinition`, when nothing of it has been given a key yet. */
+  define(definition: Definition): void {
+    this.definition = definition
+    this.awaitsDefinition = definition.borrow === 'wanted'
+    this.shards = definition.shards ?? 1
+    this.timed = this.awaitsDefinition || definition.retentionMs !== undefined || Boolean(definition.windows?.length)
+    this.historyApart = definition.sql !== undefined && definition.retentionMs !== undefined
+    this.keptMs = definition.retentionMs
+    this.calendar = new Calendar(definition.timeZone ?? 'UTC')
+    ;[this.#head, this.#tail] = keyAround(definition, this.#space.prefix)
+  }
+
+  keepAtLeast(longest: Retention | undefined, keeping: CounterKeys['keeping']): void {
+    const own = this.definition.retentionMs!
+    const longer = (step: Step): number | null =>
+      (longest?.[step] ?? Infinity) > (own[step] ?? Infinity) ? longest![step] : own[step]
+    this.keptMs = longest ? (Object.fromEntries(STEPS.map((step) => [step, longer(step)])) as Retention) : own
+    this.keeping = keeping
   }
 
   historyMinute(minute: number): number {
     const { retentionMs, distinct } = this.definition
-    return !retentionMs ? 0 : distinct ? quarterOf(minute) : minute
+    return !retentionMs && !this.awaitsDefinition ? 0 : distinct ? quarterOf(minute) : minute
   }
 
   boardMinute(minute: number): number | undefined {

@@ -66,8 +66,7 @@ export function bucketName(step: string, start: number): string {
 }
 
 function bucketsOf(counter: CounterKeys, minute: number, nowMs: number): AddMembers['buckets'] {
-  const { calendar } = counter
-  const keptMs = counter.definition.retentionMs
+  const { calendar, keptMs } = counter
   return (keptMs ? (['hour', 'day'] as const) : []).flatMap((step) => {
     const start = calendar.start(step, minute)
     const expireAtMs = expiryOf(calendar, { step, start }, keptMs![step])

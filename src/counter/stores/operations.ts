@@ -2,8 +2,11 @@
 
 export type Operation = Add | AddMembers | Incr | Once | Put | Remove | Declare | Rank | Rerank
 
-/** A bucket of history: its field, when it may go (0: never), and to trim fields below `before` once that is `slack` on. */
-export type BucketSpec = [field: string, expireAtMs: number, before: number, slack: number]
+/**
+ * A bucket of history: its field, when it may go (0: never), and to trim fields below `before` once that is `slack` on.
+ * `raisedAt` is the epoch second at which, as far as the writer knows, the counter's retention last rose.
+ */
+export type BucketSpec = [field: string, expireAtMs: number, before: number, slack: number, raisedAt: number]
 
 /** From `key` on lie, for each delta, a total and then one hash for each entry of `history`. */
 export interface Adds {

@@ -220,21 +220,22 @@ export class Plan {
   }
 
   #begin<T extends Omit<Operation & Adds, keyof Adds>>(group: Group<CounterKeys>, fields: T): Run<T & Adds> {
-    const { calendar, definition } = group.counter
+    const { calendar, definition, keptMs, keeping } = group.counter
     const steps: Step[] = []
     const history: BucketSpec[] = []
     const hasHistory = definition.retentionMs && (group.shard === HISTORY || !group.counter.historyApart)
     for (const step of hasHistory ? STEPS : []) {
-      const retentionMs = definition.retentionMs![step]
+      const retentionMs = keptMs![step]
       const start = calendar.start(step, group.minute)
       const expireAtMs = expiryOf(calendar, { step, start }, retentionMs)
       if (expireAtMs !== null && expireAtMs <= this.#nowMs) continue
       const before =
-        retentionMs === null
+        retentionMs === null || !keeping.trims
           ? 0
           : calendar.start(step, Math.max(0, Math.floor((this.#nowMs - retentionMs) / MINUTE_MS)))
       steps.push(step)
-      history.push([String(start), expireAtMs ?? 0, before, Math.ceil(((retentionMs ?? 0) * TRIM_SLACK) / MINUTE_MS)])
+      const slack = Math.ceil(((retentionMs ?? 0) * TRIM_SLACK) / MINUTE_MS)
+      history.push([String(start), expireAtMs ?? 0, before, slack, keeping.raisedAt])
     }
     const operation: T & Adds = Object.assign(fields, { key: this.keys.length + 1, deltas: [] })
     if (definition.expireAfterMs) operation.ttlMs = definition.expireAfterMs

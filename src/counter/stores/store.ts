@@ -23,12 +23,7 @@ export interface CounterStore extends JournaledStore {
   /** For one that can tell whether it will take these counters. It rejects if not. */
   ready?(definitions: readonly Definition[]): Promise<void>
   /** For a store that other processes use too. */
-  readonly registry?: {
-    /** Takes this process's definitions, as a list that only grows, and reports those that others contradict. */
-    announce(definitions: readonly Definition[]): void
-    /** The latest definition of every name. */
-    latest(): Promise<Definition[]>
-  }
+  readonly registry?: CounterRegistry
   /** Undefined if the partition has turned out not to be that of the keys. */
   read(partition: number, query: Query): Promise<Reading | undefined>
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
@@ -62,6 +57,18 @@ export interface SketchStore {
 export interface SketchKey {
   key: string
   slot: number
+}
+
+/** The definitions that the processes of one store have given. */
+export interface CounterRegistry {
+  /** Takes this process's definitions, as a list that only grows, and reports those that others contradict. */
+  announce(definitions: readonly Definition[]): void
+  /** For every name, the latest definition that was given with options, or else the name alone. */
+  latest(): Promise<Definition[]>
+  /** What a counter that is opened without options is to count by. */
+  borrow(own: Definition): Promise<Definition>
+  /** Forgets every retention of a name but the one that this process has announced. */
+  shorten(name: string): Promise<void>
 }
 
 /** One step of a scan, which begins with no cursor. A scan has all that was there throughout, some of it perhaps twice. */

@@ -14,8 +14,8 @@ const FULL_SIZE = 2000
 export class FrameBuilder {
   /** Counts, cells and events in it. */
   size = 0
-  /** The counters that this log has defined. */
-  readonly #defined = new Set<CounterInfo>()
+  /** The definitions that this log has. */
+  readonly #defined = new Set<object>()
   readonly #parts = new Map<number, Part>()
   #entries: Entry[] = []
 
@@ -81,8 +81,8 @@ export class FrameBuilder {
   }
 
   #define(counter: CounterInfo): CounterInfo {
-    if (!this.#defined.has(counter)) this.add(['counter', counter.index, counter.definition])
-    this.#defined.add(counter)
+    if (!this.#defined.has(counter.definition)) this.add(['counter', counter.index, counter.definition])
+    this.#defined.add(counter.definition)
     return counter
   }
 }

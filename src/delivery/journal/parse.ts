@@ -1,6 +1,6 @@
 import { parseDelta } from '../../base/count.js'
 import { messageOf } from '../../base/errors.js'
-import { HISTORY, LAST_PARTITION } from '../batch.js'
+import { LAST_PARTITION, PARKED } from '../batch.js'
 import { type Entry, type Frame, PAGE_CELLS } from './entries.js'
 import { Corruption } from './frames.js'
 
@@ -42,7 +42,7 @@ export const isMinute: Check = between(0, 2 ** 30 - 1)
 const isId: Check = (value) => isText(value) || isInt32(value)
 const isDelta: Check = (value) =>
   typeof value === 'string' ? value.length < 64 && parseDelta(value) !== undefined : Number.isSafeInteger(value)
-const hasPartShape = tuple(isIndex, isMinute, between(HISTORY, 1023), listOf(isId), listOf(isDelta))
+const hasPartShape = tuple(isIndex, isMinute, between(PARKED, 1023), listOf(isId), listOf(isDelta))
 const isPart: Check = (value) => hasPartShape(value) && (value as [][])[3].length === (value as [][])[4].length
 const isCells: Check = (value) =>
   Array.isArray(value) &&

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
-import { BOARD, type CounterInfo, HISTORY, type Part } from '../batch.js'
+import { BOARD, type CounterInfo, groupsOf, HISTORY, type Part } from '../batch.js'
 import type { Event } from '../commands.js'
 import type { Bytes } from '../shared/disk.js'
 import type { ArenaReader, JournalContext, JournalSource } from './context.js'
@@ -73,10 +73,11 @@ export class Recovery implements ArenaReader {
     for (const _ of this.#source.readArena(file, this)) yield* this.#counts.full ? this.#counts.spill() : [undefined]
   }
 
-  /** A log may repeat a definition. */
+  /** A log may repeat a definition, or give one to a counter that awaited it. */
   define(index: number, definition: object): void {
     const parse = (): CounterInfo => this.#source.parseCounter(definition, index)
-    if (!this.#counters.has(index)) this.#counters.set(index, orCorrupt(`the definition of counter ${index}`, parse))
+    const known = this.#counters.get(index)
+    if (!known || known.awaitsDefinition) this.#counters.set(index, orCorrupt(`the definition of counter ${index}`, parse))
   }
 
   drained(page: number, generation: number): Int32Array | undefined {
@@ -85,11 +86,7 @@ export class Recovery implements ArenaReader {
   }
 
   count(index: number, minute: number, id: PlainId, delta: Delta): void {
-    const counter = this.#counter(index)
-    const boardMinute = counter.boardMinute(minute)
-    if (counter.historyApart) this.#add(index, 0, 0, id, delta)
-    this.#add(index, counter.historyMinute(minute), counter.historyApart ? HISTORY : 0, id, delta)
-    if (boardMinute !== undefined) this.#add(index, boardMinute, BOARD, id, delta)
+    for (const group of groupsOf(this.#counter(index), minute)) this.#add(index, group.minute, group.shard, id, delta)
   }
 
   /** `log` is the one that was read. */

@@ -34,7 +34,7 @@ export function allocateMemory(
     clock,
     buffer,
     writer: engineId,
-    stores: { redis: redis !== undefined, sql: sql !== undefined },
+    stores: { redis: redis !== undefined, sql: sql !== undefined, registry: redis !== undefined },
     storeNames: [redis && nameOf(redis), sql && sqlNameOf(sql)].filter((name) => name !== undefined),
     // A module may turn out to name a Cluster.
     partitions: redis?.kind === 'cluster' || redis?.kind === 'module' ? SLOT_COUNT : 1,

@@ -22,7 +22,11 @@ export interface Engine extends AsyncDisposable {
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
   readonly locks: Locks
-  /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
+  /**
+   * Cheap to call again, from any thread.
+   * Without options, it takes the definition that the name has in this process, or else in Redis, less `expireAfter`.
+   * `{}` asks for a plain counter. Other options than those that the name has in this process are refused.
+   */
   counter(name: string, options?: CounterOptions): Counter
   /** How many different members each id has had, within about 1%. Cheap to call again, from any thread. */
   distinct(name: string, options?: DistinctOptions): Distinct

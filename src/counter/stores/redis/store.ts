@@ -92,7 +92,9 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   prepare({ parts, commands }: Batch<CounterKeys>): Promise<unknown> | undefined {
     const timed = new Set<CounterKeys>()
     for (const groups of [parts, commands]) for (const { counter } of groups) if (counter.timed) timed.add(counter)
-    return timed.size > 0 ? Promise.all([...timed].map((counter) => this.#zones.claim(counter))) : undefined
+    if (timed.size === 0) return undefined
+    const retained = [...timed].flatMap((counter) => (counter.keptMs && this.registry.retain(counter)) ?? [])
+    return Promise.all([...timed].map((counter) => this.#zones.claim(counter)).concat(retained))
   }
 
   async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {

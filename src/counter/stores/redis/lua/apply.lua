@@ -147,13 +147,19 @@ local function may_pass(key, failure)
 end
 
 -- The hash lives as long as its newest bucket. While it is written to, older buckets are trimmed now and then.
-local function retain(hash, expire_at, before, slack)
+-- Writers hear within seconds that the retention has risen. For a minute, those who have heard say so in the hash,
+-- and those who have not leave it alone.
+local function retain(hash, expire_at, before, slack, raised_at)
+  local news = now and now - raised_at < 60
+  local state = (expire_at > 0 or news) and try('HMGET', hash, 'trimmed', 'raised') or {}
+  local trimmed, marked = tonumber(state[1]), tonumber(state[2]) or 0
+  if news and raised_at > marked then try('HSET', hash, 'raised', digits(raised_at)) end
   if expire_at == 0 then return try('PERSIST', hash) end
+  if now and marked > raised_at and math.abs(now - marked) < 60 then return end
   if try('PEXPIREAT', hash, digits(expire_at), 'GT') == 0 then try('PEXPIREAT', hash, digits(expire_at), 'NX') end
   if not now then return end
   -- `before` is on the writer's clock. Moved back, it may lie within a bucket, and the longest has 25 hours.
   if writer_time - now > MAX_SKEW_SECONDS then before = before - math.ceil((writer_time - now) / 60) - 25 * 60 end
-  local trimmed = tonumber(try('HGET', hash, 'trimmed'))
   if trimmed and trimmed <= now / 60 and before - trimmed < slack then return end
   for _, field in ipairs(try('HKEYS', hash)) do
     if (tonumber(field) or before) < before then try('HDEL', hash, field) end
@@ -172,7 +178,7 @@ local function add(op, key, delta)
       if type(count) == 'table' then
         refuse(key + i, '0', count)
       elseif count == tonumber(delta) then
-        retain(keys[key + i], bucket[2], bucket[3], bucket[4])
+        retain(keys[key + i], unpack(bucket, 2))
       end
     end
   end
