@@ -1,5 +1,6 @@
-// A counter that is opened without options, and retentions that differ between processes.
+// A counter that is opened without options, and retentions that differ between processes. retentions-1.json is never rewritten.
 import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
 import { systemClock } from '../../dist/base/clock.js'
 import { Keyspace } from '../../dist/counter/stores/keys.js'
 import { Scene, logOf } from '../journal/scene.js'
@@ -228,6 +229,14 @@ onEachStore(
       await context.client.del(keyOf(context.prefix, 'retentions'))
       await context.open().counter('views', { rollup: true }).incrNow(1)
       assert.equal(await storedIn(context, hour), '1')
+    })
+
+    test('the fixture opens, and the longest of each step holds', async ({ open, client, prefix }) => {
+      await client.hset(keyOf(prefix, 'retentions'), JSON.parse(readFileSync(new URL('retentions-1.json', import.meta.url))))
+      await open().counter('views', { rollup: { minute: '1h', hour: '1d', day: '2d' } }).incrNow(1)
+      const lifetimes = ['minutes', 'hours', 'days'].map(async (step) => client.pttl((await client.keys(`${prefix}*:${step}:*`))[0]))
+      const [minutes, hours, days] = await Promise.all(lifetimes)
+      assert.deepEqual([Math.round(minutes / DAY), Math.round(hours / DAY), days], [7, 400, -1])
     })
 
     test('shortenRetention makes a shorter one hold at once', async (context) => {

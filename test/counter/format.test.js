@@ -41,8 +41,8 @@ async function dump(client) {
   }
   const keys = {}
   for (const key of (await client.keys('*')).sort()) {
-    // It has a fixture of its own, in definitions.test.js.
-    if (key.endsWith(':definitions')) continue
+    // These have fixtures of their own, in definitions.test.js and borrowing.test.js.
+    if (/:(definitions|retentions)$/.test(key)) continue
     const type = await client.type(key)
     const value = await read[type](key)
     if (key.endsWith(':markers')) {

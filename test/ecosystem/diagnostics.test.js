@@ -47,6 +47,7 @@ test('every awaited call is published once, with its subject and its result', as
     set: [2, 7],
     delete: [2],
     deleteMany: [[2]],
+    shortenRetention: [],
   }
   const reads = {
     get: [1],
