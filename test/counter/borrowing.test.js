@@ -58,6 +58,27 @@ onEachStore(
 
     if (kind === 'cluster') return
 
+    test('reads local times in the stored zone, once it has that', async ({ open, prefix }) => {
+      const likes = open().counter('likes', richIn(prefix))
+      await likes.incrNow(2)
+      const [script, day] = [open(), new Date(Date.now() - 3 * DAY).toISOString().slice(0, 10)]
+      throws(() => script.counter('likes').incrAt(`${day}T23:30`, 1), 'INVALID_ARGUMENT', 'await engine.ready()')
+      await script.ready()
+      script.counter('likes').incrAt(`${day}T23:30`, 1)
+      await script.flush()
+      assert.equal(await countIn(likes, Date.parse(`${day}T14:00Z`)), 1)
+    })
+
+    test('adds to a distinct count by its stored definition', async ({ open, prefix }) => {
+      const [application, script] = [open(), open()]
+      const visitors = application.distinct('visitors', { keyPattern: `${prefix}seen:*`, rollup: true })
+      visitors.add(1, 'ann')
+      await application.flush()
+      script.distinct('visitors').add(1, 'bob')
+      await script.flush()
+      assert.deepEqual([await visitors.count(1), await visitors.count(1, { last: '2h' })], [2, 2])
+    })
+
     test('never takes expireAfter', async ({ open, client, prefix }) => {
       await open().counter('likes', { keyPattern: `${prefix}n:*`, expireAfter: '1h' }).incrNow(1)
       await open().counter('likes').incrNow(2)
