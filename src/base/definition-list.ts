@@ -70,7 +70,7 @@ export class DefinitionList<T extends { name: string }> {
    */
   define(definition: T, check?: (others: readonly T[]) => void): number | undefined {
     const { offsets, capacity } = this.#layout
-    for (let start; !this.find(definition.name); ) {
+    for (let start; !this.find(definition.name);) {
       check?.(this.#known)
       if (this.#known.length === capacity) return undefined
       start ??= this.#write(definition)

@@ -16,7 +16,8 @@ const RICH = { keyPattern: 'post:*:likes', rollup: true, leaderboard: { windows:
 
 const keyOf = (prefix, rest) => new Keyspace(prefix, false).key(0, rest)
 const richIn = (prefix) => ({ ...RICH, keyPattern: prefix + RICH.keyPattern })
-const recordAt = (counter, at, id = 1) => counter.record({ id, eventId: systemClock.uniqueId(), at }, { backfill: true })
+const recordAt = (counter, at, id = 1) =>
+  counter.record({ id, eventId: systemClock.uniqueId(), at }, { backfill: true })
 const hourOf = (daysAgo) => Math.floor((Date.now() - daysAgo * DAY) / (60 * MINUTE)) * 60 * MINUTE
 const countIn = (counter, from, id = 1) => counter.sum(id, { from, to: from + 60 * MINUTE })
 
@@ -80,7 +81,9 @@ onEachStore(
     })
 
     test('never takes expireAfter', async ({ open, client, prefix }) => {
-      await open().counter('likes', { keyPattern: `${prefix}n:*`, expireAfter: '1h' }).incrNow(1)
+      await open()
+        .counter('likes', { keyPattern: `${prefix}n:*`, expireAfter: '1h' })
+        .incrNow(1)
       await open().counter('likes').incrNow(2)
       assert.equal(await client.pttl(`${prefix}n:2`), -1)
     })
@@ -253,9 +256,16 @@ onEachStore(
     })
 
     test('the fixture opens, and the longest of each step holds', async ({ open, client, prefix }) => {
-      await client.hset(keyOf(prefix, 'retentions'), JSON.parse(readFileSync(new URL('retentions-1.json', import.meta.url))))
-      await open().counter('views', { rollup: { minute: '1h', hour: '1d', day: '2d' } }).incrNow(1)
-      const lifetimes = ['minutes', 'hours', 'days'].map(async (step) => client.pttl((await client.keys(`${prefix}*:${step}:*`))[0]))
+      await client.hset(
+        keyOf(prefix, 'retentions'),
+        JSON.parse(readFileSync(new URL('retentions-1.json', import.meta.url))),
+      )
+      await open()
+        .counter('views', { rollup: { minute: '1h', hour: '1d', day: '2d' } })
+        .incrNow(1)
+      const lifetimes = ['minutes', 'hours', 'days'].map(async (step) =>
+        client.pttl((await client.keys(`${prefix}*:${step}:*`))[0]),
+      )
       const [minutes, hours, days] = await Promise.all(lifetimes)
       assert.deepEqual([Math.round(minutes / DAY), Math.round(hours / DAY), days], [7, 400, -1])
     })

@@ -6,7 +6,8 @@ import type { Remote } from '../../runtime/app/service-port.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { Arena } from '../shared/arena.js'
 import {
-  bareOf, checkDefinition,
+  bareOf,
+  checkDefinition,
   checkDistinct,
   checkNoOverlap,
   checkStores,

@@ -171,13 +171,7 @@ export class ThreadCounter implements Counter {
   async series(id: Id, range: Parameter<'series', 1>): ReturnType<Counter['series']> {
     const { step, ...span } = checkOptions('range', range as Record<string, unknown>, ['from', 'to', 'last', 'step'])
     const unit = checkChoice('step', step, [...STEPS, 'month'])
-    const points = await this.#service.call(
-      'series',
-      this.#index,
-      this.#checkId(id),
-      checkSpan(span),
-      unit,
-    )
+    const points = await this.#service.call('series', this.#index, this.#checkId(id), checkSpan(span), unit)
     return points.map(({ startMs, label, count }) => ({ start: new Date(startMs), label, count }))
   }
 

@@ -80,8 +80,7 @@ export class ThreadDistinct implements Distinct {
     const service = this.#service
     const texts = isIdList(ids) ? checkIds(ids, this.#checkId) : [this.#checkId('id', ids)]
     const span = range as Record<string, unknown> | undefined
-    const checked =
-      span === undefined ? undefined : checkSpan(checkOptions('range', span, ['from', 'to', 'last']))
+    const checked = span === undefined ? undefined : checkSpan(checkOptions('range', span, ['from', 'to', 'last']))
     return service.call('countMembers', this.#index, [...new Set(texts)], checked)
   }
 

@@ -201,8 +201,7 @@ export class Stripe {
   #forecast(counter: number, id: number | string, minute: number | undefined): number {
     let shape = this.#shapes[counter]
     const outdated = shape?.provisional && this.arena.definitions.current(counter).borrow !== 'wanted'
-    if (!shape || shape.minute !== minute || outdated)
-      shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
+    if (!shape || shape.minute !== minute || outdated) shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
     return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
   }
 

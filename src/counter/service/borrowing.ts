@@ -19,7 +19,10 @@ export async function borrow(
   const definition = await store.registry!.borrow((counter as CounterKeys).definition)
   if (definition.sql && !hasSql) {
     const problem = `${show(definition.name)} is defined with its totals in the table ${show(definition.sql.table)}`
-    throw new HotlaneError(code, `${problem}, but was opened on an engine without \`sql\`; give the engine that database`)
+    throw new HotlaneError(
+      code,
+      `${problem}, but was opened on an engine without \`sql\`; give the engine that database`,
+    )
   }
   ;(counter as CounterKeys).define(definition)
   return definition

@@ -73,7 +73,10 @@ export class CounterService implements Service {
       ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined),
       ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
     }
-    this.calls = { ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking), watchFlushes }
+    this.calls = {
+      ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking),
+      watchFlushes,
+    }
     this.totalKeys = new TotalKeys(
       context,
       defined,
@@ -87,7 +90,15 @@ export class CounterService implements Service {
         // A journal never gains a store, so counts that need another could only wait for ever.
         const hasSql = storesOf(manifest).some(isSqlName)
         const define = (counter: CounterInfo): Promise<unknown> => borrow(counter, store, hasSql, 'COUNTS_LOST')
-        return { ...delivery, destination, store: destination.journalStore!, source, disk: systemDisk, presence, define }
+        return {
+          ...delivery,
+          destination,
+          store: destination.journalStore!,
+          source,
+          disk: systemDisk,
+          presence,
+          define,
+        }
       }
       const journalContext = contextFor(memory.folder.manifest)
       this.#journal = new Journal(journalContext, memory.folder, this.#outbox)

@@ -77,7 +77,8 @@ export class Recovery implements ArenaReader {
   define(index: number, definition: object): void {
     const parse = (): CounterInfo => this.#source.parseCounter(definition, index)
     const known = this.#counters.get(index)
-    if (!known || known.awaitsDefinition) this.#counters.set(index, orCorrupt(`the definition of counter ${index}`, parse))
+    if (!known || known.awaitsDefinition)
+      this.#counters.set(index, orCorrupt(`the definition of counter ${index}`, parse))
   }
 
   drained(page: number, generation: number): Int32Array | undefined {

@@ -239,5 +239,7 @@ export class Registry implements CounterRegistry {
 
 function retentionOf(longestMs: number[]): Retention | undefined {
   if (longestMs.at(-1) === 0) return undefined
-  return Object.fromEntries(STEPS.map((step, i) => [step, longestMs[i] > CENTURY_MS ? null : longestMs[i]])) as Retention
+  return Object.fromEntries(
+    STEPS.map((step, i) => [step, longestMs[i] > CENTURY_MS ? null : longestMs[i]]),
+  ) as Retention
 }

@@ -56,7 +56,9 @@ end
 -- that is displaced counts as stated, and so do all of a name that has no record yet.
 local function restate(record, lines, displaced, own, shorten)
   local latest, longest = { 0, 0, 0, 0 }, { 0, 0, 0, 0 }
-  for i = 1, shorten and 0 or not record and #lines or displaced and 1 or 0 do extend(latest, retention_of(lines[i].definition)) end
+  for i, line in ipairs(shorten and {} or lines) do
+    if not record or displaced and i == 1 then extend(latest, retention_of(line.definition)) end
+  end
   local older = {}
   for i = 2, record and not shorten and #record or 0 do
     local age = today() - record[i][1]
