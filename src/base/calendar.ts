@@ -3,6 +3,9 @@ import { invalid, show } from './check.js'
 import { DAY_MS, HOUR_MS, MINUTE_MS } from './duration.js'
 import type * as Luxon from 'luxon'
 
+/** A Date, epoch milliseconds or ISO 8601 text. Text without an offset is read in the counter's or limiter's time zone. */
+export type Instant = Date | number | string
+
 export const STEPS = ['minute', 'hour', 'day'] as const
 export type Step = (typeof STEPS)[number]
 export type Unit = Step | 'month'
@@ -61,7 +64,7 @@ export class Calendar {
   /** The start of the bucket that holds `minute`. */
   start(step: Step, minute: number): number {
     const guess = minute - modulo(this.#local(minute), LENGTH[step])
-    if (this.#offset(guess - 1) === this.#offset(minute)) return guess
+    if (this.offset(guess - 1) === this.offset(minute)) return guess
     while (!this.isEdge(step, minute)) minute--
     return minute
   }
@@ -71,13 +74,20 @@ export class Calendar {
     const step = unit === 'month' ? 'day' : unit
     do {
       const guess = minute + LENGTH[step] - modulo(this.#local(minute), LENGTH[step])
-      minute = this.#offset(guess) === this.#offset(minute) ? guess : minute + 1
+      minute = this.offset(guess) === this.offset(minute) ? guess : minute + 1
     } while (!this.isEdge(unit, minute))
     return minute
   }
 
   label(unit: Unit, minute: number): string {
     return new Date(this.#local(minute) * MINUTE_MS).toISOString().slice(0, LABEL_LENGTH[unit])
+  }
+
+  /** In minutes. Asking the zone takes microseconds, and a series asks for thousands. */
+  offset(minute: number): number {
+    const day = Math.floor(minute / DAY)
+    const offsets = this.#offsets.get(day) ?? this.#lookUp(day)
+    return minute < offsets.change ? offsets.before : offsets.after
   }
 
   #parseText(text: string): number {
@@ -87,14 +97,7 @@ export class Calendar {
   }
 
   #local(minute: number): number {
-    return minute + this.#offset(minute)
-  }
-
-  /** Asking the zone takes microseconds, and a series asks for thousands. */
-  #offset(minute: number): number {
-    const day = Math.floor(minute / DAY)
-    const offsets = this.#offsets.get(day) ?? this.#lookUp(day)
-    return minute < offsets.change ? offsets.before : offsets.after
+    return minute + this.offset(minute)
   }
 
   #lookUp(day: number): Offsets {

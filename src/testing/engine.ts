@@ -79,7 +79,7 @@ class InlineEngine extends ThreadEngine implements TestEngine {
       const calls = Object.entries(features.services).map(([name, service]) => [name, service.calls] as const)
       port.serve({ ...Object.fromEntries(calls), engine: engineCalls(features) }, this.#reportFailure)
     })
-    this.#calls.watch(this, ['flush', 'ready', 'hotKeys', 'stats', 'metrics'])
+    this.#calls.watch(this, ['flush', 'ready', 'hotKeys', 'stats', 'metrics', 'takeAll'])
     this.#calls.watchLocks(this.locks)
   }
 

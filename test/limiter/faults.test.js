@@ -6,6 +6,7 @@ import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
 import { startRedis } from '../support/redis.js'
 import { startSentinel } from '../support/sentinel.js'
+import { startShardingProxy } from '../support/sharding-proxy.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
 import { allowedOf, heat, PATIENT, takeMany } from './scene.js'
@@ -22,7 +23,7 @@ async function start(starting = startRedis()) {
 const recovered = (limiter, id) =>
   eventually(() => limiter.get(id).then((decision) => !decision.degraded && decision), { timeoutMs: 60_000 })
 
-test('a lost reply or SCRIPT FLUSH charges no take twice, repeats no refund or reset, and loses no lease', async () => {
+test('a lost reply or SCRIPT FLUSH charges no take twice, repeats no refund, settlement or reset, and loses no lease', async () => {
   const redis = await start()
   const proxy = await start(startProxy(redis))
   const engine = openEngine({ redis: proxy.url, ...PATIENT })
@@ -30,6 +31,9 @@ test('a lost reply or SCRIPT FLUSH charges no take twice, repeats no refund or r
   const cut = async (action) => (await Promise.all([proxy.cutReply(/hl:r1/), action()]))[1]
   assert.equal((await cut(() => limiter.take(1, { cost: 10 }))).remaining, 99_990)
   await cut(() => limiter.refund(1, 3))
+  const estimates = await takeMany(limiter, 1, 2, { cost: 5 })
+  await cut(() => Promise.all([limiter.settle(estimates[0], 0), limiter.settle(estimates[1], 7)]))
+  await limiter.refund(1, 7)
   await redis.client.script('FLUSH')
   assert.deepEqual(await limiter.take(1).then(({ remaining, degraded }) => [remaining, degraded]), [99_992, false])
   await cut(() => Promise.all([limiter.reset(1), limiter.take(1)]))
@@ -81,12 +85,47 @@ test('a lease runs out while Redis is frozen, and the fallback takes over', asyn
 test('the fallback answers for a server that was never there, and for a module that fails', async () => {
   const module = writeModule("export default () => { throw new Error('no token') }")
   for (const redis of [`127.0.0.1:${await freePort()}`, { module }]) {
-    const limiter = openEngine({ redis, timeout: 200, shutdown: false }).limiter('a', RULE)
+    const engine = openEngine({ redis, timeout: 200, shutdown: false })
+    const limiter = engine.limiter('a', RULE)
     const decisions = await takeMany(limiter, 1, 8)
     assert.ok(decisions.every(({ degraded }) => degraded))
     assert.equal(allowedOf(decisions), 5)
     await rejects(limiter.refund(1), 'STORE_UNAVAILABLE')
+    const [less, more] = await takeMany(limiter, 2, 2, { cost: 2 })
+    await limiter.settle(less, 0)
+    await limiter.settle(more, 4)
+    const both = await engine.takeAll([3, 2].map((id) => ({ limiter, id, cost: 2 })))
+    assert.deepEqual(
+      both.decisions.map(({ allowed, remaining, degraded }) => [allowed, remaining, degraded]),
+      [[true, 5, true], [false, 1, true]],
+    )
   }
+})
+
+test('a take is settled with whoever decided it, the store or the fallback, whichever is there now', async () => {
+  const redis = await start()
+  const limiter = openEngine({ redis: redis.url, ...PATIENT }).limiter('a', RULE)
+  const stored = await limiter.take(1, { cost: 2 })
+  await redis.client.config('SET', 'maxmemory', 1)
+  const degraded = await limiter.take(1, { cost: 3 })
+  assert.equal(degraded.degraded, true)
+  await assert.rejects(limiter.settle(stored, 0), /OOM/)
+  assert.equal((await limiter.take(1)).remaining, 1)
+  await redis.client.config('SET', 'maxmemory', 0)
+  await limiter.settle(degraded, 0)
+  assert.equal((await limiter.get(1)).remaining, 3)
+  await redis.client.config('SET', 'maxmemory', 1)
+  assert.equal((await limiter.take(1)).remaining, 3)
+})
+
+test('behind one address that hides shards, the store decides even the first takes', async () => {
+  const proxy = await startShardingProxy(await start())
+  defer(() => proxy.stop())
+  const engine = openEngine({ redis: proxy.url, ...PATIENT })
+  const limiter = engine.limiter('a', RULE)
+  const ids = ['a', 'b', '{c}', 'd{}', 'e}{']
+  const decisions = (await Promise.all(ids.map((id) => takeMany(limiter, id, 20)))).flat()
+  assert.deepEqual([allowedOf(decisions), decisions.some(({ degraded }) => degraded), engine.errors], [25, false, []])
 })
 
 test('a Redis that is out of memory is an event, and leaves nothing half written', async () => {

@@ -1,9 +1,19 @@
+import { createTestEngine } from '../../dist/testing.js'
 import { startScript } from '../support/child.js'
 import { eventually } from '../support/expect.js'
 import { defer } from '../support/suite.js'
 
 /** Engine options under which a busy machine does not pass for an outage. */
 export const PATIENT = { timeout: '5m' }
+
+/** A test engine whose clock starts at this time, and moves only by `advance`. */
+export function engineAt(time) {
+  const { now } = Date
+  Date.now = () => Date.parse(time)
+  const engine = createTestEngine()
+  defer(() => engine.close().finally(() => (Date.now = now)))
+  return engine
+}
 
 export const allowedOf = (decisions) => decisions.filter(({ allowed }) => allowed).length
 

@@ -1,8 +1,8 @@
+import type { Instant } from '../../base/calendar.js'
 import type { Duration } from '../../base/duration.js'
 import type { Id } from '../../base/id.js'
 
-/** A Date, epoch milliseconds or ISO 8601 text. Text without an offset is read in the counter's time zone. */
-export type Instant = Date | number | string
+export type { Instant }
 
 export interface CounterOptions {
   /** The key, with * for the id: 'post:*:likes'. Default `${prefix}${name}:*`. A plain integer, so INCR and GET share it. */

@@ -7,7 +7,7 @@ import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
-import type { Limiter, LimiterOptions } from '../../limiter/shared/types.js'
+import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
 import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import { Control, OWNER_SEAT } from '../../runtime/shared/control.js'
@@ -34,6 +34,11 @@ export interface Engine extends AsyncDisposable {
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
   limiter(name: string, options?: LimiterOptions): Limiter
+  /**
+   * All or none: after a denial nothing stays charged, unless a crash or an outage cut the undoing short. That can only
+   * withhold units. Hot ids are decided in memory, as by `take`.
+   */
+  takeAll(takes: readonly Take[]): Promise<Decisions>
   /** Resolves once the store answers. */
   ready(): Promise<void>
   /** Resolves once everything that any thread counted before the call is in the store. On rejection the counts stay pending. */
@@ -111,6 +116,10 @@ export abstract class ThreadEngine implements Engine {
 
   limiter(name: string, options?: LimiterOptions): Limiter {
     return this.#clients.limiter.limiter(name, options)
+  }
+
+  takeAll(takes: readonly Take[]): Promise<Decisions> {
+    return this.#clients.limiter.takeAll(takes)
   }
 
   async flush(): Promise<void> {

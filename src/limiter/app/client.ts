@@ -6,15 +6,19 @@ import { type LimiterCalls, type LimiterMemory, MAX_LIMITERS, rulesIn } from '..
 import { checkRule, type Rule } from '../shared/rule.js'
 import { Scores } from '../shared/scores.js'
 import { Slots } from '../shared/slots.js'
-import type { Limiter, LimiterOptions } from '../shared/types.js'
-import { type LimiterContext, ThreadLimiter } from './limiter.js'
+import type { Decisions, Limiter, LimiterOptions, Take } from '../shared/types.js'
+import { Channel, type ChannelContext } from './channel.js'
+import { ThreadLimiter } from './limiter.js'
+import { JointTakes } from './take-all.js'
 
 /** The limiters of one thread. */
 export class LimiterClient implements Client {
-  readonly #context: Omit<LimiterContext, 'scores'>
+  readonly #context: ChannelContext
   readonly #scoresOf: (rule: number) => Scores
   readonly #rules: DefinitionList<Rule>
   readonly #limiters = new Map<string, ThreadLimiter>()
+  readonly #channels = new Map<Limiter, Channel>()
+  readonly #joint: JointTakes
 
   constructor({ clock, port, seat, assertOpen }: ClientContext, memory: LimiterMemory) {
     const remote = port.open<LimiterCalls>('limiter')
@@ -26,6 +30,7 @@ export class LimiterClient implements Client {
     this.#context = { clock, remote, flush: port.send, slots, assertOpen }
     this.#scoresOf = (rule) => new Scores(memory.scores, seat, rule)
     this.#rules = rulesIn(memory)
+    this.#joint = new JointTakes(this.#context, this.#channels)
   }
 
   limiter(name: string, options: LimiterOptions | undefined): Limiter {
@@ -41,6 +46,10 @@ export class LimiterClient implements Client {
     throw invalid('limiter', `${show(name)} is already defined with other options, ${defined}; pass the same, or none`)
   }
 
+  takeAll(takes: readonly Take[]): Promise<Decisions> {
+    return this.#joint.takeAll(takes)
+  }
+
   close(): void {
     for (const limiter of this.#limiters.values()) limiter.close()
   }
@@ -54,8 +63,9 @@ export class LimiterClient implements Client {
         `limiter: no room for more than ${MAX_LIMITERS} limiters; put what varies in the id`,
       )
     }
-    const context = { ...this.#context, scores: this.#scoresOf(index) }
-    const limiter = new ThreadLimiter(context, this.#rules.all()[index], index)
+    const channel = new Channel(this.#context, this.#rules.all()[index], index, this.#scoresOf(index))
+    const limiter = new ThreadLimiter(this.#context, channel)
+    this.#channels.set(limiter, channel)
     this.#limiters.set(wanted.name, limiter)
     return limiter
   }

@@ -1,20 +1,31 @@
+import { onAbort } from '../../base/abort.js'
 import type { Clock, Timer } from '../../base/clock.js'
+import { capacityOf, decisionOf, rateOf } from '../shared/rule.js'
 import type { Decision } from '../shared/types.js'
+import type { Channel } from './channel.js'
+import { Charged } from './charge.js'
+import type { Request } from './request.js'
 
-/** The longest time from one try's start to the next. A refund, a reset or a returned lease can make room before `retryAfterMs`. */
+/** The longest time from one round's start to the next. A refund, a reset or a returned lease can make room before `retryAfterMs`. */
 const POLL_MS = 250
+const MAX_ROUND = 4096
 
 interface Waiter {
-  attempt: () => Promise<Decision>
-  /** Ends the wait at once. */
-  settle: (result: Decision | { error: unknown }) => void
-  signal: AbortSignal | undefined
+  request: Request
+  resolve: (decision: Decision) => void
+  reject: (error: unknown) => void
+  /** Ends its timer and its listening. */
+  stop: () => void
   overdue: boolean
+  /** A take is on its way for it. */
+  trying: boolean
 }
 
 /**
- * One thread's callers who wait for one id. Only the first tries, so a small cost cannot starve a large one.
- * A try is never abandoned: if it succeeds after the wait is up or the signal has fired, the caller has its units.
+ * One thread's callers who wait for one id. They are served in order, so a small cost cannot starve a large one.
+ *
+ * The queue works in rounds. A round serves from shared memory what it can, and then sends takes for the waiters at the
+ * front who may fit, all in one round trip. The units that it gets go to whoever is at the front by then, or else back.
  */
 export class Queue {
   /** In order of arrival. */
@@ -22,72 +33,161 @@ export class Queue {
   /** It skips those who have left, and goes on to those who come. */
   readonly #arrivals = this.#waiters.values()
   readonly #clock: Clock
+  readonly #channel: Channel
   readonly #onEmpty: () => void
-  #first: Waiter | undefined
-  #trying: Waiter | undefined
+  #front: Waiter | undefined
+  #started = false
+  /** Set between rounds. */
   #pause: Timer | undefined
-  #denial: Decision | undefined
+  /** What remained by the latest answer, and when that was asked for. */
+  #latest: { remaining: number; askedAt: number } | undefined
+  /** The latest answer that left no room for another such take. */
+  #shortage: { decision: Decision; retryAt: number } | undefined
+  /** The units that the store gave in the last round. */
+  #won = 0
 
-  constructor(clock: Clock, onEmpty: () => void) {
+  constructor(clock: Clock, channel: Channel, onEmpty: () => void) {
     this.#clock = clock
+    this.#channel = channel
     this.#onEmpty = onEmpty
   }
 
-  join(attempt: Waiter['attempt'], waitMs: number, signal: AbortSignal | undefined): Promise<Decision> {
+  join(request: Request, waitMs: number, signal: AbortSignal | undefined): Promise<Decision> {
     return new Promise((resolve, reject) => {
-      const settle: Waiter['settle'] = (result) => {
-        if (!this.#waiters.delete(waiter)) return
+      const timer = this.#clock.after(waitMs, () => this.#expire(waiter))
+      const stopListening = signal && onAbort(signal, () => this.#leave(waiter).reject(signal.reason))
+      const stop = (): void => {
         timer.cancel()
-        signal?.removeEventListener('abort', giveUp)
-        if ('error' in result) reject(result.error)
-        else resolve(result)
-        if (waiter === this.#first) this.#moveUp()
+        stopListening?.()
       }
-      const waiter: Waiter = { attempt, settle, signal, overdue: false }
-      const giveUp = (): void => this.#giveUp(waiter)
-      const timer = this.#clock.after(waitMs, giveUp)
-      signal?.addEventListener('abort', giveUp)
-      if (this.#waiters.add(waiter).size === 1) this.#moveUp()
+      const waiter: Waiter = { request, resolve, reject, stop, overdue: false, trying: false }
+      this.#waiters.add(waiter)
+      if (this.#started) return
+      this.#started = true
+      this.#round()
     })
   }
 
-  /** Last first, so that nobody moves up and tries. */
+  /** Takes that are on their way are still answered. */
   close(error: Error): void {
-    for (const waiter of [...this.#waiters].reverse()) if (waiter !== this.#trying) waiter.settle({ error })
+    for (const waiter of this.#waiters) if (!waiter.trying) this.#leave(waiter).reject(error)
   }
 
-  #moveUp(): void {
-    this.#first = this.#arrivals.next().value
-    this.#tryFirst()
+  #first(): Waiter | undefined {
+    if (this.#waiters.size === 0) return undefined
+    return (this.#front ??= this.#arrivals.next().value)
   }
 
-  #tryFirst(): void {
+  #leave(waiter: Waiter): Waiter {
+    this.#waiters.delete(waiter)
+    waiter.stop()
+    if (waiter !== this.#front) return waiter
+    this.#front = undefined
+    // The next may cost less. Not at once, since it may share the signal that has just fired.
+    if (this.#pause) this.#clock.endOfTick(() => this.#round())
     this.#pause?.cancel()
-    const waiter = (this.#trying = this.#first)
-    if (!waiter) return this.#onEmpty()
-    const pollAt = this.#clock.now() + POLL_MS
-    waiter.attempt().then(
-      (decision) => (decision.allowed ? waiter.settle(decision) : this.#denied(waiter, decision, pollAt)),
-      (error: unknown) => waiter.settle({ error }),
-    )
+    this.#pause = undefined
+    return waiter
   }
 
-  #denied(first: Waiter, denial: Decision, pollAt: number): void {
-    const isFirstDenial = this.#denial === undefined
-    this.#denial = denial
-    this.#trying = undefined
-    this.#pause = this.#clock.after(Math.min(denial.retryAfterMs, Math.max(pollAt - this.#clock.now(), 0)), () =>
-      this.#tryFirst(),
-    )
-    if (isFirstDenial) for (const waiter of this.#waiters) if (waiter.overdue && waiter !== first) this.#giveUp(waiter)
-    if (first.overdue) this.#giveUp(first)
-  }
-
-  /** Until someone has been denied, the queue is only moving at the store's pace, which is no reason to deny. */
-  #giveUp(waiter: Waiter): void {
+  /** Until the id has run short, only the round trips are slow. That is no reason to deny, so the store decides. */
+  #expire(waiter: Waiter): void {
     waiter.overdue = true
-    if (waiter === this.#trying) return
-    if (waiter.signal?.aborted) waiter.settle({ error: waiter.signal.reason })
-    else if (this.#denial) waiter.settle({ ...this.#denial })
+    if (this.#shortage) {
+      const { remaining, resetAt, degraded } = this.#shortage.decision
+      const { limit, cost } = waiter.request
+      const date = this.#clock.date()
+      const denial = decisionOf(this.#channel.rule, limit, cost, false, remaining, date, resetAt - date)
+      denial.retryAfterMs = Math.max(denial.retryAfterMs, Math.ceil(this.#shortage.retryAt - this.#clock.now()))
+      denial.degraded = degraded
+      this.#leave(waiter).resolve(Charged.mark(denial))
+    } else if (!waiter.trying) {
+      this.#take(this.#leave(waiter)).then(waiter.resolve, waiter.reject)
+    }
   }
+
+  #round(): void {
+    this.#pause = undefined
+    for (let waiter; (waiter = this.#first());) {
+      const { given, cost, limit, anchor } = waiter.request
+      const askedAt = this.#clock.now()
+      const decision = this.#channel.takeLocal(given, cost, limit, anchor, askedAt)
+      if (!decision) return void this.#askStore(this.#group(limit, askedAt), askedAt)
+      this.#hear(decision, cost, askedAt)
+      if (!decision.allowed) return this.#rest(decision.retryAfterMs, askedAt)
+      this.#leave(waiter).resolve(decision)
+    }
+    this.#onEmpty()
+  }
+
+  /**
+   * Those who are expected to fit, and then some more, since the store may have more than this thread knows. None of
+   * the latter may cost less than one ahead of it, or it would hold the very units for which that one waits.
+   */
+  #group(limit: number, now: number): Waiter[] {
+    const { rule } = this.#channel
+    const latest = this.#latest
+    const expected = latest ? latest.remaining + (now - latest.askedAt) * rateOf(rule, limit) : 0
+    const budget = Math.min(2 * Math.max(expected, this.#won), capacityOf(rule, limit))
+    const group: Waiter[] = []
+    let [total, largest] = [0, 0]
+    for (const waiter of this.#waiters) {
+      const { cost } = waiter.request
+      total += cost
+      const mayFit = total <= budget && (total <= expected || cost >= largest)
+      if (group.length > 0 && (!mayFit || group.length === MAX_ROUND)) break
+      group.push(waiter)
+      largest = Math.max(largest, cost)
+    }
+    return group
+  }
+
+  async #askStore(group: Waiter[], askedAt: number): Promise<void> {
+    const answers = await Promise.allSettled(group.map((waiter) => this.#take(waiter)))
+    let blocked: { waiter: Waiter; retryAfterMs: number } | undefined
+    this.#won = 0
+    for (const [index, answer] of answers.entries()) {
+      const waiter = group[index]
+      waiter.trying = false
+      if (answer.status === 'rejected') {
+        this.#leave(waiter).reject(answer.reason)
+        continue
+      }
+      const decision = answer.value
+      const first = this.#first()
+      this.#hear(decision, waiter.request.cost, askedAt)
+      if (!first || !isAlike(first.request, waiter.request)) {
+        void this.#channel.undo(decision)
+      } else if (decision.allowed) {
+        this.#won += first.request.cost
+        this.#leave(first).resolve(decision)
+      } else {
+        blocked = { waiter: first, retryAfterMs: decision.retryAfterMs }
+      }
+    }
+    for (const waiter of group) if (waiter.overdue && this.#waiters.has(waiter)) this.#expire(waiter)
+    if (blocked && blocked.waiter === this.#first() && !this.#channel.closed) this.#rest(blocked.retryAfterMs, askedAt)
+    else this.#round()
+  }
+
+  async #take(waiter: Waiter): Promise<Decision> {
+    waiter.trying = true
+    return this.#channel.take(waiter.request, false)
+  }
+
+  #hear(decision: Decision, cost: number, askedAt: number): void {
+    this.#latest = { remaining: decision.remaining, askedAt }
+    if (decision.allowed && decision.remaining >= cost) return
+    this.#shortage = { decision, retryAt: this.#clock.now() + decision.retryAfterMs }
+  }
+
+  #rest(retryAfterMs: number, askedAt: number): void {
+    const restMs = Math.min(retryAfterMs, Math.max(askedAt + POLL_MS - this.#clock.now(), 0))
+    this.#pause = this.#clock.after(restMs, () => this.#round())
+  }
+}
+
+/** Whether a decision for the one will do for the other. */
+function isAlike(a: Request, b: Request): boolean {
+  return a.cost === b.cost && a.limit === b.limit && a.anchor === b.anchor && a.perMs === b.perMs
 }

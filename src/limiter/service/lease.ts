@@ -4,6 +4,7 @@ import { MAX_LEASE, type Place, type Slots, type Terms } from '../shared/slots.j
 import { Kind, LEASED_SHARE, LEAST_LEASE, type Outcome, type Renewal } from '../shared/step.js'
 import type { Job } from '../stores/store.js'
 import type { Question } from './question.js'
+import { Returns } from './returns.js'
 
 /** How long the store's word holds, from when it was asked. This is what lets a reset reach every process in a second. */
 const TERMS_MS = 750
@@ -32,13 +33,17 @@ export interface LeaseContext {
  * One renewal is on its way at a time, and questions that the slot cannot answer wait for it. Those that it still
  * cannot answer go to the store together, between a step that gives back what is left and one that leases anew. So
  * the process's own lease never causes a denial, and the slot's terms are always the store's latest word.
+ *
+ * Units that a settlement returns wait for the next renewal, so settling a hot id costs the store next to nothing.
  */
 export class Lease {
   readonly place: Place
   readonly rule: Rule
   readonly id: string
   readonly #context: LeaseContext
+  readonly #returns = new Returns()
   #limit: number
+  #anchor: number | undefined
   /** Undefined while the slot answers nothing. */
   #terms: Terms | undefined
   /** The lease that the store has on record, and its size there. */
@@ -48,15 +53,16 @@ export class Lease {
   #offered = 0
   #low = 0
   #used = true
-  /** Defined while a renewal is on its way. */
+  /** Defined while a renewal is on its way, or is to leave at the end of this tick. */
   #waiting: Question[] | undefined
 
-  constructor(context: LeaseContext, place: Place, { rule, id, limit }: Question) {
+  constructor(context: LeaseContext, place: Place, { rule, id, limit, anchor }: Question) {
     this.place = place
     this.rule = rule
     this.id = id
     this.#context = context
     this.#limit = limit
+    this.#anchor = anchor
   }
 
   get busy(): boolean {
@@ -66,8 +72,10 @@ export class Lease {
   ask(question: Question): void {
     this.#used = true
     if (!this.#waiting?.length && this.#answer(question)) return
-    if (this.#waiting) this.#waiting.push(question)
-    else this.#askStore([question])
+    if (this.#waiting) return void this.#waiting.push(question)
+    // Those that came with it share its round trip.
+    this.#waiting = [question]
+    this.#context.clock.endOfTick(() => this.#goOn())
   }
 
   /** Passes on to `demand` what threads have done with the slot. */
@@ -109,19 +117,34 @@ export class Lease {
     this.#write(undefined)
     this.#reopen(0)
     if (this.#name !== 0) this.#send(0, { oldName: this.#name, newName: 0, keep: 0, giveBack }, () => {})
+    else this.#sendReturns(() => {})
     this.#name = this.#size = 0
   }
 
   #answer(question: Question): boolean {
-    const { kind, limit, units } = question
-    const { slots, clock } = this.#context
+    const { kind, limit, units, anchor } = question
     if (kind === Kind.RESET) return false
-    const decision =
-      kind === Kind.REFUND
-        ? undefined
-        : slots.decide(this.place, this.rule, limit, units, kind === Kind.TAKE, clock.now())
-    if (!decision && !(kind === Kind.REFUND && this.#refund(units))) return false
-    question.answer(decision)
+    if (kind === Kind.REFUND || kind === Kind.RETURN) {
+      const done = kind === Kind.REFUND ? this.#refund(units) : this.#holdReturn(question)
+      if (done) question.answer()
+      return done
+    }
+    const { slots, clock } = this.#context
+    const decision = slots.decide(this.place, this.rule, limit, units, kind !== Kind.GET, clock.now(), anchor)
+    if (!decision || (kind === Kind.CHARGE && !decision.allowed)) return false
+    if (kind === Kind.GET || !decision.allowed) slots.countLook(this.place)
+    question.answer(decision, this.place.terms)
+    return true
+  }
+
+  /** An id with nothing on lease is exact to the unit, and stays so: other processes see its returns at once. */
+  #holdReturn({ ticket, units, kept }: Question): boolean {
+    const terms = this.#terms
+    if (!terms || this.#size === 0 || !this.#returns.add(ticket!, units, kept!)) return false
+    if (ticket!.window !== terms.window) return true
+    const left = this.#shut()
+    this.#write({ ...terms, free: Math.min(terms.free + units, terms.room) })
+    this.#reopen(left)
     return true
   }
 
@@ -136,7 +159,10 @@ export class Lease {
   #askStore(questions: Question[]): void {
     this.giveBack()
     for (const question of questions) {
-      if (question.kind === Kind.TAKE || question.kind === Kind.GET) this.#limit = question.limit
+      if (question.kind === Kind.TAKE || question.kind === Kind.GET) {
+        this.#limit = question.limit
+        this.#anchor = question.anchor
+      }
       this.#context.send(question)
     }
     this.renew()
@@ -158,6 +184,10 @@ export class Lease {
       this.#write(this.#termsOf(result, askedAt))
       this.#reopen(units)
     }
+    this.#goOn()
+  }
+
+  #goOn(): void {
     const waiting = this.#waiting!
     this.#waiting = undefined
     const first = waiting.findIndex((question) => !this.#answer(question))
@@ -165,15 +195,52 @@ export class Lease {
   }
 
   /** Times count from before the store was asked, so the lease ends before its window does. */
-  #termsOf({ free, leased, date, endsInMs }: Outcome, askedAt: number): Terms {
-    const limit = this.#limit
-    const until = askedAt + (this.rule.burst > 0 ? TERMS_MS : Math.min(TERMS_MS, endsInMs * (1 - DRIFT)))
-    const room = capacityOf(this.rule, limit) - leased
-    return { limit, until, free, room, heardAt: this.#context.clock.now(), date, endsInMs }
+  #termsOf({ free, leased, date, endsInMs, window, mark, chargedAt }: Outcome, askedAt: number): Terms {
+    const room = capacityOf(this.rule, this.#limit) - leased
+    return {
+      limit: this.#limit,
+      anchor: this.#anchor,
+      until: askedAt + (this.rule.burst > 0 ? TERMS_MS : Math.min(TERMS_MS, endsInMs * (1 - DRIFT))),
+      free: Math.min(free + this.#returns.heldFor(window), room),
+      room,
+      heardAt: this.#context.clock.now(),
+      date,
+      endsInMs,
+      window,
+      mark,
+      chargedAt,
+    }
   }
 
+  /** Returns go behind the renewal, since the store takes no units back that it still believes to be on lease. */
   #send(units: number, renewal: Renewal, done: Job['done']): void {
-    this.#context.send({ kind: Kind.LEASE, rule: this.rule, id: this.id, limit: this.#limit, units, renewal, done })
+    const { rule, id } = this
+    let renewed: Outcome | Error | undefined
+    let returned: Outcome | undefined
+    let open = 1
+    const finish = (): void => {
+      if (--open > 0) return
+      const result = renewed!
+      done(result instanceof Error || returned?.window !== result.window ? result : { ...result, free: returned.free })
+    }
+    const onRenewed: Job['done'] = (result) => {
+      renewed = result
+      finish()
+    }
+    this.#context.send({ kind: Kind.LEASE, rule, id, limit: this.#limit, anchor: this.#anchor, units, renewal, done: onRenewed })
+    open += this.#sendReturns((result) => {
+      // One that was sent again may have overtaken the renewal.
+      if (renewed && !(result instanceof Error)) returned = result
+      finish()
+    })
+  }
+
+  /** Returns how many steps it has sent. */
+  #sendReturns(done: Job['done']): number {
+    const { rule, id } = this
+    const returns = this.#returns.take()
+    for (const each of returns) this.#context.send({ kind: Kind.RETURN, rule, id, limit: this.#limit, ...each, done })
+    return returns.length
   }
 
   #shut(): number {

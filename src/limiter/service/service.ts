@@ -16,7 +16,7 @@ import {
 import { capacityOf, decisionOf, type Rule } from '../shared/rule.js'
 import { Scores } from '../shared/scores.js'
 import { Kind, type Outcome } from '../shared/step.js'
-import type { Decision, LimiterStats } from '../shared/types.js'
+import type { LimiterStats } from '../shared/types.js'
 import type { Job, LimiterStore } from '../stores/store.js'
 import type { Demand } from './lease.js'
 import { Leases } from './leases.js'
@@ -38,7 +38,7 @@ export class LimiterService implements Service {
   readonly #rules: DefinitionList<Rule>
   readonly #leases: Leases
   readonly #fallback = new Fallback()
-  /** Calls and lease steps that are not yet answered. */
+  /** Calls, and steps of leases, that are not yet answered. */
   #open = 0
   #ending = false
   #lastFailure: Error | undefined
@@ -85,10 +85,10 @@ export class LimiterService implements Service {
     const asker: Asker = {
       decide: (question, result) => {
         if (result instanceof Error) answers.failure ??= toPlain(result)
-        return this.#decide(question, result)
+        this.#decide(question, result)
       },
-      answer: (index, decision, place) => {
-        writeAnswer(answers.numbers, index, decision, place)
+      answer: (index, decision, place, ticket) => {
+        writeAnswer(answers.numbers, index, decision, place, ticket)
         if (--unanswered > 0) return
         this.#open--
         resolve(answers)
@@ -101,6 +101,7 @@ export class LimiterService implements Service {
   }
 
   #route(question: Question): void {
+    if (question.degraded) return this.#fallBack(question)
     const { rule, id } = question
     const lease = this.#leases.find(rule, id) ?? (this.#isHot(question) ? this.#leases.open(question) : undefined)
     question.place = lease?.place
@@ -117,7 +118,7 @@ export class LimiterService implements Service {
   #send(job: Job): void {
     const weight = weightOf(job)
     if (weight > 0) this.#demand.add(job.rule.name, job.id, weight)
-    if (job.kind !== Kind.LEASE) return this.#store.apply(job)
+    if (job instanceof Question) return this.#store.apply(job)
     this.#open++
     const done: Job['done'] = (result) => {
       this.#open--
@@ -127,16 +128,20 @@ export class LimiterService implements Service {
     this.#store.apply({ ...job, done })
   }
 
-  #decide(question: Question, result: Outcome | Error): Decision {
+  #decide(question: Question, result: Outcome | Error): void {
     const { kind, rule, limit, units } = question
-    const { clock } = this.#context
     if (result instanceof Error) {
       this.#report(result)
-      return this.#fallback.decide(question, clock.date())
+      return this.#fallBack(question)
     }
     // What an earlier outage counted must not come back in the next.
-    if (kind === Kind.RESET) this.#fallback.decide(question, clock.date())
-    return decisionOf(rule, limit, units, result.ok, result.free, result.date, result.endsInMs)
+    if (kind === Kind.RESET) this.#fallback.decide(question, this.#context.clock.date())
+    question.answer(decisionOf(rule, limit, units, result.ok, result.free, result.date, result.endsInMs), result)
+  }
+
+  #fallBack(question: Question): void {
+    const { decision, ticket } = this.#fallback.decide(question, this.#context.clock.date())
+    question.answer(decision, ticket)
   }
 
   /** An outage is reported by the connection. A refusal, such as a full server's, would go unseen. */

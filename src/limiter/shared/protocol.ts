@@ -2,9 +2,11 @@ import { type Allocator, fixedBuffer } from '../../base/allocator.js'
 import { DefinitionList } from '../../base/definition-list.js'
 import type { PlainError } from '../../base/errors.js'
 import type { Thread } from '../../runtime/shared/contract.js'
+import { newDecision } from './decision.js'
 import type { Rule } from './rule.js'
 import { Scores } from './scores.js'
 import { Place, Slots } from './slots.js'
+import type { Detail, Ticket } from './step.js'
 import type { Decision } from './types.js'
 
 export const MAX_LIMITERS = 1024
@@ -24,17 +26,17 @@ export function rulesIn(memory: LimiterMemory): DefinitionList<Rule> {
   return new DefinitionList(memory.rules, RULES)
 }
 
-/** `kind, id, units, limit` for each call. Flat, since cloning an object costs more than deciding a take. */
-export type Questions = (string | number)[]
-export const QUESTION_LENGTH = 4
+/** `kind, id, units, limit, detail` for each call. Flat, since cloning an object costs more than deciding a take. */
+export type Questions = (string | number | Detail | undefined)[]
+export const QUESTION_LENGTH = 5
 
 export interface Answers {
-  /** For each question, its decision and the place of its id's lease. */
+  /** For each question, its decision, the place of its id's lease, and its ticket. */
   numbers: number[]
   /** Why some are degraded. */
   failure: PlainError | undefined
 }
-export const ANSWER_LENGTH = 7
+export const ANSWER_LENGTH = 10
 
 export interface LimiterCalls {
   /** `rule` is a place in the list of rules. */
@@ -48,6 +50,7 @@ export function writeAnswer(
   index: number,
   decision: Decision | undefined,
   place: Place | undefined,
+  ticket: Ticket | undefined,
 ): void {
   if (!decision) return
   const start = index * ANSWER_LENGTH
@@ -58,21 +61,24 @@ export function writeAnswer(
   numbers[start + 4] = decision.resetAt
   numbers[start + 5] = place?.slot ?? 0
   numbers[start + 6] = place?.generation ?? 0
+  if (!ticket) return
+  numbers[start + 7] = ticket.window
+  numbers[start + 8] = ticket.mark
+  numbers[start + 9] = ticket.chargedAt
 }
 
 export function readDecision(numbers: number[], index: number, limit: number): Decision {
   const start = index * ANSWER_LENGTH
-  return {
-    allowed: numbers[start] === 1,
-    limit,
-    remaining: numbers[start + 2],
-    retryAfterMs: numbers[start + 3],
-    resetAt: numbers[start + 4],
-    degraded: numbers[start + 1] === 1,
-  }
+  const [allowed, degraded] = [numbers[start] === 1, numbers[start + 1] === 1]
+  return newDecision(allowed, limit, numbers[start + 2], numbers[start + 3], numbers[start + 4], degraded)
 }
 
 export function readPlace(numbers: number[], index: number): Place | undefined {
   const start = index * ANSWER_LENGTH
   return numbers[start + 6] === 0 ? undefined : new Place(numbers[start + 5] | 0, numbers[start + 6])
+}
+
+export function readTicket(numbers: number[], index: number): Ticket {
+  const start = index * ANSWER_LENGTH
+  return { window: numbers[start + 7], mark: numbers[start + 8], chargedAt: numbers[start + 9] }
 }

@@ -1,22 +1,25 @@
-import { checkTimeZone, type Unit } from '../../base/calendar.js'
+import { checkTimeZone } from '../../base/calendar.js'
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
 import { checkDuration } from '../../base/duration.js'
+import { newDecision } from './decision.js'
 import type { Decision, LimiterOptions } from './types.js'
 
 /** A limiter's checked options. */
 export interface Rule {
   name: string
-  limit: number
+  /** Rules reach other threads as JSON, which has no Infinity. */
+  limit: number | 'Infinity'
   /** 0 with `resets`. */
   perMs: number
   /** 0 unless it is a bucket. */
   burst: number
-  resets: Unit | null
+  resets: (typeof PERIODS)[number] | null
   timeZone: string
   fallback: 'local' | 'allow' | 'deny'
   lease: boolean
 }
 
+const PERIODS = ['minute', 'hour', 'day', 'week', 'month'] as const
 const KNOWN = ['limit', 'per', 'resets', 'timeZone', 'burst', 'fallback', 'lease'] as const
 /** A bucket refills in fractions, whose rounding must not keep a unit back past the time that was promised for it. */
 const ROUNDING = 1e-6
@@ -38,19 +41,28 @@ export function checkRule(name: string, options: LimiterOptions): Rule {
   if (per !== undefined && timeZone !== undefined) throw invalid('timeZone', 'has an effect only with `resets`')
   return {
     name: checkText('name', name, 128),
-    limit: checkInteger('limit', limit, 0),
+    limit: limit === Infinity ? 'Infinity' : checkLimit(limit),
     perMs: per === undefined ? 0 : checkDuration('per', per),
     burst: burst === undefined ? 0 : checkInteger('burst', burst, 1),
-    resets: resets === undefined ? null : checkChoice('resets', resets, ['minute', 'hour', 'day', 'month']),
+    resets: resets === undefined ? null : checkChoice('resets', resets, PERIODS),
     timeZone: timeZone === undefined ? 'UTC' : checkTimeZone(timeZone),
     fallback: checkChoice('fallback', fallback, ['local', 'allow', 'deny']),
     lease: checkBoolean('lease', lease),
   }
 }
 
+export function checkLimit(limit: unknown): number {
+  return limit === Infinity ? limit : checkInteger('limit', limit, 0)
+}
+
 /** The most that an id can have to spend at once. */
 export function capacityOf({ burst }: Rule, limit: number): number {
-  return burst > 0 && limit > 0 ? burst : limit
+  return burst > 0 && limit > 0 && limit !== Infinity ? burst : limit
+}
+
+/** A bucket's refill in units per millisecond. An unlimited one keeps count too, and regains its size in each `per`. */
+export function rateOf({ burst, perMs }: Rule, limit: number): number {
+  return burst > 0 ? (limit === Infinity ? burst : limit) / perMs : 0
 }
 
 export function wholeUnits(units: number): number {
@@ -69,11 +81,13 @@ export function decisionOf(
 ): Decision {
   let retryInMs = endsInMs
   let resetAt = Math.floor(date + endsInMs + 0.5)
-  if (rule.burst > 0 && limit > 0) {
+  if (rule.burst > 0 && limit === Infinity) {
+    resetAt = Math.ceil(date)
+  } else if (rule.burst > 0 && limit > 0) {
     const unitMs = rule.perMs / limit
     retryInMs = (cost - free) * unitMs
     resetAt = Math.ceil(date + (rule.burst - free) * unitMs)
   }
   const retryAfterMs = allowed ? 0 : cost > capacityOf(rule, limit) ? Infinity : Math.max(1, Math.ceil(retryInMs))
-  return { allowed, limit, remaining: Math.max(0, wholeUnits(free)), retryAfterMs, resetAt, degraded: false }
+  return newDecision(allowed, limit, Math.max(0, wholeUnits(free)), retryAfterMs, resetAt, false)
 }

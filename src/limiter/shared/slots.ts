@@ -12,7 +12,8 @@
 // Every take reads the clock. A tick from the service thread would be cheaper, but after a pause of the whole process
 // a thread could then spend the last window's lease before that tick came.
 import { type Allocator, fixedBuffer } from '../../base/allocator.js'
-import { decisionOf, type Rule, wholeUnits } from './rule.js'
+import { decisionOf, rateOf, type Rule, wholeUnits } from './rule.js'
+import type { Ticket } from './step.js'
 import type { Decision } from './types.js'
 
 export const SLOT_COUNT = 4096
@@ -28,34 +29,29 @@ const END = 1
 const LOW = 2
 /** Answers that spent nothing, since the service thread last looked. */
 const LOOKS = 3
+/** Rises after each change of the terms. */
+const VERSION = 4
 
 const DOUBLES = WORDS / 2
-const GENERATION = 2
-const LIMIT = 3
-const UNTIL = 4
-const FREE = 5
-const ROOM = 6
-const HEARD_AT = 7
-const DATE = 8
-const ENDS_IN = 9
+const GENERATION = 3
+const LIMIT = 4
+const ANCHOR = 5
+const UNTIL = 6
+const FREE = 7
+const ROOM = 8
+const HEARD_AT = 9
+const DATE = 10
+const ENDS_IN = 11
+const WINDOW = 12
+const MARK = 13
+const CHARGED_AT = 14
+const NO_ANCHOR = -1
 
-/** Where one thread finds an id's lease. Each id that gets the slot has a new generation. */
-export class Place {
-  declare readonly slot: number
-  declare readonly generation: number
-  /** As this thread's last swap saw or left it, which saves an atomic load (bench/suites/limits.js). Odd at first. */
-  cursor = 1
-
-  constructor(slot: number, generation: number) {
-    this.slot = slot
-    this.generation = generation
-  }
-}
-
-/** What the store last said of an id. */
-export interface Terms {
-  /** They hold for takes under this limit only. */
+/** What the store last said of an id, and the ticket for what is spent from the lease. */
+export interface Terms extends Ticket {
+  /** They hold for takes under this limit and anchor only. */
   limit: number
+  anchor: number | undefined
   /** And until this time, by `clock.now()`. */
   until: number
   free: number
@@ -65,6 +61,22 @@ export interface Terms {
   heardAt: number
   date: number
   endsInMs: number
+}
+
+/** Where one thread finds an id's lease, and its copy of the slot. Each id that gets the slot has a new generation. */
+export class Place {
+  declare readonly slot: number
+  declare readonly generation: number
+  /** As this thread's last swap saw or left it, which saves an atomic load (bench/suites/limits.js). Odd at first. */
+  cursor = 1
+  version = 0
+  /** Undefined if the slot answers nothing for this id. */
+  terms: Terms | undefined = undefined
+
+  constructor(slot: number, generation: number) {
+    this.slot = slot
+    this.generation = generation
+  }
 }
 
 export class Slots {
@@ -83,42 +95,79 @@ export class Slots {
     this.#onLow = onLow
   }
 
-  /** For any thread. Undefined if the slot cannot tell. Unless `spend`, it only looks. */
-  decide(place: Place, rule: Rule, limit: number, cost: number, spend: boolean, now: number): Decision | undefined {
-    const { words, doubles } = this
+  /** For any thread. Undefined if the slot cannot tell; otherwise `place.terms` are those that it went by. */
+  decide(
+    place: Place,
+    rule: Rule,
+    limit: number,
+    cost: number,
+    spend: boolean,
+    now: number,
+    anchor?: number,
+  ): Decision | undefined {
+    const { words } = this
     const word = place.slot * WORDS
-    const double = place.slot * DOUBLES
     // A swap fails only because another has succeeded, so this ends with the lease at the latest.
     for (;;) {
-      const { cursor } = place
+      const { cursor, terms } = place
       const holds =
         (cursor & 1) === 0 &&
-        doubles[double + GENERATION] === place.generation &&
-        doubles[double + LIMIT] === limit &&
-        now < doubles[double + UNTIL]
+        terms !== undefined &&
+        terms.limit === limit &&
+        terms.anchor === anchor &&
+        now < terms.until
       const left = (words[word + END] - cursor) >> 1
       const low = words[word + LOW]
-      const ageMs = now - doubles[double + HEARD_AT]
-      const date = doubles[double + DATE] + ageMs
-      const endsInMs = doubles[double + ENDS_IN] - ageMs
-      let free = doubles[double + FREE]
-      if (rule.burst > 0 && ageMs > 0) free = Math.min(free + (ageMs * limit) / rule.perMs, doubles[double + ROOM])
-
       const spent = holds && spend && cost <= left ? cost : 0
       const next = (cursor + 2 * spent) | 0
       const found = Atomics.compareExchange(words, word + CURSOR, cursor, next)
-      place.cursor = found === cursor ? next : found
-      if (found !== cursor) continue
-
-      const allowed = cost <= left || cost <= left + wholeUnits(free)
-      if (spent === 0) {
-        if (!holds || (allowed && spend)) return undefined
-        Atomics.add(words, word + LOOKS, 1)
-      } else if (left >= low && left - spent < low) {
-        this.#onLow(place.slot)
+      if (found !== cursor) {
+        this.#catchUp(place, found)
+        continue
       }
-      return decisionOf(rule, limit, cost, allowed, free + left - spent, date, endsInMs)
+      place.cursor = next
+      if (!holds) return undefined
+
+      const ageMs = now - terms.heardAt
+      let { free } = terms
+      if (rule.burst > 0 && ageMs > 0) free = Math.min(free + ageMs * rateOf(rule, limit), terms.room)
+      const allowed = (cost > 0 && cost <= left) || cost <= left + wholeUnits(free)
+      if (allowed && spend && spent < cost) return undefined
+      if (left >= low && left - spent < low) this.#onLow(place.slot)
+      return decisionOf(rule, limit, cost, allowed, free + left - spent, terms.date + ageMs, terms.endsInMs - ageMs)
     }
+  }
+
+  /** Makes an answer that spent nothing count as demand. */
+  countLook({ slot }: Place): void {
+    Atomics.add(this.words, slot * WORDS + LOOKS, 1)
+  }
+
+  /** A copy that the service thread tears has an older version than that write leaves, so it is made again. */
+  #catchUp(place: Place, cursor: number): void {
+    place.cursor = cursor
+    const version = Atomics.load(this.words, place.slot * WORDS + VERSION)
+    if (version === place.version) return
+    place.version = version
+    const { doubles } = this
+    const double = place.slot * DOUBLES
+    const anchor = doubles[double + ANCHOR]
+    place.terms =
+      doubles[double + GENERATION] === place.generation
+        ? {
+            limit: doubles[double + LIMIT],
+            anchor: anchor === NO_ANCHOR ? undefined : anchor,
+            until: doubles[double + UNTIL],
+            free: doubles[double + FREE],
+            room: doubles[double + ROOM],
+            heardAt: doubles[double + HEARD_AT],
+            date: doubles[double + DATE],
+            endsInMs: doubles[double + ENDS_IN],
+            window: doubles[double + WINDOW],
+            mark: doubles[double + MARK],
+            chargedAt: doubles[double + CHARGED_AT],
+          }
+        : undefined
   }
 
   /** The rest is for the service thread. This stops all spending until `reopen`, and returns the units that are left. */
@@ -141,14 +190,20 @@ export class Slots {
     const { doubles } = this
     const double = slot * DOUBLES
     doubles[double + GENERATION] = terms ? generation : 0
-    if (!terms) return
-    doubles[double + LIMIT] = terms.limit
-    doubles[double + UNTIL] = terms.until
-    doubles[double + FREE] = terms.free
-    doubles[double + ROOM] = terms.room
-    doubles[double + HEARD_AT] = terms.heardAt
-    doubles[double + DATE] = terms.date
-    doubles[double + ENDS_IN] = terms.endsInMs
+    if (terms) {
+      doubles[double + LIMIT] = terms.limit
+      doubles[double + ANCHOR] = terms.anchor ?? NO_ANCHOR
+      doubles[double + UNTIL] = terms.until
+      doubles[double + FREE] = terms.free
+      doubles[double + ROOM] = terms.room
+      doubles[double + HEARD_AT] = terms.heardAt
+      doubles[double + DATE] = terms.date
+      doubles[double + ENDS_IN] = terms.endsInMs
+      doubles[double + WINDOW] = terms.window
+      doubles[double + MARK] = terms.mark
+      doubles[double + CHARGED_AT] = terms.chargedAt
+    }
+    Atomics.add(this.words, slot * WORDS + VERSION, 1)
   }
 
   collectLooks(slot: number): number {

@@ -1,11 +1,13 @@
+import { createHash } from 'node:crypto'
 import { Batcher } from '../../../base/batcher.js'
 import type { Clock } from '../../../base/clock.js'
 import type { RedisClient } from '../../../redis/client.js'
+import { Refusal } from '../../../redis/connection.js'
 import { Script } from '../../../redis/script.js'
-import { slotTag } from '../../../redis/slots.js'
+import { hashSlot, slotTag } from '../../../redis/slots.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Rule } from '../../shared/rule.js'
-import { calendarWindow } from '../../shared/windows.js'
+import { calendarWindow, shapeOf } from '../../shared/windows.js'
 import type { Job, LimiterStore } from '../store.js'
 import { Sender } from './sender.js'
 import applyLua from './lua/apply.lua.js'
@@ -21,8 +23,18 @@ const SKEW_TOLERANCE_MS = 1000
 /** A take waits for a silent node for this share of `timeout`. */
 const PATIENCE_SHARE = 0.1
 
+/** How one rule's keys begin, and the number by which an account names the shape of its window. */
+interface Naming {
+  head: string
+  spareHead: string
+  shape: number
+}
+
 interface Entry {
   key: string
+  /** Holds the account while a rule of another shape has `key`. It is in the same slot. */
+  spareKey: string
+  shape: number
   job: Job
 }
 
@@ -35,9 +47,9 @@ export class RedisLimiterStore implements LimiterStore {
   readonly #redis: RedisClient
   readonly #sender: Sender
   readonly #batcher: Batcher<number, Entry>
-  readonly #namespace: string
+  readonly #prefix: string
   readonly #writer: string
-  readonly #keyHeads = new Map<Rule, string>()
+  readonly #namings = new Map<Rule, Naming>()
   /** By slot, the receipts that no batch is using. */
   readonly #spareReceipts = new Map<number, string[]>()
   #serial = 0
@@ -49,36 +61,48 @@ export class RedisLimiterStore implements LimiterStore {
     this.#redis = redis
     this.#sender = new Sender(clock, redis, Math.ceil(timeoutMs * PATIENCE_SHARE))
     this.#batcher = new Batcher(clock, MAX_STEPS, (slot, entries) => void this.#send(slot, entries))
-    this.#namespace = `${prefix}hl:r1:`
+    this.#prefix = prefix
     this.#writer = clock.uniqueId()
   }
 
   apply(job: Job): void {
-    const key = this.#keyHeadOf(job.rule) + job.id
-    this.#batcher.add(this.#redis.slotOf(key), { key, job })
+    const { head, spareHead, shape } = this.#namings.get(job.rule) ?? this.#name(job.rule)
+    const key = head + job.id
+    const slot = hashSlot(key)
+    const spareKey = `${this.#prefix}hl:r2:${slotTag(slot)}${spareHead}${job.id}`
+    this.#batcher.add(this.#redis.sharded ? slot : 0, { key, spareKey, shape, job })
   }
 
-  #keyHeadOf(rule: Rule): string {
-    let head = this.#keyHeads.get(rule)
-    if (head === undefined) {
-      head = `${this.#namespace}${rule.burst > 0 ? 'bucket' : 'window'}:${encodeURIComponent(rule.name)}:`
-      this.#keyHeads.set(rule, head)
+  #name(rule: Rule): Naming {
+    const stem = `${rule.burst > 0 ? 'bucket' : 'window'}:${encodeURIComponent(rule.name)}:`
+    const shape = shapeOf(rule)
+    const naming = {
+      head: `${this.#prefix}hl:r1:${stem}`,
+      spareHead: `:${stem}${shape}:`,
+      shape: createHash('sha256').update(shape).digest().readUIntBE(0, 5),
     }
-    return head
+    this.#namings.set(rule, naming)
+    return naming
   }
 
   async #send(slot: number, entries: Entry[]): Promise<void> {
     const serial = ++this.#serial
     const spare = this.#spareReceipts.get(slot) ?? []
     this.#spareReceipts.set(slot, spare)
-    const receipt = spare.pop() ?? `${this.#namespace}${slotTag(slot)}:receipt:${this.#writer}:${serial}`
+    const receipt = spare.pop() ?? `${this.#prefix}hl:r1:${slotTag(slot)}:receipt:${this.#writer}:${serial}`
     const sentDate = this.#clock.date()
-    const keys = [receipt].concat(entries.map(({ key }) => key))
-    const request = APPLY.request(keys, [encode(serial, entries, sentDate + this.#aheadMs)], true)
+    const keys = [receipt]
+    for (const { key, spareKey } of entries) keys.push(key, spareKey)
+    const request = APPLY.request(keys, [encode(serial, this.#clock.random(), entries, sentDate + this.#aheadMs)], true)
     const reply = await this.#sender.send(slot, request).catch((error: Error) => error)
     spare.push(receipt)
-    if (reply instanceof Error) for (const { job } of entries) job.done(reply)
-    else this.#answer(entries, reply as Buffer, sentDate)
+    if (!(reply instanceof Error)) return this.#answer(entries, reply as Buffer, sentDate)
+    // The address has turned out to hide shards, so from now on steps are grouped by slot.
+    const regroup = reply instanceof Refusal && reply.reason === 'CROSSSLOT' && entries.some(({ key }) => this.#redis.slotOf(key) !== slot)
+    for (const { job } of entries) {
+      if (regroup) this.apply(job)
+      else job.done(reply)
+    }
   }
 
   #answer(entries: Entry[], reply: Buffer, sentDate: number): void {
@@ -90,21 +114,24 @@ export class RedisLimiterStore implements LimiterStore {
     const agree = storeDate > sentDate - SKEW_TOLERANCE_MS && storeDate < ownDate + SKEW_TOLERANCE_MS
     const date = agree ? storeDate : ownDate
     for (const { job } of entries) {
-      const [ok, granted, free, leased, time] = [next(), next(), next(), next(), next()]
+      const [ok, granted, free, leased, time, window, mark] = [next(), next(), next(), next(), next(), next(), next()]
+      const chargedAt = job.rule.burst > 0 ? storeDate : 0
       // The calendar has turned, or the clocks differ. The next span starts from the time that Redis has just told.
       if (ok === OUTSIDE_SPAN) this.apply(job)
-      else job.done({ ok: ok === 1, granted, free, leased, date, endsInMs: time - storeDate })
+      else job.done({ ok: ok === 1, granted, free, leased, date, endsInMs: time - storeDate, window, mark, chargedAt })
     }
   }
 }
 
-function encode(serial: number, entries: Entry[], storeDate: number): Buffer {
-  const numbers = [serial]
-  for (const { job } of entries) {
-    const { rule, renewal } = job
-    const { from, to } = rule.resets ? calendarWindow(rule, storeDate) : NO_SPAN
-    numbers.push(job.kind, job.limit, job.units, rule.perMs, rule.burst, from, to)
+function encode(serial: number, random: number, entries: Entry[], storeDate: number): Buffer {
+  const numbers = [serial, random]
+  for (const { job, shape } of entries) {
+    const { rule, renewal, ticket } = job
+    const { from, to } = rule.resets ? calendarWindow(job, storeDate) : NO_SPAN
+    const anchored = Number(job.anchor !== undefined)
+    numbers.push(job.kind, job.limit, job.units, shape, rule.perMs, rule.burst, job.perMs ?? rule.perMs, from, to, anchored)
     if (renewal) numbers.push(renewal.oldName, renewal.newName, renewal.keep, renewal.giveBack)
+    if (ticket) numbers.push(ticket.window, ticket.mark, ticket.chargedAt, job.kept!)
   }
   const bytes = Buffer.allocUnsafe(numbers.length * DOUBLE)
   for (let index = 0; index < numbers.length; index++) bytes.writeDoubleLE(numbers[index], index * DOUBLE)
