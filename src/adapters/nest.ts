@@ -1,6 +1,8 @@
 import type { Engine } from '../engine/app/engine.js'
+import type { Decision, Limiter } from '../limiter/shared/types.js'
 import { idOf } from './ids.js'
-import { Limiters, limitOf, msUntil, type RateLimitStoreOptions } from './limiters.js'
+import { despiteOutage, Limiters, type RateLimitStoreOptions } from './limiters.js'
+import { HostWarnings, limitOf, msOf } from './settings.js'
 
 /** Times are in seconds. */
 export interface NestRecord {
@@ -23,41 +25,54 @@ export interface NestStorage {
  */
 export function nestThrottlerStorage(engine: Engine, name: string, options?: RateLimitStoreOptions): NestStorage {
   const limiters = new Limiters(engine, name, options)
-  const secondsUntil = (date: number): number => Math.ceil(msUntil(engine, date) / 1000)
+  const warnings = new HostWarnings()
+  // Nest does not say whether a ttl came from a function, so any of them may differ from one request to the next.
+  const limiterOf = (role: string): Limiter => limiters.get(role, 'any')
+  const secondsUntil = (date: number): number => Math.ceil(limiters.msUntil(date) / 1000)
+
+  function admitted(totalHits: number, resetAt: number): NestRecord {
+    return { totalHits, timeToExpire: secondsUntil(resetAt), isBlocked: false, timeToBlockExpire: 0 }
+  }
 
   function blocked(limit: number, until: number): NestRecord {
     const seconds = secondsUntil(until)
     return { totalHits: limit + 1, timeToExpire: seconds, isBlocked: true, timeToBlockExpire: seconds }
   }
 
+  /** When a window that has denied a hit ends. One that is longer than today's settings allow is shortened. */
+  async function endOf(limiter: Limiter, id: string, denial: Decision, longestMs: number): Promise<number> {
+    const end = limiters.endOf(denial)
+    if (!limiters.outlasts(end, longestMs)) return end
+    await despiteOutage(limiter.reset(id, { after: Math.max(1, longestMs) }))
+    return limiters.now() + longestMs
+  }
+
   async function count(id: string, ttl: number, limit: number, blockMs: number): Promise<NestRecord> {
-    const hits = limiters.get('hits', ttl)
-    const blocks = blockMs > 0 ? limiters.get('blocks', blockMs) : undefined
-    const running = await blocks?.get(id)
-    if (running?.allowed === false) return blocked(limit, running.resetAt)
+    const [hits, blocks] = [limiterOf('hits'), limiterOf('blocks')]
+    const running = blockMs > 0 ? await blocks.get(id) : undefined
+    if (running?.allowed === false) return blocked(limit, await endOf(blocks, id, running, Math.max(ttl, blockMs)))
+    if (ttl === 0 && limit > 0 && (await hits.get(id, { limit })).remaining === limit) return admitted(1, 0)
 
-    const { allowed, remaining, resetAt, degraded } = await hits.take(id, { limit })
-    if (allowed) {
-      return {
-        totalHits: limit - remaining,
-        timeToExpire: secondsUntil(resetAt),
-        isBlocked: false,
-        timeToBlockExpire: 0,
-      }
-    }
-    if (!blocks || degraded || limit === 0) return blocked(limit, resetAt)
+    const hit = await hits.take(id, { limit, per: Math.max(1, ttl) })
+    if (hit.allowed) return admitted(limit - hit.remaining, hit.resetAt)
+    if (blockMs === 0) return blocked(limit, await endOf(hits, id, hit, ttl))
 
-    const block = await blocks.take(id)
-    if (!block.allowed) return blocked(limit, block.resetAt)
-    const turn = await limiters.get('turns', ttl).take(`${id} ${resetAt}`, { limit: 2 })
-    if (turn.remaining === 1 || turn.degraded) return blocked(limit, block.resetAt)
-    if (turn.allowed) await hits.reset(id)
-    await blocks.reset(id)
+    const block = await blocks.take(id, { per: blockMs })
+    const until = limiters.endOf(block)
+    if (!block.allowed || limit === 0) return blocked(limit, until)
+    const per = Math.max(1, Math.ceil(limiters.msUntil(hit.resetAt)))
+    const turn = await limiterOf('turns').take(`${id} ${hit.resetAt}`, { limit: 2, per })
+    if (turn.remaining === 1) return blocked(limit, until)
+    if (turn.allowed) await despiteOutage(hits.reset(id))
+    await despiteOutage(blocks.reset(id))
     return count(id, ttl, limit, 0)
   }
 
   return {
-    increment: (key, ttl, limit, blockDuration, throttler) =>
-      count(idOf(`${throttler} ${key}`), ttl, limitOf(limit), blockDuration),
+    async increment(key, ttl, limit, blockDuration, throttler) {
+      const ttlMs = msOf('ttl', ttl)
+      if (ttlMs === 0) warnings.noWindow('ttl')
+      return count(idOf(`${throttler} ${key}`), ttlMs, limitOf('limit', limit), msOf('blockDuration', blockDuration))
+    },
   }
 }

@@ -33,9 +33,9 @@ export class HostWarnings extends Warnings {
     this.once(option, 'with a window of 0 ms no count builds up, so the limit is off')
   }
 
-  /** Rethrows the error. */
-  swallowed(where: string, error: unknown): never {
+  /** Warns of an error that a wrong setting will cause again and again, and returns the error. */
+  mayBeSwallowed(where: string, error: Error): Error {
     if (hasCode(error, 'INVALID_ARGUMENT')) this.once(where, error.message, '')
-    throw error
+    return error
   }
 }

@@ -1,11 +1,13 @@
 import assert from 'node:assert/strict'
+import { join } from 'node:path'
 import { ipKeyGenerator } from 'express-rate-limit'
 import { ipKey } from 'hotlane/adapters'
+import { compilePage } from '../docs/compile.js'
 import { throws } from '../support/expect.js'
 import { random } from '../support/random.js'
 import { suite } from '../support/suite.js'
 
-const test = suite('ipKey')
+const test = suite('ipKey', { timeoutMs: 120_000 })
 
 test("an IPv6 client's id is its subnet, and an IPv4 client's is its address, however they are spelled", () => {
   const spellings = {
@@ -25,6 +27,19 @@ test('it gives the subnet that express-rate-limit gives', () => {
     const [address, bits] = [`2a00:${groups.join(':')}`, 1 + next.int(128)]
     assert.equal(ipKey(address, bits), ipKeyGenerator(address, bits))
   }
+})
+
+test("the guide's plain server counts a subnet as one client", async () => {
+  delete process.env.REDIS_URL
+  const { server } = await import(join(await compilePage('docs/adapters.md'), 'server.js'))
+  const remainingFor = (remoteAddress) =>
+    new Promise((resolve) => {
+      const writeHead = (_, headers) => ({ end: () => resolve(/r=(\d+)/.exec(headers.RateLimit)[1]) })
+      server.emit('request', { socket: { remoteAddress } }, { writeHead })
+    })
+  const remaining = []
+  for (const address of ['2001:db8::1', '2001:db8:0:7::2', '2001:db9::1']) remaining.push(await remainingFor(address))
+  assert.deepEqual(remaining, ['99', '98', '99'])
 })
 
 test('what is no address is refused', () => {

@@ -16,14 +16,14 @@ test('a hit that was denied just before a served block was lifted does not lift 
   function slowLimiter(name, options) {
     const limiter = engine.limiter(name, options)
     const take = (...args) => limiter.take(...args).then((decision) => (deny(), lifted.then(() => decision)))
-    return name.includes('hits') ? { take, reset: (id) => limiter.reset(id) } : limiter
+    return name.includes('hits') ? { take, reset: (...args) => limiter.reset(...args) } : limiter
   }
   const [quick, slow] = [engine, { limiter: slowLimiter }].map((each) => {
     const storage = nestThrottlerStorage(each, 'a')
     return async () => (await storage.increment('key', HOUR_MS, 1, 50, 'default')).isBlocked
   })
   assert.deepEqual([await quick(), await quick()], [false, true])
-  await eventually(async () => (await engine.limiter('a/blocks/50').get('default key')).allowed)
+  await eventually(async () => (await engine.limiter('a/blocks/any').get('default key')).allowed)
   const late = slow()
   await denied
   assert.equal(await quick(), false)
