@@ -33,7 +33,15 @@ export type { Id } from './base/id.js'
 export type { TlsOptions } from './base/tls.js'
 export type { RedisAuth, RedisClientOptions, RedisTarget } from './redis/shared/target.js'
 export type { SqlTarget } from './sql/shared/target.js'
-export type { Decision, Decisions, Limiter, LimiterOptions, LimiterStats, Take, TakeOptions } from './limiter/shared/types.js'
+export type {
+  Decision,
+  Decisions,
+  Limiter,
+  LimiterOptions,
+  LimiterStats,
+  Take,
+  TakeOptions,
+} from './limiter/shared/types.js'
 export type { Locks } from './lock/app/client.js'
 export type { Lock } from './lock/app/lock.js'
 export type { LockOptions } from './lock/app/options.js'

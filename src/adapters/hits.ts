@@ -74,7 +74,10 @@ export class Hits {
   async reset(id: string, policy: Policy, options?: { after: number }): Promise<void> {
     const key = denialKey(id, policy)
     if (!options) this.#ownDenials.delete(key)
-    await Promise.all([this.#counts(policy).reset(id, options), policy.countsAll || this.#denials().reset(key, options)])
+    await Promise.all([
+      this.#counts(policy).reset(id, options),
+      policy.countsAll || this.#denials().reset(key, options),
+    ])
   }
 
   #counts({ windowMs, varies, countsAll }: Policy): Limiter {

@@ -46,7 +46,8 @@ export function keyvStore(engine: Engine, name: string, options?: KeyvStoreOptio
     opts: {},
     get: <Value>(key: string) => cache.get(inNamespace(key)) as Promise<Value | undefined>,
     // By default Keyv keeps a failed write to itself, so one that fails every time would turn the cache off unseen.
-    set: (key, value, ttl) => write(key, value, ttl).catch((error) => Promise.reject(warnings.mayBeSwallowed("Keyv's set", error))),
+    set: (key, value, ttl) =>
+      write(key, value, ttl).catch((error) => Promise.reject(warnings.mayBeSwallowed("Keyv's set", error))),
     async delete(key) {
       const id = inNamespace(key)
       // Together, or a `set` that is called next would land before the delete.

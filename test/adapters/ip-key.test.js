@@ -3,9 +3,10 @@ import { join } from 'node:path'
 import { ipKeyGenerator } from 'express-rate-limit'
 import { ipKey } from 'hotlane/adapters'
 import { compilePage } from '../docs/compile.js'
-import { throws } from '../support/expect.js'
+import { eventually, throws } from '../support/expect.js'
 import { random } from '../support/random.js'
-import { suite } from '../support/suite.js'
+import { startRedis } from '../support/redis.js'
+import { defer, suite } from '../support/suite.js'
 
 const test = suite('ipKey', { timeoutMs: 120_000 })
 
@@ -30,15 +31,18 @@ test('it gives the subnet that express-rate-limit gives', () => {
 })
 
 test("the guide's plain server counts a subnet as one client", async () => {
-  delete process.env.REDIS_URL
-  const { server } = await import(join(await compilePage('docs/adapters.md'), 'server.js'))
+  const redis = await startRedis()
+  process.env.REDIS_URL = redis.url
+  const { server, engine } = await import(join(await compilePage('docs/adapters.md'), 'server.js'))
+  defer(() => engine.close().finally(() => redis.kill()))
+  await eventually(() => engine.ready().then(() => true))
   const remainingFor = (remoteAddress) =>
     new Promise((resolve) => {
       const writeHead = (_, headers) => ({ end: () => resolve(/r=(\d+)/.exec(headers.RateLimit)[1]) })
       server.emit('request', { socket: { remoteAddress } }, { writeHead })
     })
-  const remaining = []
-  for (const address of ['2001:db8::1', '2001:db8:0:7::2', '2001:db9::1']) remaining.push(await remainingFor(address))
+  // In one batch, so that the store decides all of them, or on a stalled machine the fallback does.
+  const remaining = await Promise.all(['2001:db8::1', '2001:db8:0:7::2', '2001:db9::1'].map(remainingFor))
   assert.deepEqual(remaining, ['99', '98', '99'])
 })
 

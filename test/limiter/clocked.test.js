@@ -28,17 +28,17 @@ test("settling a call that spans a window's edge gives nothing to the new window
 test('a bucket takes back only the units that its refill has not made up for', async () => {
   const engine = engineAt('2030-01-01T00:00Z')
   const limiter = engine.limiter('a', { limit: 1, per: '1s', burst: 100 })
-  /** Takes 100, and `then` more after a time. Returns what remains once the first is settled. */
-  async function remaining(id, { after, then, cost }) {
+  /** Takes 100, and `more` after a time. Returns what remains once the first is settled. */
+  async function remaining(id, { after, more, cost }) {
     const first = await limiter.take(id, { cost: 100 })
     await engine.advance(after)
-    await limiter.take(id, { cost: then })
+    await limiter.take(id, { cost: more })
     await limiter.settle(first, cost)
     return (await limiter.get(id)).remaining
   }
-  assert.equal(await remaining(1, { after: '100s', then: 100, cost: 0 }), 0)
-  assert.equal(await remaining(2, { after: '50s', then: 50, cost: 0 }), 50)
-  assert.equal(await remaining(3, { after: '20s', then: 0, cost: 30 }), 90)
+  assert.equal(await remaining(1, { after: '100s', more: 100, cost: 0 }), 0)
+  assert.equal(await remaining(2, { after: '50s', more: 50, cost: 0 }), 50)
+  assert.equal(await remaining(3, { after: '20s', more: 0, cost: 30 }), 90)
 
   const [, behind] = await takeMany(limiter, 4, 2, { cost: 50 })
   await engine.advance('40s')

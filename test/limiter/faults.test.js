@@ -97,7 +97,10 @@ test('the fallback answers for a server that was never there, and for a module t
     const both = await engine.takeAll([3, 2].map((id) => ({ limiter, id, cost: 2 })))
     assert.deepEqual(
       both.decisions.map(({ allowed, remaining, degraded }) => [allowed, remaining, degraded]),
-      [[true, 5, true], [false, 1, true]],
+      [
+        [true, 5, true],
+        [false, 1, true],
+      ],
     )
   }
 })

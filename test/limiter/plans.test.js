@@ -131,7 +131,13 @@ onEachStore('limits for paid plans', (test) => {
 
   test('takeAll denies nobody for units that a doomed call holds for a moment', async ({ engine, define }) => {
     const [keys, orgs] = [define('keys', 5), define('all of an org', 20)]
-    const flood = (id) => times(50, () => engine.takeAll([{ limiter: keys, id }, { limiter: orgs, id: 'org' }]))
+    const flood = (id) =>
+      times(50, () =>
+        engine.takeAll([
+          { limiter: keys, id },
+          { limiter: orgs, id: 'org' },
+        ]),
+      )
     assert.deepEqual((await Promise.all(['a', 'b', 'c'].map(flood))).map(allowedOf), [5, 5, 5])
     assert.equal(await remainingOf(orgs, 'org'), 5)
   })
@@ -160,7 +166,10 @@ onEachStore('limits for paid plans', (test) => {
       const allowed = results.filter(({ allowed }) => allowed)
       await Promise.all(allowed.map(({ decisions }) => takes[1].limiter.settle(decisions[1], 5)))
       parentPort.postMessage(allowed.length)`)
-    const orders = [['a', 'unlimited', 'b'], ['b', 'unlimited', 'a']]
+    const orders = [
+      ['a', 'unlimited', 'b'],
+      ['b', 'unlimited', 'a'],
+    ]
     const workers = orders.map((names) => new Worker(source, { workerData: { handle: engine.handle, names } }))
     const [[first], [second]] = await Promise.all(workers.map((worker) => once(worker, 'message')))
     assert.equal(first + second, 150)

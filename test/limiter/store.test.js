@@ -42,7 +42,8 @@ test('it does what the ledger does for random steps, though every batch is sent 
   function randomStep() {
     const rule = chance.pick(rules)
     const { leases, takes } = pasts.get(rule)
-    const kind = chance() < 0.02 ? RESET : chance.pick([TAKE, TAKE, TAKE, GET, REFUND, LEASE, LEASE, CHARGE, RETURN, RETURN])
+    const kind =
+      chance() < 0.02 ? RESET : chance.pick([TAKE, TAKE, TAKE, GET, REFUND, LEASE, LEASE, CHARGE, RETURN, RETURN])
     const limit = chance() < 0.9 ? rule.limit : chance.pick([0, 30, 5000, Infinity])
     const step = { kind, rule, id: 'a', limit, units: 1 + chance.int(150) }
     const isFixed = !rule.resets && !rule.burst
@@ -85,16 +86,40 @@ test('it does what the ledger does for random steps, though every batch is sent 
 })
 
 const CHANGES = [
-  [{ limit: 10_000, per: '1h' }, { limit: 200, per: '1s' }],
-  [{ limit: 300, per: '30d' }, { limit: 200, per: '1s' }],
-  [{ limit: 300, resets: 'month' }, { limit: 200, resets: 'minute' }],
-  [{ limit: 300, resets: 'day' }, { limit: 200, per: '1s' }],
-  [{ limit: 300, per: '1d' }, { limit: 200, resets: 'minute' }],
-  [{ limit: 300, resets: 'day' }, { limit: 200, resets: 'day', timeZone: 'Asia/Tokyo' }],
-  [{ limit: 1, per: '1h', burst: 1000 }, { limit: 1, per: '1h', burst: 200 }],
+  [
+    { limit: 10_000, per: '1h' },
+    { limit: 200, per: '1s' },
+  ],
+  [
+    { limit: 300, per: '30d' },
+    { limit: 200, per: '1s' },
+  ],
+  [
+    { limit: 300, resets: 'month' },
+    { limit: 200, resets: 'minute' },
+  ],
+  [
+    { limit: 300, resets: 'day' },
+    { limit: 200, per: '1s' },
+  ],
+  [
+    { limit: 300, per: '1d' },
+    { limit: 200, resets: 'minute' },
+  ],
+  [
+    { limit: 300, resets: 'day' },
+    { limit: 200, resets: 'day', timeZone: 'Asia/Tokyo' },
+  ],
+  [
+    { limit: 1, per: '1h', burst: 1000 },
+    { limit: 1, per: '1h', burst: 200 },
+  ],
 ]
 
-for (const [release, openOld] of [['this release', open], ['release 1.1', openRelease11]]) {
+for (const [release, openOld] of [
+  ['this release', open],
+  ['release 1.1', openRelease11],
+]) {
   test(`a new rule holds at once, and spares the count of an old one that ${release} runs`, async ({ redis }) => {
     const time = { now: NOW }
     const [applyOld, apply] = [openOld(redis, time), open(redis, time)]
@@ -126,7 +151,9 @@ for (const [release, openOld] of [['this release', open], ['release 1.1', openRe
   })
 }
 
-test('under an unchanged rule, it shares one count with release 1.1 through leases, refunds and resets', async ({ redis }) => {
+test('under an unchanged rule, it shares one count with release 1.1 through leases, refunds and resets', async ({
+  redis,
+}) => {
   const chance = random(2)
   const time = { now: NOW }
   const sides = [open(redis, time), openRelease11(redis, time)]
@@ -144,7 +171,10 @@ test('under an unchanged rule, it shares one count with release 1.1 through leas
     if (kind === Kind.LEASE) step.renewal = { oldName: 0, newName: turn, keep: 0, giveBack: 0 }
     const [outcome, expected] = [await chance.pick(sides)(step), ledger.apply(step, time.now)]
     assert.equal(outcome.ok, expected.ok)
-    assert.ok(Math.abs(outcome.free - expected.free) < 1e-6, `turn ${turn}: ${JSON.stringify([step, outcome, expected])}`)
+    assert.ok(
+      Math.abs(outcome.free - expected.free) < 1e-6,
+      `turn ${turn}: ${JSON.stringify([step, outcome, expected])}`,
+    )
   }
 })
 
@@ -224,9 +254,10 @@ test('it writes format 2', async ({ redis }) => {
   assert.deepEqual(stored, fixture(2).keys)
 })
 
-for (const [format, rules] of [[1, FIXTURE_RULES], [2, FORMAT_2_RULES]]) {
+for (const [format, rules] of Object.entries({ 1: FIXTURE_RULES, 2: FORMAT_2_RULES })) {
   test(`it reads format ${format}`, async ({ redis }) => {
-    for (const [key, { hex }] of Object.entries(fixture(format).keys)) await redis.client.set(key, Buffer.from(hex, 'hex'))
+    for (const [key, { hex }] of Object.entries(fixture(format).keys))
+      await redis.client.set(key, Buffer.from(hex, 'hex'))
     const apply = open(redis, { now: NOW + 1000 })
     const renewal = { oldName: 1.5, newName: 0, keep: 0, giveBack: 15 }
     const outcomes = await Promise.all(rules.map((rule) => apply({ rule, kind: Kind.LEASE, units: 0, renewal })))

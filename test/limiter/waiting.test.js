@@ -52,7 +52,10 @@ async function crowd(fleet, count, optionsOf, thread = fleet.threads[0]) {
 const isInOrder = (answers) => answers.every(({ index }, place) => place === 0 || index > answers[place - 1].index)
 
 // A burst goes out in each round trip, and the slowest of ten takes needs about 14 ms.
-for (const [burst, share] of [[100, 0.95], [10, 0.65]]) {
+for (const [burst, share] of [
+  [100, 0.95],
+  [10, 0.65],
+]) {
   test(`10 ms from the store, a bucket of 1,000 a second with a burst of ${burst} serves ${share * 100}% of that`, async () => {
     for (const lease of [true, false]) {
       const fleet = new Fleet(1, { limit: 1000, per: '1s', burst, lease }, { processes: 1, roundTripMs: 10 })
@@ -67,11 +70,17 @@ for (const [burst, share] of [[100, 0.95], [10, 0.65]]) {
 test('mixed costs are served in order and near the rate, while another process competes', async () => {
   const fleet = new Fleet(2, { limit: 1000, per: '1s', burst: 200 }, { processes: 2, roundTripMs: 10 })
   const optionsOf = () => ({ wait: '1m', cost: fleet.chance.pick([1, 1, 2, 5, 30]) })
-  const sides = await fleet.until(Promise.all(fleet.processes.map(({ threads }) => crowd(fleet, 300, optionsOf, threads[0]))))
+  const sides = await fleet.until(
+    Promise.all(fleet.processes.map(({ threads }) => crowd(fleet, 300, optionsOf, threads[0]))),
+  )
   assert.ok(sides.every(isInOrder))
   const answers = sides.flat()
   assert.ok(answers.every(({ allowed }) => allowed))
-  auditBucket(answers.map(({ at, cost }) => ({ from: at - 50, to: at, cost })), 200, 1)
+  auditBucket(
+    answers.map(({ at, cost }) => ({ from: at - 50, to: at, cost })),
+    200,
+    1,
+  )
   const units = answers.reduce((sum, { cost }) => sum + cost, 0)
   assert.ok(units / fleet.now > 0.95, `${units} units in ${fleet.now} ms`)
 })

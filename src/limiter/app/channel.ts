@@ -130,7 +130,8 @@ export class Channel {
     if (extra === 0) return undefined
     const { given, id, limit, anchor, perMs, ticket, by } = charge
     const { clock } = this.#context
-    if (extra > 0 && by === 'store' && this.takeLocal(given, extra, limit, anchor, clock.now())?.allowed) return undefined
+    if (extra > 0 && by === 'store' && this.takeLocal(given, extra, limit, anchor, clock.now())?.allowed)
+      return undefined
 
     const [kind, units, degraded] = [extra > 0 ? Kind.CHARGE : Kind.RETURN, Math.abs(extra), by !== 'store']
     if (extra < 0 && !ticket) return undefined
@@ -216,7 +217,12 @@ export class Channel {
     call.resolve(role === 'scored take' ? this.scores.count(decision, false) : decision)
   }
 
-  #charge({ given, id, limit }: Subject, detail: Detail | undefined, ticket: Ticket | undefined, by: Charge['by']): Charge {
+  #charge(
+    { given, id, limit }: Subject,
+    detail: Detail | undefined,
+    ticket: Ticket | undefined,
+    by: Charge['by'],
+  ): Charge {
     return { owner: this, given, id, limit, anchor: detail?.anchor, perMs: detail?.perMs, ticket, by }
   }
 }

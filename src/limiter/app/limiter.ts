@@ -53,7 +53,9 @@ export class ThreadLimiter implements Limiter {
   }
 
   takeLocal(id: Id, options?: TakeOptions): Decision | undefined {
-    return this.#plainTake(id, options) ?? this.#takeLocal(this.#check(id, checkOptions('takeLocal', options, TAKE_OPTIONS)))
+    return (
+      this.#plainTake(id, options) ?? this.#takeLocal(this.#check(id, checkOptions('takeLocal', options, TAKE_OPTIONS)))
+    )
   }
 
   // Not async: returning a promise from an async function takes two more turns of the microtask queue.

@@ -41,7 +41,7 @@ export class Queue {
   #pause: Timer | undefined
   /** What remained by the latest answer, and when that was asked for. */
   #latest: { remaining: number; askedAt: number } | undefined
-  /** The latest answer that left no room for another such take. */
+  /** The latest answer that left no room for another such take, in the store or in its round. */
   #shortage: { decision: Decision; retryAt: number } | undefined
   /** The units that the store gave in the last round. */
   #won = 0
@@ -177,7 +177,9 @@ export class Queue {
 
   #hear(decision: Decision, cost: number, askedAt: number): void {
     this.#latest = { remaining: decision.remaining, askedAt }
-    if (decision.allowed && decision.remaining >= cost) return
+    // A bucket may refill as fast as the rounds empty it, and still hold the queue back by its size.
+    const room = Math.min(decision.remaining, capacityOf(this.#channel.rule, decision.limit) - this.#won - cost)
+    if (decision.allowed && room >= cost) return
     this.#shortage = { decision, retryAt: this.#clock.now() + decision.retryAfterMs }
   }
 

@@ -98,7 +98,8 @@ export class JointTakes {
       }
       const answers: Answers = parts.map(() => undefined)
       if (await this.#attempt(parts, contests, answers, true)) return answers as Decision[]
-      if (round === MAX_ROUNDS) return answers.map((answer, index) => (answer?.allowed === false ? answer : looks[index]))
+      if (round === MAX_ROUNDS)
+        return answers.map((answer, index) => (answer?.allowed === false ? answer : looks[index]))
     }
   }
 
@@ -148,7 +149,10 @@ export class JointTakes {
       const { limiter } = checkOptions('takes', take, KNOWN)
       const channel = this.#channels.get(limiter!)
       if (!channel) {
-        throw invalid('limiter', `expected what this engine's \`limiter\` returned on this thread, got ${show(limiter)}`)
+        throw invalid(
+          'limiter',
+          `expected what this engine's \`limiter\` returned on this thread, got ${show(limiter)}`,
+        )
       }
       const request = checkRequest(channel.rule, take.id, take)
       const earlier = parts.findLast((part) => part.channel === channel && part.request.id === request.id)

@@ -227,7 +227,16 @@ export class Lease {
       renewed = result
       finish()
     }
-    this.#context.send({ kind: Kind.LEASE, rule, id, limit: this.#limit, anchor: this.#anchor, units, renewal, done: onRenewed })
+    this.#context.send({
+      kind: Kind.LEASE,
+      rule,
+      id,
+      limit: this.#limit,
+      anchor: this.#anchor,
+      units,
+      renewal,
+      done: onRenewed,
+    })
     open += this.#sendReturns((result) => {
       // One that was sent again may have overtaken the renewal.
       if (renewed && !(result instanceof Error)) returned = result

@@ -1,6 +1,15 @@
 // The accounts of ids in this thread's memory. stores/redis/lua/apply.lua is the same logic, and a test holds the two together.
 import { capacityOf, rateOf, type Rule, wholeUnits } from './rule.js'
-import { Kind, LEASE_RECORD_MS, LEASED_SHARE, LEAST_LEASE, type Outcome, type Renewal, type Step, type Ticket } from './step.js'
+import {
+  Kind,
+  LEASE_RECORD_MS,
+  LEASED_SHARE,
+  LEAST_LEASE,
+  type Outcome,
+  type Renewal,
+  type Step,
+  type Ticket,
+} from './step.js'
 import { calendarWindow, shapeOf, windowEnd } from './windows.js'
 
 /** An account, its entry in the Map and the head of its key. */

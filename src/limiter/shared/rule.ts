@@ -85,7 +85,7 @@ export function decisionOf(
     resetAt = Math.ceil(date)
   } else if (rule.burst > 0 && limit > 0) {
     const unitMs = rule.perMs / limit
-    retryInMs = (cost - free) * unitMs
+    retryInMs = (cost - free) * unitMs - ROUNDING
     resetAt = Math.ceil(date + (rule.burst - free) * unitMs)
   }
   const retryAfterMs = allowed ? 0 : cost > capacityOf(rule, limit) ? Infinity : Math.max(1, Math.ceil(retryInMs))

@@ -39,7 +39,7 @@ const hoursOf = (seconds) => `${Math.abs(Math.round(seconds / 900)) / 4} h`
 
 function roundTimes(name, value) {
   if (!/reset|retry-after/.test(name)) return value.replace(/\b(t|reset)=(\d+)/g, (_, key, t) => `${key}=${hoursOf(t)}`)
-  const isDate = value > 1e9
+  const isDate = name.includes('reset') && value > 1e9
   return hoursOf(isDate ? value - Date.now() / 1000 : value)
 }
 

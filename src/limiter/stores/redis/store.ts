@@ -98,7 +98,10 @@ export class RedisLimiterStore implements LimiterStore {
     spare.push(receipt)
     if (!(reply instanceof Error)) return this.#answer(entries, reply as Buffer, sentDate)
     // The address has turned out to hide shards, so from now on steps are grouped by slot.
-    const regroup = reply instanceof Refusal && reply.reason === 'CROSSSLOT' && entries.some(({ key }) => this.#redis.slotOf(key) !== slot)
+    const regroup =
+      reply instanceof Refusal &&
+      reply.reason === 'CROSSSLOT' &&
+      entries.some(({ key }) => this.#redis.slotOf(key) !== slot)
     for (const { job } of entries) {
       if (regroup) this.apply(job)
       else job.done(reply)
@@ -129,7 +132,18 @@ function encode(serial: number, random: number, entries: Entry[], storeDate: num
     const { rule, renewal, ticket } = job
     const { from, to } = rule.resets ? calendarWindow(job, storeDate) : NO_SPAN
     const anchored = Number(job.anchor !== undefined)
-    numbers.push(job.kind, job.limit, job.units, shape, rule.perMs, rule.burst, job.perMs ?? rule.perMs, from, to, anchored)
+    numbers.push(
+      job.kind,
+      job.limit,
+      job.units,
+      shape,
+      rule.perMs,
+      rule.burst,
+      job.perMs ?? rule.perMs,
+      from,
+      to,
+      anchored,
+    )
     if (renewal) numbers.push(renewal.oldName, renewal.newName, renewal.keep, renewal.giveBack)
     if (ticket) numbers.push(ticket.window, ticket.mark, ticket.chargedAt, job.kept!)
   }
