@@ -1,6 +1,6 @@
-import type { Clock } from '../base/clock.js'
+import type { Clock, Timer } from '../base/clock.js'
 import { closedError, HotlaneError, toHotlaneError } from '../base/errors.js'
-import { Link } from './link.js'
+import { BrokenHandshake, isRefusal, Link } from './link.js'
 import type { Target } from './shared/target.js'
 
 interface DatabaseContext {
@@ -11,33 +11,61 @@ interface DatabaseContext {
 
 type Task<T> = (link: Link) => Promise<T>
 
-const MAX_BACKOFF_MS = 1000
-/** A connection that lasted this long did not end for a cause that the next will meet at once. */
-const STEADY_MS = 1000
+/** One connection, and the tasks that take turns on it. */
+interface Line {
+  link: Link | undefined
+  last: Promise<unknown>
+  tasks: number
+}
+
+/** A connection is closed after this long without a task, so that a serverless database can sleep. */
+const IDLE_MS = 10_000
+/** For as long as a batch can be replayed, a failover is looked for at this interval. */
+const WATCH_MS = 30_000
+const PROBE_MS = 5000
+const TEND_MS = 1000
+
+/** The longest waits between dials: in an outage, and after a failure that somebody has to mend. */
+const OUTAGE_BACKOFF_MS = 1000
+const LASTING_BACKOFF_MS = 30_000
+/** MySQL blocks a host, and so the application too, after 100 broken handshakes in a row. */
+const HANDSHAKE_BACKOFF_MS = 900_000
+/** Lasting failures begin this many doublings into the backoff. */
+const HEAD_START = 5
 
 /**
- * An engine's two connections. The one for writes is dialled again for as long as it takes. The one for reads is opened
- * by the first read, and ends with the other, so that both lead to the same server. Tasks take turns on each.
+ * An engine's connections: one for writes, one for reads, and spares. Each is dialled when a task needs it, and closed when
+ * none has for a while. Once a dial has failed, the database is down: tasks fail at once, and it is dialled until it answers.
  */
 export class Database {
   readonly target: Target
-  /** The connection for writes. Undefined while it is down. */
-  link: Link | undefined
-  /** Why it cannot be dialled. Undefined while it is up, and until a dial has failed. */
+  /** Undefined while it is down. A new object whenever the server may be another than before. */
+  session: object | undefined
+  /** Why it is down. Undefined while it is up, and until the first dial has failed. */
   failure: HotlaneError | undefined
   readonly #context: DatabaseContext
   readonly #watchers = new Set<() => void>()
-  readonly #turns = { write: Promise.resolve<unknown>(undefined), read: Promise.resolve<unknown>(undefined) }
-  #reader: Link | undefined
+  readonly #lines: Line[] = []
+  readonly #writer = this.#newLine()
+  readonly #reader = this.#newLine()
+  readonly #tending: Timer
+  #redial: Timer | undefined
+  /** No dial is made before `until`. A task that needs one gets this error instead. */
+  #pause: { error: HotlaneError; until: number } | undefined
+  /** Failures since a task last succeeded, and lasting ones since a dial did. */
+  #setbacks = 0
+  #lastingSetbacks = 0
+  #wroteAt = -Infinity
   #closed = false
 
   constructor(target: Target, context: DatabaseContext) {
     this.target = target
     this.#context = context
-    this.#stayConnected().catch(context.report)
+    this.#tending = context.clock.every(TEND_MS, () => this.#tend())
+    void this.#comeUp()
   }
 
-  /** Calls `watcher` whenever the connection for writes comes or goes. */
+  /** Calls `watcher` whenever `session` or `failure` changes. */
   watch(watcher: () => void): void {
     this.#watchers.add(watcher)
   }
@@ -45,63 +73,162 @@ export class Database {
   /** Waits out an outage for `timeoutMs`, but not a failure that has to be mended. */
   async connected(): Promise<void> {
     const { clock, timeoutMs } = this.#context
+    const deadline = clock.now() + timeoutMs
     const isLasting = (): boolean => this.failure !== undefined && this.failure.code !== 'STORE_UNAVAILABLE'
-    await clock.until(() => this.link !== undefined || this.#closed || isLasting(), timeoutMs, 5)
-    this.#current()
+    // A database that was left alone may have gone down since.
+    if (this.session) await this.write(() => Promise.resolve()).catch(() => {})
+    await clock.until(() => this.session !== undefined || this.#closed || isLasting(), deadline - clock.now(), 5)
+    this.#assertUp()
   }
 
   write<T>(task: Task<T>): Promise<T> {
-    return this.#inTurn('write', () => task(this.#current()))
+    return this.#inTurn(this.#writer, task)
   }
 
   read<T>(task: Task<T>): Promise<T> {
-    return this.#inTurn('read', async () => {
-      const writer = this.#current()
-      if (!this.#reader?.open) this.#reader = await Link.connect(this.target, this.#context)
-      if (!writer.open) this.#reader.close()
-      return task(this.#reader)
-    })
+    return this.#inTurn(this.#reader, task)
+  }
+
+  /** One more connection to take turns on. It is dialled by its first task. */
+  spare(): <T>(task: Task<T>) => Promise<T> {
+    const line = this.#newLine()
+    return (task) => this.#inTurn(line, task)
+  }
+
+  /** Something is being committed, which a failover could undo. */
+  wrote(): void {
+    this.#wroteAt = this.#context.clock.now()
   }
 
   close(): void {
     this.#closed = true
-    this.link?.close()
+    this.#tending.cancel()
+    this.#redial?.cancel()
+    this.#hangUp()
   }
 
-  #current(): Link {
+  #newLine(): Line {
+    this.#lines.push({ link: undefined, last: Promise.resolve(), tasks: 0 })
+    return this.#lines.at(-1)!
+  }
+
+  #hangUp(): void {
+    for (const line of this.#lines) detach(line)?.close()
+  }
+
+  get #isWatching(): boolean {
+    return this.#context.clock.now() - this.#wroteAt < WATCH_MS
+  }
+
+  #assertUp(): void {
     if (this.#closed) throw closedError()
-    if (this.link) return this.link
+    if (this.session) return
     throw this.failure ?? new HotlaneError('STORE_UNAVAILABLE', `not connected to ${this.target.place} yet`)
   }
 
-  #inTurn<T>(queue: 'write' | 'read', task: () => Promise<T>): Promise<T> {
-    const done = this.#turns[queue].then(task)
-    this.#turns[queue] = done.catch(() => {})
+  #inTurn<T>(line: Line, task: Task<T>): Promise<T> {
+    line.tasks++
+    const done = line.last.then(async () => {
+      try {
+        const result = await task(await this.#linkOf(line))
+        this.#setbacks = 0
+        return result
+      } finally {
+        line.tasks--
+      }
+    })
+    line.last = done.catch(() => {})
     return done
   }
 
-  async #stayConnected(): Promise<void> {
-    const { clock, report } = this.#context
-    for (let setbacks = 0; !this.#closed; await clock.sleep(clock.backoffMs(setbacks++, MAX_BACKOFF_MS))) {
-      const link = await Link.connect(this.target, this.#context).catch(toHotlaneError)
-      if (link instanceof HotlaneError) {
-        if (!this.#closed) report(link)
-        this.#change(undefined, link)
-        continue
-      }
-      const since = clock.now()
-      if (this.#closed) return link.close()
-      this.#change(link)
-      await link.ended
-      this.#reader?.close()
-      this.#change(undefined)
-      if (clock.now() - since > STEADY_MS) setbacks = 0
+  async #linkOf(line: Line): Promise<Link> {
+    this.#assertUp()
+    const { link } = line
+    if (link && (await link.isAlive())) return link
+    try {
+      this.#assertUp()
+      if (this.#pause && this.#context.clock.now() < this.#pause.until) throw this.#pause.error
+      return await this.#dial(line)
+    } catch (error) {
+      // Counts can go on over a connection that is open, though no other can be made.
+      if (this.session && !this.#writer.link) this.#goDown()
+      throw error
     }
   }
 
-  #change(link: Link | undefined, failure?: HotlaneError): void {
-    this.link = link
+  async #dial(line: Line): Promise<Link> {
+    // After a failover, the older connections may lead to the server that was deposed.
+    if (line === this.#writer) this.#hangUp()
+    const link = await Link.connect(this.target, this.#context).catch((thrown: unknown) => {
+      throw this.#setBack(toHotlaneError(thrown))
+    })
+    if (this.#closed) {
+      link.close()
+      throw closedError()
+    }
+    this.#lastingSetbacks = 0
+    link.onEnd = (cause) => line.link === link && this.#ended(line, cause)
+    detach(line)?.close()
+    return (line.link = link)
+  }
+
+  #ended(line: Line, cause: unknown): void {
+    detach(line)
+    if (line !== this.#writer && (line === this.#reader || !isRefusal(cause, 'read-only'))) return
+    this.#hangUp()
+    if (isRefusal(cause, 'read-only')) {
+      this.#setBack(cause)
+      this.#goDown()
+    } else if (this.session && this.#isWatching) this.#change({})
+  }
+
+  #setBack(error: HotlaneError): HotlaneError {
+    const { clock, report } = this.#context
+    const mayBlock = error instanceof BrokenHandshake && error.dialect === 'mysql'
+    const waitMs =
+      error.code === 'STORE_UNAVAILABLE' || isRefusal(error, 'read-only')
+        ? clock.backoffMs(this.#setbacks++, OUTAGE_BACKOFF_MS)
+        : clock.backoffMs(HEAD_START + this.#lastingSetbacks++, mayBlock ? HANDSHAKE_BACKOFF_MS : LASTING_BACKOFF_MS)
+    this.#pause = { error, until: clock.now() + waitMs }
+    if (!this.#closed) report(error)
+    return error
+  }
+
+  #goDown(): void {
+    if (this.#closed) return
+    const [{ clock }, { error, until }] = [this.#context, this.#pause!]
+    this.#redial?.cancel()
+    this.#redial = clock.after(until - clock.now(), () => void this.#comeUp())
+    this.#change(undefined, error)
+  }
+
+  async #comeUp(): Promise<void> {
+    try {
+      await this.#dial(this.#writer)
+    } catch {
+      return this.#goDown()
+    }
+    this.#pause = undefined
+    this.#change({})
+  }
+
+  /** Behind a pooler no connection ends in a failover. A new session makes writers compare their markers. */
+  #tend(): void {
+    const quietMs = ({ link, tasks }: Line): number => (tasks > 0 ? 0 : (link?.quietMs ?? 0))
+    if (this.session && this.#isWatching && quietMs(this.#writer) >= PROBE_MS) this.#change({})
+    for (const line of this.#lines) if (quietMs(line) >= IDLE_MS) detach(line)?.close()
+  }
+
+  #change(session: object | undefined, failure?: HotlaneError): void {
+    this.session = session
     this.failure = failure
     for (const watcher of this.#watchers) watcher()
   }
+}
+
+/** Takes the link away, so that its end means nothing more. */
+function detach(line: Line): Link | undefined {
+  const { link } = line
+  line.link = undefined
+  return link
 }

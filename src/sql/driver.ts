@@ -1,6 +1,6 @@
 import { invalid } from '../base/check.js'
 import { messageOf } from '../base/errors.js'
-import type { Server } from './shared/target.js'
+import type { Server, Target } from './shared/target.js'
 
 /** Every value is text, so that no number is rounded. */
 export type Row = (string | null)[]
@@ -38,16 +38,27 @@ export interface Client {
   destroy(): void
 }
 
+/** How to connect. */
+export interface Dial {
+  /** The driver's own. */
+  options: object
+  /** Whether to do without the TLS that `options` ask for, if the server offers none. */
+  tlsIsOptional?: boolean
+  /** Where PostgreSQL looks first for the tables that triggers and policies name. */
+  schema?: string
+}
+
 /** What differs between `pg` and `mysql2`. */
 export interface Driver {
-  /** The driver's own options for a URL. */
-  optionsOf(server: Server): object
+  dialOf(server: Server & Target): Dial
   /** `onEnd` may be called more than once. */
-  create(options: object, onEnd: (error?: unknown) => void): Client
+  create(dial: Dial, onEnd: (error?: unknown) => void): Client
   /** Run first on each connection. The last statement gives the server's version. */
   readonly greeting: string
   /** Undefined unless the error is a server's answer to the statement, which therefore has not taken effect. */
   reasonOf(error: unknown): Reason | undefined
+  /** Whether this side gave up a login, over TLS or its way of logging in, and would do so again. */
+  brokeHandshake(error: Error): boolean
   /** A name, or a text, as it stands in a statement. */
   name(this: void, name: string): string
   text(this: void, text: string): string

@@ -1,8 +1,9 @@
-import { readFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
+import type { Duplex } from 'node:stream'
 import type * as Mysql from 'mysql2'
 import { type Driver, loadPackage, type Reason, type Result, type Row } from './driver.js'
-import type { Server } from './shared/target.js'
+import { isDriversOwn, isTlsParameter } from './shared/tls-mode.js'
+import { tlsOf } from './tls.js'
 
 /** By error number. Undefined: the connection is over. */
 const REASONS: Record<number, Reason | undefined> = {
@@ -12,6 +13,8 @@ const REASONS: Record<number, Reason | undefined> = {
   1049: 'login',
   1053: undefined, // shutting down
   1062: 'duplicate',
+  1129: 'login', // the host is blocked
+  1130: 'login', // the host is not allowed
   1142: 'denied',
   1143: 'denied',
   1146: 'no table',
@@ -28,12 +31,15 @@ const REASONS: Record<number, Reason | undefined> = {
   1969: 'too large', // max_statement_time
   3024: 'too large', // max_execution_time
   3101: 'conflict', // Group Replication
+  3159: 'login', // TLS is required
   3819: 'data', // CHECK
   4031: undefined, // idle for too long
 }
 
 /** What other clients, Prisma above all, read from a URL. `mysql2` would print a complaint about each. */
-const FOREIGN = /^(connection_limit|(pool|connect|socket)_timeout|statement_cache_size|socket|ssl.+)$/
+const FOREIGN = /^(connection_limit|(pool|connect|socket)_timeout|statement_cache_size|socket)$/
+/** The flag by which a server's greeting offers TLS. */
+const CLIENT_SSL = 0x800
 
 /** Whatever the application's options say, these decide how statements are written and results read. */
 const OVERRIDES: Mysql.ConnectionOptions = {
@@ -44,6 +50,12 @@ const OVERRIDES: Mysql.ConnectionOptions = {
   namedPlaceholders: false,
   flags: ['FOUND_ROWS'],
   typeCast: (field) => field.string('utf8'),
+}
+
+/** The parts of a connection that the types of `mysql2` leave out. */
+interface Unpublished {
+  config: { host: string; ssl: { servername?: string } | false }
+  stream: Duplex & { _host?: string }
 }
 
 /** MySQL and MariaDB through `mysql2`. */
@@ -57,19 +69,30 @@ export const mysql: Driver = {
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT VERSION()`,
 
-  optionsOf({ url, parameters, password, tls }) {
-    const kept = Object.entries(parameters).filter(
-      ([key]) => !FOREIGN.test(key) && (key !== 'ssl' || tls === undefined),
-    )
-    const ssl =
-      tls === undefined ? tlsIn(parameters) : tls && { verifyIdentity: tls.rejectUnauthorized !== false, ...tls }
-    const uri = `${url}?${new URLSearchParams(kept).toString()}`
-    return { uri, password, ssl: ssl || undefined, socketPath: parameters.socket }
+  dialOf(server) {
+    const { url, parameters, password } = server
+    const isKept = ([key, value]: [string, string]): boolean =>
+      key === 'ssl' ? isDriversOwn(value) && server.tls === undefined : !FOREIGN.test(key) && !isTlsParameter(key)
+    const uri = `${url}?${new URLSearchParams(Object.entries(parameters).filter(isKept)).toString()}`
+    const tls = tlsOf(server)
+    const ssl = tls && { ...tls.options, verifyIdentity: tls.checksName && tls.options.rejectUnauthorized !== false }
+    const socketPath = (parameters.socket as string | undefined)?.replaceAll(/^\(|\)$/g, '')
+    return { options: { uri, password, ssl, socketPath }, tlsIsOptional: tls?.optional }
   },
 
-  create(options, onEnd) {
+  create({ options, tlsIsOptional }, onEnd) {
     const { createConnection } = loadPackage<typeof Mysql>('mysql2', () => createRequire(import.meta.url)('mysql2'))
     const connection = createConnection({ ...options, ...OVERRIDES })
+    const { config, stream } = connection as unknown as Unpublished
+    // `mysql2` has dialled already. It takes the name to check from `host`, and passes none for an address, in which
+    // case Node takes the socket's `_host`, or else 'localhost'.
+    if (config.ssl) stream._host = config.host = config.ssl.servername ?? config.host
+    // Trying TLS first would be a broken handshake, which the server counts against this host.
+    if (tlsIsOptional) {
+      stream.prependOnceListener('data', (greeting: Buffer) => {
+        if (lacksTls(greeting)) config.ssl = false
+      })
+    }
     connection.on('error', onEnd).on('end', onEnd)
     const promising = connection.promise()
     return {
@@ -80,7 +103,12 @@ export const mysql: Driver = {
         const several = (fields as unknown[] | undefined)?.every((each) => each === undefined || Array.isArray(each))
         return ((several ? results : [results]) as (Row[] | Mysql.ResultSetHeader)[]).map(resultOf)
       },
-      destroy: () => connection.destroy(),
+      destroy() {
+        // Without a goodbye, the server logs a warning.
+        connection.end(() => {})
+        connection.destroy()
+        stream.destroy()
+      },
     }
   },
 
@@ -92,6 +120,11 @@ export const mysql: Driver = {
     return /^(2[23]|45)/.test(sqlState) ? 'data' : 'other'
   },
 
+  brokeHandshake(error) {
+    const { code = '' } = error as NodeJS.ErrnoException
+    return /^(HANDSHAKE_|AUTH_)|PUBLIC_KEY/.test(code) && !/disconnected|ECONNRESET|EPIPE/.test(error.message)
+  },
+
   name: (name) => `\`${name.replaceAll('`', '``')}\``,
   text: (text) => `'${text.replaceAll(/['\\]/g, '$&$&')}'`,
 }
@@ -100,15 +133,8 @@ function resultOf(result: Row[] | Mysql.ResultSetHeader): Result {
   return Array.isArray(result) ? { rows: result, affected: 0 } : { rows: [], affected: result.affectedRows }
 }
 
-/** TLS as other clients' URLs ask for it. `mysql2` knows none of these, and would connect without. */
-function tlsIn(parameters: Server['parameters']): Mysql.SslOptions | undefined {
-  const { sslaccept, sslcert: caFile = parameters['ssl-ca'] } = parameters
-  const mode = (parameters['ssl-mode'] ?? parameters.sslmode ?? parameters.sslMode)?.toLowerCase()
-  if (mode === undefined ? !sslaccept && !caFile : /^(disable|prefer)/.test(mode)) return undefined
-  const verifies = sslaccept !== 'accept_invalid_certs' && !(mode?.startsWith('require') && !caFile)
-  return {
-    ca: caFile && readFileSync(caFile),
-    rejectUnauthorized: verifies,
-    verifyIdentity: verifies && !/^(verify.ca|require)/.test(mode ?? ''),
-  }
+/** After the packet's header come the protocol, the version up to a NUL, 13 more bytes, and the server's flags. */
+function lacksTls(greeting: Buffer): boolean {
+  const flagsAt = greeting.indexOf(0, 5) + 14
+  return flagsAt > 14 && greeting.length >= flagsAt + 2 && !(greeting.readUInt16LE(flagsAt) & CLIENT_SSL)
 }

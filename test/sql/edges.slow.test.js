@@ -86,7 +86,7 @@ onEachDatabase('edges', (test, isPostgres) => {
     const interruption = isPostgres
       ? 'DO $$ BEGIN RAISE statement_completion_unknown; END $$'
       : 'KILL QUERY CONNECTION_ID()'
-    const { link } = database
+    const link = await database.write(async (open) => open)
     const query = link.query.bind(link)
     let closes = false
     link.query = (text) =>

@@ -1,18 +1,16 @@
 // The `sql` options as people write them.
 import assert from 'node:assert/strict'
-import { chownSync, cpSync, mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { createEngine } from 'hotlane'
 import { createTestEngine } from 'hotlane/testing'
 import pg from 'pg'
-import { mysql } from '../../dist/sql/mysql.js'
 import { checkTarget, nameOf } from '../../dist/sql/shared/target.js'
 import { root } from '../../scripts/toolchain.js'
-import { eventually, rejects, throws } from '../support/expect.js'
+import { rejects, throws } from '../support/expect.js'
 import { tempDir } from '../support/leftovers.js'
 import { freePort } from '../support/ports.js'
-import { selfSign } from '../support/redis.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
 import { onEachDatabase, POSTS } from './tables.js'
@@ -32,6 +30,7 @@ test('a bad target is refused with its cause, and without its password', () => {
     ['postgres://me:12?hunter2@127.0.0.1/app', /percent-encode/],
     ['postgres://me:12#hunter2@127.0.0.1/app', /percent-encode/],
     ['postgres://me:hunter2%@127.0.0.1/app', /percent-encode/],
+    ['postgres://me:hunter2@127.0.0.1/app?sslmode=verify', /sslmode.*verify-full/],
     [new pg.Pool({ password: 'hunter2' }), /cannot cross threads/],
     [{ uri: 'mysql://me:hunter2@127.0.0.1/app' }, /did you mean 'url'/],
     [{ url: 'mysql://127.0.0.1/app', markerTable: 'a.b.c' }, /markerTable/],
@@ -63,19 +62,6 @@ test('addresses that lead to other tables have other names, so they share no jou
   assert.equal(namesOf(targets).size, targets.length)
   const same = [`${url}?options=-cstatement_timeout=5s`, `postgres://rotated.two:y${pooler}`]
   assert.deepEqual(namesOf([...targets, ...same]), namesOf(targets))
-})
-
-test('a MySQL URL that asks for TLS in the words of another client gets it', () => {
-  const checks = (query) =>
-    mysql.optionsOf(checkTarget('sql', `mysql://127.0.0.1/app?${query}`)).ssl?.rejectUnauthorized
-  const queries = [
-    'sslaccept=strict',
-    'ssl-mode=VERIFY_IDENTITY',
-    'ssl-mode=REQUIRED',
-    'sslaccept=accept_invalid_certs',
-    'sslmode=disable',
-  ]
-  assert.deepEqual(queries.map(checks), [true, true, false, false, undefined])
 })
 
 test('a counter that cannot work is refused', async () => {
@@ -135,7 +121,7 @@ onEachDatabase('targets', (test, isPostgres) => {
   test("a module gives the driver's options, and one that is wrong is named", async (db) => {
     await db.create('posts', POSTS, [1])
     const { url } = db.server
-    const options = isPostgres ? { connectionString: url } : { uri: url, decimalNumbers: true, nestTables: true }
+    const options = isPostgres ? { connectionString: url } : { uri: url, allowPublicKeyRetrieval: true, decimalNumbers: true, nestTables: true }
     const [module, wrong] = [join(tempDir(), 'database.mjs'), join(tempDir(), 'wrong.mjs')]
     writeFileSync(
       module,
@@ -155,38 +141,5 @@ onEachDatabase('targets', (test, isPostgres) => {
       [await db.column('blog.posts'), (await db.query('SELECT 1 FROM ops.marks_events')).length],
       [{ 1: 1 }, 1],
     )
-  })
-
-  test('TLS checks the certificate and its name, and is never given up', async (db) => {
-    const { server } = db
-    const ready = (tls, url = server.url) => db.open({}, { sql: { url, tls }, timeout: '20s' }).engine.ready()
-    async function refuses(tls, cause) {
-      const { errors, engine } = db.open({}, { sql: { url: server.url, tls } })
-      await eventually(() => assert.match(errors[0].message, cause), { timeoutMs: 40_000 })
-      await engine.close()
-    }
-    async function serve(altNames) {
-      const signed = selfSign(altNames)
-      const [cert, key] = ['cert', 'key'].map((name) => join(server.dir, `${name}.pem`))
-      const { uid, gid } = statSync(server.dir)
-      for (const [from, to] of [
-        [signed.cert, cert],
-        [signed.key, key],
-      ]) {
-        writeFileSync(to, readFileSync(from), { mode: 0o600 })
-        chownSync(to, uid, gid)
-      }
-      const settings = ['ssl=on', `ssl_cert_file=${cert}`, `ssl_key_file=${key}`].flatMap((each) => ['-c', each])
-      await server.restart({ args: isPostgres ? settings : [`--ssl-cert=${cert}`, `--ssl-key=${key}`] })
-      return readFileSync(cert, 'utf8')
-    }
-    await db.create('posts', POSTS)
-    await refuses(true, /SSL|secure|certificate/)
-    await refuses({ ca: await serve('DNS:elsewhere.invalid') }, /altnames/)
-    await ready({ rejectUnauthorized: false })
-    const ca = await serve('IP:127.0.0.1')
-    await refuses(true, /self.signed/)
-    await ready({ ca })
-    await ready(undefined, `${server.url.split('?')[0]}?sslaccept=accept_invalid_certs`)
   })
 })

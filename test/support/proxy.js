@@ -19,6 +19,8 @@ class FaultyProxy {
   host = '127.0.0.1'
   /** How many requests and replies have been cut. */
   cuts = 0
+  /** How many connections have been made. */
+  dials = 0
   #listener
   #links = new Set()
   #traps = []
@@ -30,7 +32,7 @@ class FaultyProxy {
   constructor(server, port) {
     this.port = port
     this.address = `${this.host}:${port}`
-    this.url = server.url.replace(server.address, this.address)
+    this.url = (server.clearUrl ?? server.url).replace(server.address, this.address)
     this.#listener = createServer({ noDelay: true }, (client) => this.#link(client, server))
   }
 
@@ -58,6 +60,16 @@ class FaultyProxy {
   /** Cuts every connection. New ones are accepted. */
   dropAll() {
     for (const link of this.#links) link.cut()
+  }
+
+  /** The connections that are open now pass nothing more, and neither side is told. New ones work. */
+  dropInSilence() {
+    for (const link of this.#links) link.mute()
+  }
+
+  /** How many connections are open. */
+  get open() {
+    return this.#links.size
   }
 
   /** Holds back 'requests', 'replies' or both until `resume`. Connections stay open. */
@@ -112,9 +124,11 @@ class FaultyProxy {
       requests,
       replies,
       pump: () => [requests, replies].forEach((lane) => lane.pump()),
+      mute: () => [client, upstream].forEach((socket) => socket.removeAllListeners('data').resume()),
       cut: () => [client, upstream].forEach((socket) => socket.destroy()),
     }
     this.#links.add(link)
+    this.dials++
     let trap
     let cutting
 

@@ -1,4 +1,5 @@
 // What differs between SQL servers: how to make a data folder, start and end the server, and talk to it.
+// Their settings are the defaults, but for where they listen, how much room they take, and syncing to disk.
 import { realpathSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import mysql from 'mysql2/promise'
@@ -51,6 +52,8 @@ GRANT ALL ON *.* TO ${USER} WITH GRANT OPTION;
 const innodb = (own) => ({
   scheme: 'mysql',
   signals: { stop: 'SIGTERM', crash: 'SIGKILL' },
+  // Without TLS, MySQL's way of logging in needs the server's key. On loopback nobody can swap it.
+  inClear: '?ssl-mode=DISABLED&allowPublicKeyRetrieval=true',
   ready: /(?:mariadbd|mysqld): ready for connections/,
 
   args: ({ dir, port, durable }) => [
@@ -60,15 +63,14 @@ const innodb = (own) => ({
     `--tmpdir=${dir}`,
     `--port=${port}`,
     '--bind-address=127.0.0.1',
-    '--skip-name-resolve',
-    '--character-set-server=utf8mb4',
     // 2 writes each commit and does not sync it, so it outlives the process.
-    ...(durable ? [] : ['--innodb-flush-log-at-trx-commit=2', '--innodb-flush-method=nosync']),
+    ...(durable ? [] : ['--innodb-flush-log-at-trx-commit=2', '--innodb-flush-method=nosync', '--sync-binlog=0']),
     ...own,
   ],
 
   async connect(uri) {
-    const connection = await mysql.createConnection({ uri, multipleStatements: true, supportBigNumbers: true })
+    const options = { multipleStatements: true, supportBigNumbers: true, allowPublicKeyRetrieval: true }
+    const connection = await mysql.createConnection({ uri, ...options })
     connection.on('error', () => {}) // queries still reject
     return {
       async query(text, values) {
@@ -93,11 +95,9 @@ const mariadb = {
   },
 }
 
-const LEAN_MYSQL = ['--innodb-redo-log-capacity=32M', '--skip-log-bin', '--performance-schema=OFF', '--mysqlx=OFF']
+const LEAN_MYSQL = ['--innodb-redo-log-capacity=32M', '--performance-schema=OFF', '--mysqlx=OFF']
 const mysqlItself = {
   ...innodb(LEAN_MYSQL),
-  // Without TLS, MySQL's way of logging in needs the server's key. On loopback nobody can swap it.
-  urlQuery: '?allowPublicKeyRetrieval=true',
   initialise({ program, dir, run }) {
     writeFileSync(join(dir, 'init.sql'), SUPERUSER)
     const args = [`--datadir=${dir}/data`, `--init-file=${dir}/init.sql`, LEAN_MYSQL[0]]

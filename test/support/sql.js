@@ -2,7 +2,7 @@
 import { execFileSync, spawn } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { once } from 'node:events'
-import { chownSync, readFileSync, writeFileSync } from 'node:fs'
+import { chownSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { isRoot, makeOnce } from '../../scripts/find-server.js'
 import { MYSQL_KIND, SQL_CACHE, sqlServer, sqlVersion } from '../../scripts/sql-servers.js'
@@ -48,7 +48,7 @@ server_login_retry = 1
 `,
   )
   const child = await launch(sqlServer('pgbouncer'), ['pgbouncer.ini'], { dir, ready: /process up/ })
-  return { url: urlOf('postgres', port), port, stop: () => end(child, 'SIGKILL') }
+  return { url: urlOf('postgres', port), host: server.host, port, address: `${server.host}:${port}`, stop: () => end(child, 'SIGKILL') }
 }
 
 class SqlServer {
@@ -63,7 +63,9 @@ class SqlServer {
     this.kind = kind
     this.port = port
     this.address = `${this.host}:${port}`
-    this.url = urlOf(KINDS[kind].scheme, port) + (KINDS[kind].urlQuery ?? '')
+    this.url = urlOf(KINDS[kind].scheme, port)
+    /** For a proxy that reads the statements. */
+    this.clearUrl = this.url + (KINDS[kind].inClear ?? '')
     this.#args = [...KINDS[kind].args({ dir: this.dir, port, durable }), ...args]
     execFileSync('cp', ['-Rp', join(template(kind), 'data'), this.dir])
   }
@@ -104,6 +106,20 @@ class SqlServer {
   async restart({ crash, args } = {}) {
     await this.stop({ crash })
     await this.start(args)
+  }
+
+  /** Copies its data, as a replica that then falls behind. Resolves to a function that crashes it and starts the copy. */
+  async replicate() {
+    const [data, copy] = ['data', 'replica'].map((name) => join(this.dir, name))
+    await this.stop()
+    execFileSync('cp', ['-Rp', data, copy])
+    await this.start()
+    return async () => {
+      await this.stop({ crash: true })
+      rmSync(data, { recursive: true })
+      renameSync(copy, data)
+      await this.start()
+    }
   }
 }
 

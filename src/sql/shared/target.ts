@@ -1,6 +1,7 @@
 import { pathToFileURL } from 'node:url'
 import { checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkSecret, checkTls, type TlsOptions } from '../../base/tls.js'
+import { type TlsMode, tlsModeOf } from './tls-mode.js'
 
 /** Where the database is. The driver, `pg` or `mysql2`, is an optional peer dependency. */
 export type SqlTarget =
@@ -23,6 +24,8 @@ export interface Server {
   /** These two override the URL. */
   password: string | undefined
   tls: TlsOptions | false | undefined
+  /** What the URL asks for. Undefined if that is no TLS, or if `tls` is given. */
+  tlsMode: TlsMode | undefined
 }
 
 /** A checked `SqlTarget`. */
@@ -48,7 +51,7 @@ const MAX_MARKER_TABLE_BYTES = 49
 
 /** No message from here quotes an address or a credential: either may hold a password. */
 export function checkTarget(argument: string, target: SqlTarget | undefined): Target {
-  if (typeof target === 'string') return { ...parseUrl(argument, target), markerTable: MARKER_TABLE }
+  if (typeof target === 'string') return withTlsMode(argument, { ...parseUrl(argument, target), markerTable: MARKER_TABLE })
   if (typeof target !== 'object' || target === null || Array.isArray(target)) {
     throw invalid(argument, `got ${show(target)}; is an environment variable unset? To name a database, ${FORMS}`)
   }
@@ -65,12 +68,21 @@ export function checkTarget(argument: string, target: SqlTarget | undefined): Ta
   }
   checkOptions<Record<string, unknown>>(argument, { ...target }, ['url', 'password', 'tls', 'markerTable', 'module'])
   const { url, password, tls } = target
-  return {
+  return withTlsMode(`${argument}.url`, {
     ...parseUrl(`${argument}.url`, url),
     password: password === undefined ? undefined : checkSecret(`${argument}.password`, password) || undefined,
     tls: tls === undefined || tls === false ? tls : checkTls(`${argument}.tls`, tls),
     markerTable,
-  }
+  })
+}
+
+function withTlsMode(argument: string, target: Target & Server): Target {
+  if (target.tls !== undefined) return target
+  const { dialect, parameters, place } = target
+  const tlsMode = tlsModeOf(argument, dialect === 'postgres', parameters)
+  // Over a Unix socket libpq never uses TLS, and MySQL's client only if it must.
+  const isLocal = /^\w+:\/\/(\/|%2F|\(\/)/i.test(place)
+  return isLocal && (dialect === 'postgres' || tlsMode?.optional) ? target : { ...target, tlsMode }
 }
 
 /** Says where the markers are. Stable across restarts and failovers, so journals record it. */
@@ -90,10 +102,10 @@ function tenantOf({ url, parameters: { options = '' } }: Server): string[] {
   return [...project, ...(options.match(/search_path=(\\.|\S)+/g) ?? [])]
 }
 
-/** `pg` also takes its settings from the environment. */
+/** Whether a certificate may have to be checked. */
 export function mayUseTls(target: Target): boolean {
-  if (target.kind === 'module' || target.tls || process.env.PGSSLMODE) return true
-  return Object.keys(target.parameters).some((key) => key.startsWith('ssl'))
+  if (target.kind === 'module' || target.tls || target.parameters.ssl) return true
+  return target.tlsMode !== undefined && target.tlsMode.checks !== 'nothing'
 }
 
 export function isSqlName(name: string): boolean {
@@ -143,6 +155,7 @@ function parseUrl(argument: string, value: unknown): Server & Pick<Target, 'plac
       parameters,
       password: undefined,
       tls: undefined,
+      tlsMode: undefined,
       place: `${dialect}://${host}:${parameters.port || url.port || PORTS[dialect]}/${database}`,
       schema: schema && dialect === 'postgres' ? checkName(argument, schema) : undefined,
     }

@@ -48,7 +48,7 @@ class SqlStore {
     const sql =
       database.kind === 'postgres'
         ? { dialect: 'postgres', options: { connectionString: proxy.url } }
-        : { dialect: 'mysql', options: { uri: proxy.url } }
+        : { dialect: 'mysql', options: { uri: proxy.url.split('?')[0], allowPublicKeyRetrieval: true } }
     this.targets = { sql: targetOf(sql), redis: targetOf({ options: { host: redis.host, port: redis.port } }) }
   }
 

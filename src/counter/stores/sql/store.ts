@@ -47,9 +47,9 @@ export class SqlCounterStore implements Destination, JournalStore {
     this.#database = database
     this.#totals = new Totals(database, catalog, clock)
     const changed = (): void => {
-      catalog.forget()
+      if (!database.session) catalog.forget()
       // A marker and its rows share every transaction, so it never matters which server this is.
-      this.#node.session = database.link && { serverId: 'sql' }
+      this.#node.session = database.session && { serverId: 'sql' }
     }
     database.watch(changed)
     changed()
@@ -85,6 +85,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   }
 
   async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
+    this.#database.wrote()
     const receipt = await this.#write((own) => new Transaction(this.#context, own, batch, attempt).run())
     if (receipt === undefined) return undefined
     const outcome = outcomeOf(receipt)
