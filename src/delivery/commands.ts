@@ -125,8 +125,11 @@ export class Commands {
 
   /** Runs even if the caller has given up, so that boards follow every count that was made. */
   readonly #settle = (settled: Command, answer: string | HotlaneError): void => {
-    const { clock, totals, report } = this.#outbox.context
+    const { clock, destination, totals, report } = this.#outbox.context
     const command = settled as AwaitedCommand
+    // A refusal may be how an outage begins, as when a database has become read-only.
+    const isAway = typeof answer !== 'string' && destination.outage(command.partition)
+    if (isAway && command.caller && command.event) this.#giveUp(command, answer)
     const { action, caller, event } = command
     command.caller = undefined
     const journaled = event !== undefined && this.events.has(event)

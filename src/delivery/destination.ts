@@ -70,6 +70,8 @@ export interface Routes {
 export interface Node {
   /** Undefined while it is down. A new object after every reconnect, and a new `serverId` after a restart. */
   readonly session: { readonly serverId: string } | undefined
+  /** Another server may take its place within one session, as behind a connection pooler. */
+  readonly pooled?: boolean
 }
 
 export interface Marker {

@@ -21,7 +21,8 @@ import { Commands } from './commands.js'
 import { type DeliveryContext, Fenced, isLasting, type Node } from './destination.js'
 import { Lane, type LaneOwner } from './lane.js'
 import { Parking } from './parking.js'
-import { ReplayBuffer } from './replay-buffer.js'
+import { PooledLanes } from './pooled-lanes.js'
+import { KEEP_MS, ReplayBuffer } from './replay-buffer.js'
 import { Rerouter } from './rerouter.js'
 import { charge, type Recorder } from './settle.js'
 import { type GiveUp, Waiters } from './waiters.js'
@@ -35,8 +36,6 @@ interface Queue {
   load: number
 }
 
-/** Acknowledged batches are kept this long while the destination is up, for a failover to forget. */
-const KEEP_MS = 30_000
 /** Enough to keep a node busy, and few enough that a read behind them waits only milliseconds. */
 const BATCHES_IN_FLIGHT = 2
 const REQUEST_WEIGHT = 20
@@ -68,6 +67,7 @@ export class Outbox implements LaneOwner {
   dueBy = -Infinity
 
   readonly #waiters: Waiters
+  readonly #pooled: PooledLanes
   /** Lanes that may hold something. */
   readonly #busy = new Set<Lane>()
   readonly #queues = new Map<Node, Queue>()
@@ -89,6 +89,7 @@ export class Outbox implements LaneOwner {
     this.batchSize = new BatchSize(this.backlog, context.timeoutMs)
     this.replayBuffer = new ReplayBuffer((partition) => this.lane(partition))
     this.#waiters = new Waiters(context.clock)
+    this.#pooled = new PooledLanes(context.clock, (lane) => this.#distrust(lane))
   }
 
   /** When the oldest thing that the destination lacks arrived. */
@@ -109,7 +110,9 @@ export class Outbox implements LaneOwner {
 
   lane(partition: number): Lane {
     let lane = this.lanes.get(partition)
-    if (!lane) this.lanes.set(partition, (lane = new Lane(partition, this)))
+    if (lane) return lane
+    this.lanes.set(partition, (lane = new Lane(partition, this)))
+    if (partition >= 0 && this.context.destination.nodeOf(partition)?.pooled) this.#pooled.lanes.add(lane)
     return lane
   }
 
@@ -155,6 +158,7 @@ export class Outbox implements LaneOwner {
   push(): void {
     const { clock, destination } = this.context
     this.dueBy = clock.now()
+    this.#pooled.probe()
     for (const lane of this.#busy) this.#wake(lane)
     // What is kept also tells how much a failover may have cost keys that have moved.
     if (destination.outage() || this.#rerouter?.lagging) return
@@ -163,10 +167,23 @@ export class Outbox implements LaneOwner {
 
   /** Resolves once the destination has all that it holds now, and what that leads to. */
   async flush(giveUp: GiveUp = this.whenStalled, only?: (lane: Lane) => boolean): Promise<void> {
-    for (let round = 0, followUps; round < 2 && followUps !== this.#followUps; round++) {
-      followUps = this.#followUps
-      this.push()
-      await this.#waiters.wait(only ? [...this.#busy].filter(only) : this.#busy, this.dueBy, giveUp)
+    const startedAt = this.context.clock.now()
+    await this.#deliver(giveUp, only)
+    if (this.#pooled.doubt(startedAt, only)) await this.#deliver(giveUp, only)
+  }
+
+  /** For a read that does not see the lane's marker. It is repeated if the destination may have lacked acknowledged batches. */
+  async vouchFor<T>(lane: Lane, read: () => Promise<T>): Promise<T> {
+    const isReplaying = (): boolean => lane.chain.open.at(0)?.acknowledgedAt !== undefined
+    const caughtUp = (): Promise<void> =>
+      this.#waiters.wait([lane], Infinity, this.whenStalled, () => lane.suspect || isReplaying())
+    for (;;) {
+      await caughtUp()
+      const { revision } = lane.chain
+      const result = await read()
+      this.#pooled.doubt(Infinity, (each) => each === lane)
+      await caughtUp()
+      if (lane.chain.revision === revision) return result
     }
   }
 
@@ -197,9 +214,7 @@ export class Outbox implements LaneOwner {
 
   /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
   recheck(lane: Lane): Promise<void> {
-    lane.distrust()
-    this.#busy.add(lane)
-    this.#wake(lane)
+    this.#distrust(lane)
     return this.#waiters.wait([lane], -1, this.whenStalled)
   }
 
@@ -306,6 +321,7 @@ export class Outbox implements LaneOwner {
     this.replayBuffer.trim(Infinity)
     this.writer = writer
     this.lanes.clear()
+    this.#pooled.lanes.clear()
     if (this.#rerouter) this.ownRoutes()
     this.reconnected()
     for (const command of commands) {
@@ -339,6 +355,20 @@ export class Outbox implements LaneOwner {
     for (const place of [this, this.context.destination.nodeOf(partition)])
       if (place) this.#lastFailures.set(place, failure)
     if (error !== thrown || isLasting(error)) this.context.report(thrown)
+  }
+
+  async #deliver(giveUp: GiveUp, only: ((lane: Lane) => boolean) | undefined): Promise<void> {
+    for (let round = 0, followUps; round < 2 && followUps !== this.#followUps; round++) {
+      followUps = this.#followUps
+      this.push()
+      await this.#waiters.wait(only ? [...this.#busy].filter(only) : this.#busy, this.dueBy, giveUp)
+    }
+  }
+
+  #distrust(lane: Lane): void {
+    lane.distrust()
+    this.#busy.add(lane)
+    this.#wake(lane)
   }
 
   #passOn(from: number, { counter, shard }: Group, id: PlainId, give: (heir: Lane) => void): void {

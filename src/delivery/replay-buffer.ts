@@ -3,6 +3,8 @@ import { heapBytes } from '../base/heap.js'
 import type { Action, Batch, Command, CounterInfo, Group } from './batch.js'
 import type { Chain } from './chain.js'
 
+/** Acknowledged batches are kept this long while the destination is up, for a failover to forget. */
+export const KEEP_MS = 30_000
 const MAX_BYTES = Math.min(64 * 2 ** 20, heapBytes() / 8)
 /** Trimming a little further than needed keeps it from running for every batch. */
 const TRIM_TO_BYTES = MAX_BYTES * 0.9

@@ -20,9 +20,8 @@ interface Line {
 
 /** A connection is closed after this long without a task, so that a serverless database can sleep. */
 const IDLE_MS = 10_000
-/** For as long as a batch can be replayed, a failover is looked for at this interval. */
+/** A connection that ends this soon after a write may have ended in a failover, which a replay can still mend. */
 const WATCH_MS = 30_000
-const PROBE_MS = 5000
 const TEND_MS = 1000
 
 /** The longest waits between dials: in an outage, and after a failure that somebody has to mend. */
@@ -61,7 +60,7 @@ export class Database {
   constructor(target: Target, context: DatabaseContext) {
     this.target = target
     this.#context = context
-    this.#tending = context.clock.every(TEND_MS, () => this.#tend())
+    this.#tending = context.clock.every(TEND_MS, () => this.#closeIdle())
     void this.#comeUp()
   }
 
@@ -212,11 +211,8 @@ export class Database {
     this.#change({})
   }
 
-  /** Behind a pooler no connection ends in a failover. A new session makes writers compare their markers. */
-  #tend(): void {
-    const quietMs = ({ link, tasks }: Line): number => (tasks > 0 ? 0 : (link?.quietMs ?? 0))
-    if (this.session && this.#isWatching && quietMs(this.#writer) >= PROBE_MS) this.#change({})
-    for (const line of this.#lines) if (quietMs(line) >= IDLE_MS) detach(line)?.close()
+  #closeIdle(): void {
+    for (const line of this.#lines) if (line.tasks === 0 && (line.link?.quietMs ?? 0) >= IDLE_MS) detach(line)?.close()
   }
 
   #change(session: object | undefined, failure?: HotlaneError): void {

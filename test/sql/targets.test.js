@@ -121,7 +121,9 @@ onEachDatabase('targets', (test, isPostgres) => {
   test("a module gives the driver's options, and one that is wrong is named", async (db) => {
     await db.create('posts', POSTS, [1])
     const { url } = db.server
-    const options = isPostgres ? { connectionString: url } : { uri: url, allowPublicKeyRetrieval: true, decimalNumbers: true, nestTables: true }
+    const options = isPostgres
+      ? { connectionString: url }
+      : { uri: url, allowPublicKeyRetrieval: true, decimalNumbers: true, nestTables: true }
     const [module, wrong] = [join(tempDir(), 'database.mjs'), join(tempDir(), 'wrong.mjs')]
     writeFileSync(
       module,

@@ -12,7 +12,18 @@ import { onEachDatabase } from './tables.js'
 
 const [ours, local] = [selfSign('DNS:db.test,IP:127.0.0.1'), selfSign('DNS:localhost')]
 const identity = `${ours.cert}.p12`
-execFileSync('openssl', ['pkcs12', '-export', '-in', ours.cert, '-inkey', ours.key, '-passout', 'pass:s3cret', '-out', identity])
+execFileSync('openssl', [
+  'pkcs12',
+  '-export',
+  '-in',
+  ours.cert,
+  '-inkey',
+  ours.key,
+  '-passout',
+  'pass:s3cret',
+  '-out',
+  identity,
+])
 
 const UNTRUSTED = /self.signed certificate; .*(sslrootcert|ssl-ca)=FILE/
 const WRONG_NAME = /altnames/
@@ -79,7 +90,13 @@ onEachDatabase('TLS', (test, isPostgres) => {
       [isPostgres ? 'sslmode=prefer' : 'ssl-mode=PREFERRED', 'clear'],
     ])
     assert.deepEqual(await aborted(), before)
-    const insisting = ['sslmode=require', 'sslaccept=strict', 'ssl=true', ca, `sslidentity=${identity}&sslpassword=s3cret`]
+    const insisting = [
+      'sslmode=require',
+      'sslaccept=strict',
+      'ssl=true',
+      ca,
+      `sslidentity=${identity}&sslpassword=s3cret`,
+    ]
     await expectAll(db.server.url, [...insisting.map((query) => [query, NO_TLS]), [{ tls: true }, /does not support/]])
   })
 
@@ -131,7 +148,10 @@ onEachDatabase('TLS', (test, isPostgres) => {
       await db.query(`CREATE USER signed IDENTIFIED BY 'x' REQUIRE X509; GRANT SELECT ON app.* TO signed`)
       const url = db.server.url.replace(/\/\/.*@/, '//signed:x@')
       await rejects(connect(`${url}?${ca}`), 'STORE_REJECTED', 'denied')
-      return expectAll(url, queries.map((query) => [query, 'tls']))
+      return expectAll(
+        url,
+        queries.map((query) => [query, 'tls']),
+      )
     }
     for (const query of queries) {
       const link = await Link.connect(checkTarget('sql', `${db.server.url}?${query}`), { clock, timeoutMs: 20_000 })

@@ -48,7 +48,13 @@ server_login_retry = 1
 `,
   )
   const child = await launch(sqlServer('pgbouncer'), ['pgbouncer.ini'], { dir, ready: /process up/ })
-  return { url: urlOf('postgres', port), host: server.host, port, address: `${server.host}:${port}`, stop: () => end(child, 'SIGKILL') }
+  return {
+    url: urlOf('postgres', port),
+    host: server.host,
+    port,
+    address: `${server.host}:${port}`,
+    stop: () => end(child, 'SIGKILL'),
+  }
 }
 
 class SqlServer {

@@ -152,7 +152,8 @@ export function counterCalls(
         await drain.run()
         await outbox.flush(outbox.whenStalled, ({ partition }) => store.mayHaveTotals?.(partition, counter) ?? true)
       }
-      return lister.page(counter, prefix, from)
+      const page = (): ReturnType<EntryLister['page']> => lister.page(counter, prefix, from)
+      return counter.definition.sql ? outbox.vouchFor(outbox.lane(store.partitionOf(counter, 0, '')), page) : page()
     },
 
     async record(_, index, given, eventId, by, at, backfill, allowJournal) {

@@ -51,7 +51,8 @@ const MAX_MARKER_TABLE_BYTES = 49
 
 /** No message from here quotes an address or a credential: either may hold a password. */
 export function checkTarget(argument: string, target: SqlTarget | undefined): Target {
-  if (typeof target === 'string') return withTlsMode(argument, { ...parseUrl(argument, target), markerTable: MARKER_TABLE })
+  if (typeof target === 'string')
+    return withTlsMode(argument, { ...parseUrl(argument, target), markerTable: MARKER_TABLE })
   if (typeof target !== 'object' || target === null || Array.isArray(target)) {
     throw invalid(argument, `got ${show(target)}; is an environment variable unset? To name a database, ${FORMS}`)
   }

@@ -34,7 +34,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   readonly #context: TransactionContext
   readonly #database: Database
   readonly #totals: Totals
-  readonly #node: { session: Node['session'] } = { session: undefined }
+  readonly #node: { session: Node['session']; pooled: true } = { session: undefined, pooled: true }
   readonly #figures = { transactions: 0, rollbacks: 0, handedBack: 0 }
   #pruneAt = -Infinity
 
