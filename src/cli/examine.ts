@@ -75,7 +75,7 @@ async function examineServer(
     const primaries = enabled === '0' ? [] : await primariesOf(connection)
     const parts: Part[] =
       asked.role === 'store'
-        ? ['connection', 'counters', 'distinct counts', 'cache', 'locks', 'limiters']
+        ? ['connection', 'counters', 'leaderboards', 'distinct counts', 'cache', 'locks', 'limiters']
         : ['connection', 'locks']
     if (enabled === '1' || primaries.length > 0) parts.push('cluster')
     examination.shortfall = await shortfallOf(examination.info, (script) => ask(connection, 'eval', script, '0'))

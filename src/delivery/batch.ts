@@ -56,8 +56,8 @@ export type Action =
   | { kind: 'put'; value: number; ifAbsent: boolean }
   | { kind: 'remove' }
   | { kind: 'declare' }
-  /** Without a `score`, it takes the id off every board. */
-  | { kind: 'rerank'; score?: number }
+  /** Takes the id off the boards of all windows. */
+  | { kind: 'unrank' }
 
 /** A write that somebody waits for. It travels in a batch, and so is applied at most once. */
 export interface Command<C = CounterInfo> extends Group<C> {
@@ -119,7 +119,7 @@ export function tookEffect(action: Action, answer: string | HotlaneError): boole
 }
 
 export function overwrites({ action, withdrawn }: Command): boolean {
-  return !withdrawn && (action.kind === 'put' || action.kind === 'remove' || action.kind === 'rerank')
+  return !withdrawn && (action.kind === 'put' || action.kind === 'remove' || action.kind === 'unrank')
 }
 
 /** One count, as an error lists it. */

@@ -136,6 +136,8 @@ export function isLasting({ code }: HotlaneError): boolean {
 }
 
 export interface BatchObserver {
+  /** A send is about to begin, and waits for the promise if there is one. */
+  sending?(batch: Batch): Promise<unknown> | undefined
   /** A send has ended, which began at `sentAt` by `Clock.now`. It is not called for one that was turned away. */
   sent(batch: Batch, sentAt: number, result: Outcome | HotlaneError): void
   /** Called once for each batch, however often it was sent. */

@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../base/clock.js'
 import type { HotlaneError } from '../base/errors.js'
-import { type Batch, BOARD, type CounterInfo } from './batch.js'
+import type { Batch, CounterInfo } from './batch.js'
 import { isLasting, type Outcome } from './destination.js'
 import type { Pending } from './pending.js'
 import type { Settlement } from './settle.js'
@@ -19,8 +19,8 @@ export class HeldCounts {
   readonly #onDue: () => void
   /** The open batches that try some again. */
   readonly #retries = new Set<Batch>()
-  /** The counters whose boards' counts are held for a cause that passes, such as a move. */
-  readonly #boardsAway = new Set<CounterInfo>()
+  /** The counters whose counts are held for a cause that passes, such as a move. */
+  readonly #away = new Set<CounterInfo>()
   /** Pauses since some last got through, and the keys that have been held during this one. */
   #pauses = 0
   #keys = 0
@@ -39,8 +39,8 @@ export class HeldCounts {
     return since
   }
 
-  hasBoardsAway(counter: CounterInfo): boolean {
-    return this.#boardsAway.has(counter)
+  hasAway(counter: CounterInfo): boolean {
+    return this.#away.has(counter)
   }
 
   numbered(batch: Batch): void {
@@ -54,11 +54,10 @@ export class HeldCounts {
   settled(batch: Batch, { handedBack }: Outcome, { heldKeys, reason }: Settlement): void {
     if (this.#retries.delete(batch)) {
       if (heldKeys === 0) [this.relievedAt, this.#pauses] = [this.#clock.now(), 0]
-      for (const { counter, shard } of batch.parts) if (shard === BOARD) this.#boardsAway.delete(counter)
+      for (const { counter } of batch.parts) this.#away.delete(counter)
     }
     for (const { part, reason: cause = reason } of handedBack) {
-      const { counter, shard } = batch.parts[part]
-      if (shard === BOARD && cause && !isLasting(cause)) this.#boardsAway.add(counter)
+      if (cause && !isLasting(cause)) this.#away.add(batch.parts[part].counter)
     }
     if (heldKeys === 0) return
     this.reason = reason ?? this.reason

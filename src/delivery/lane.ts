@@ -126,9 +126,9 @@ export class Lane {
     return (this.#suspect || this.#movingSince <= time) && this.#refusedAt < time
   }
 
-  /** Whether it may hold counts from `time` that this counter's boards will take shortly. */
-  awaitsBoards(counter: CounterInfo, time: number): boolean {
-    return this.#held.hasBoardsAway(counter) && this.since <= time
+  /** Whether it may hold counts of this counter from `time` that the destination will take shortly. */
+  awaits(counter: CounterInfo, time: number): boolean {
+    return this.#held.hasAway(counter) && this.since <= time
   }
 
   /** When it last came closer to owing nothing from `time`. */
@@ -262,9 +262,13 @@ export class Lane {
     const heard = this.#sent++ === 0
     this.#inFlight++
     try {
-      const waits = [this.#departure, this.#secure(batch), this.#destination.prepare?.(batch)].filter(
-        (wait) => wait !== undefined,
-      )
+      const { observer } = this.#owner.context
+      const waits = [
+        this.#departure,
+        this.#secure(batch),
+        this.#destination.prepare?.(batch),
+        observer?.sending?.(batch),
+      ].filter((wait) => wait !== undefined)
       if (waits.length > 0) await (this.#departure = Promise.all(waits).then(() => {}))
       const session = this.#currentSession()
       const outcome = await this.#apply(batch, heard)

@@ -187,15 +187,23 @@ export class Outbox implements LaneOwner {
     }
   }
 
-  /** Resolves once the destination has taken or refused all that is held now for a counter's boards. */
-  flushBoards(counter: CounterInfo): Promise<void> {
-    const home = (): Lane => this.lane(this.context.destination.partitionOf(counter, BOARD, ''))
-    const lane = home()
-    const dueBy = lane.hurry()
-    this.#wake(lane)
-    const owes = (each: Lane): boolean =>
-      each.isSending(dueBy) || (each === home() && each.awaitsBoards(counter, dueBy))
-    return this.#waiters.wait([lane], dueBy, this.whenStalled, owes)
+  /** Resolves once the destination has taken or refused all that is held now for a counter, in one partition or in all that are up. */
+  flushBoards(counter: CounterInfo, partition?: number): Promise<void> {
+    const { clock, destination } = this.context
+    const dueBy = clock.now()
+    const has = ({ pending, chain }: Lane): boolean =>
+      pending.has(counter, dueBy) || [...chain.open].some(({ parts }) => parts.some((part) => part.counter === counter))
+    const owes = (lane: Lane): boolean =>
+      (lane.isSending(dueBy) && (lane.suspect || has(lane))) || lane.awaits(counter, dueBy)
+    const lanes =
+      partition === undefined
+        ? [...this.#busy].filter((lane) => has(lane) && !destination.outage(lane.partition))
+        : [this.lane(partition)]
+    for (const lane of lanes) {
+      lane.hurry()
+      this.#wake(lane)
+    }
+    return this.#waiters.wait(lanes, dueBy, this.whenStalled, owes)
   }
 
   /** Resolves once the destination has all that these lanes hold now for one counter, whatever it refuses of others. */

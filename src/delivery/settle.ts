@@ -274,5 +274,5 @@ function takeBack(
 }
 
 function isRemoval({ action, withdrawn }: Command): boolean {
-  return !withdrawn && (action.kind === 'remove' || (action.kind === 'rerank' && action.score === undefined))
+  return !withdrawn && (action.kind === 'remove' || action.kind === 'unrank')
 }

@@ -4,6 +4,7 @@ export type Part =
   | 'connection'
   | 'cluster'
   | 'counters'
+  | 'leaderboards'
   | 'distinct counts'
   | 'cache'
   | 'locks'
@@ -21,7 +22,6 @@ const CLOCK =
   "the store's clock, if both TIME and PEXPIRETIME are denied: nothing old is removed, and no skew is reported"
 const HOUSEKEEPING = 'housekeeping: old markers or buckets of history stay, or are searched for on every new bucket'
 const LISTING = 'entries, which rejects'
-const SPANS = 'top with last, which rejects'
 const INVALIDATION = 'prompt invalidation: other processes serve an old value for up to local.ttl'
 const WAKE_UP = 'prompt handover: a waiter finds a free lock only when it next polls'
 
@@ -35,8 +35,7 @@ export const RIGHTS: Record<Part, Rights> = {
   },
   cluster: { required: words('asking cluster|slots'), optional: { 'cluster|nodes': LISTING } },
   counters: {
-    required: words(`get hget hincrby hmget hset incrby persist pexpire pexpireat pttl sadd set sismember srem unlink
-      zadd zincrby zrange zrank zrem`),
+    required: words(`get hget hincrby hmget hset incrby persist pexpire pexpireat pttl sadd set sismember srem unlink`),
     optional: {
       time: CLOCK,
       pexpiretime: CLOCK,
@@ -47,12 +46,15 @@ export const RIGHTS: Record<Part, Rights> = {
       hgetall: 'entries, and being told promptly that another process defines a counter differently',
       scan: LISTING,
       mget: LISTING,
-      zscan: SPANS,
-      zmscore: SPANS,
     },
   },
+  // Besides those of counters.
+  leaderboards: {
+    required: words('hdel hgetall scan zadd zincrby zrange zrank zrem zscan'),
+    optional: { zmscore: 'top with last, which rejects' },
+  },
   // Besides those of counters, whose batches carry the members.
-  'distinct counts': { required: words('pfadd pfcount'), optional: {} },
+  'distinct counts': { required: words('pfadd pfcount zadd zrange zrem'), optional: {} },
   cache: {
     required: words('del get hdel hexists hget hmget hset pexpire pttl set time type'),
     optional: { publish: INVALIDATION, subscribe: INVALIDATION },

@@ -41,8 +41,8 @@ async function dump(client) {
   }
   const keys = {}
   for (const key of (await client.keys('*')).sort()) {
-    // These have fixtures of their own, in definitions.test.js and borrowing.test.js.
-    if (/:(definitions|retentions)$/.test(key)) continue
+    // These have fixtures of their own, in definitions.test.js, borrowing.test.js and all-time-board.test.js.
+    if (/:(definitions|retentions|all:state|all:stale)$/.test(key)) continue
     const type = await client.type(key)
     const value = await read[type](key)
     if (key.endsWith(':markers')) {
@@ -84,6 +84,7 @@ for (const [kind, start] of Object.entries(STORES)) {
     await views.record({ id: 'a', eventId: 'first', at: AT, by: 3 }, { backfill: true })
     await views.record({ id: 'b', eventId: 'second', at: AT, by: 4 }, { backfill: true })
     await votes.record({ id: 7, eventId: 'third', at: HOUR * 60_000 })
+    await Promise.all([views.top(1), votes.top(1)])
     await engine.close()
     // A node has one set of markers. The Cluster's fixture has one for each slot, as where scripts cannot span slots.
     const [markers] = Object.keys(FIXTURE[kind]).filter((key) => key.endsWith(':markers'))

@@ -1,3 +1,3 @@
 import { denyEachCommand } from './matrix.js'
 
-denyEachCommand('distinct counts', undefined, ['get', 'persist', 'pexpireat', 'pttl', 'unlink', 'zadd', 'zrange'])
+denyEachCommand('distinct counts', undefined, ['get', 'persist', 'pexpireat', 'pttl', 'unlink'])

@@ -5,14 +5,14 @@ import { eventually } from '../support/expect.js'
 const HOUR_MS = 3_600_000
 
 /** Each takes `{ engine, client, servers, prefix, step }`. `client` has every right, and `step` runs what may fail. */
-export const FEATURES = { counters, 'distinct counts': distinct, cache, locks, limiters }
+export const FEATURES = { counters, leaderboards, 'distinct counts': distinct, cache, locks, limiters }
 
 async function counters({ engine, client, prefix, step }) {
   const plain = engine.counter('plain')
   const brief = engine.counter('brief', { expireAfter: '250h' })
   const sharded = engine.counter('sharded', { shards: 4 })
-  const ranked = engine.counter('ranked', { rollup: true, leaderboard: { windows: ['day'] } })
-  const all = [plain, brief, sharded, ranked]
+  const dated = engine.counter('dated', { rollup: true })
+  const all = [plain, brief, sharded, dated]
   const now = Date.now()
   const hour = now - (now % HOUR_MS)
   const range = { from: hour - HOUR_MS, to: hour + 2 * HOUR_MS }
@@ -39,19 +39,31 @@ async function counters({ engine, client, prefix, step }) {
     assert.equal(await step(() => counter.set('d', 3)), true)
     assert.equal(await step(() => counter.set('d', 9, { ifAbsent: true })), false)
   }
-  ranked.incr('d', -3)
+  dated.incr('d', -3)
   await step(() => engine.flush())
 
   for (const counter of all) assert.deepEqual(await step(() => counter.getMany(['a', 'b', 'c'])), [7, 4, 0])
-  assert.equal(await step(() => ranked.sum('a', range)), 7)
-  const series = await step(() => ranked.series('b', { ...range, step: 'hour' }))
+  assert.equal(await step(() => dated.sum('a', range)), 7)
+  const series = await step(() => dated.series('b', { ...range, step: 'hour' }))
   assert.equal(series[1].count + series[2].count, 4)
+  for (const id of ['a', 'b', 'd']) assert.ok((await client.pttl(`${prefix}brief:${id}`)) > 249 * HOUR_MS)
+  assert.equal((await engine.stats()).lostCounts, 0)
+}
+
+async function leaderboards({ engine, step }) {
+  const ranked = engine.counter('ranked', { leaderboard: { windows: ['day'] } })
+  ranked.incrMany(['a', 'b', 'c', 'd'], [5, 2, 1, 3])
+  await step(() => engine.flush())
+  assert.equal(await step(() => ranked.incrNow('a', 2)), 7)
+  await step(() => ranked.set('b', 4))
+  await step(() => ranked.delete('c'))
+  ranked.incr('d', -3)
+  await step(() => engine.flush())
   assert.deepEqual(await step(() => ranked.top(5)), [
     { id: 'a', count: 7 },
     { id: 'b', count: 4 },
   ])
   assert.equal(await step(() => ranked.rank('b')), 2)
-  for (const id of ['a', 'b', 'd']) assert.ok((await client.pttl(`${prefix}brief:${id}`)) > 249 * HOUR_MS)
   assert.equal((await engine.stats()).lostCounts, 0)
 }
 

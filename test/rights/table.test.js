@@ -50,7 +50,10 @@ test('it lists exactly what the scripts and the TypeScript of each part call', a
     shareHotKeys: 'hot',
   })) {
     const called = calledIn(folder).filter((command) => !shared.includes(command))
-    const listed = [...commandsOf(part), ...(part === 'counters' ? commandsOf('distinct counts') : [])]
+    const listed = [
+      ...commandsOf(part),
+      ...(part === 'counters' ? ['leaderboards', 'distinct counts'].flatMap(commandsOf) : []),
+    ]
     assert.deepEqual({ [part]: sorted(called) }, { [part]: sorted(listed) })
   }
 })
@@ -87,6 +90,7 @@ async function runEverything(servers, client, target) {
     FEATURES.locks,
     FEATURES.limiters,
     FEATURES.counters,
+    FEATURES.leaderboards,
     FEATURES['distinct counts'],
   ]) {
     await feature({ engine, client, servers, prefix: 'shop:', step: (action) => action() })

@@ -124,11 +124,12 @@ onEachDatabase('two stores', (test, isPostgres) => {
     const engine = openEngine({ sql: toSql.url, redis: toRedis.url, flushInterval: 20, timeout: '3s' })
     const [likes, views] = [engine.counter('likes', RANKED), engine.counter('views')]
     await eventually(() => engine.ready(), PATIENCE)
+    await eventually(() => likes.top(1), PATIENCE)
 
     toSql.stall('requests')
     likes.incr(1, 5)
     await eventually(async () => (await engine.stats()).sql.connected === false, PATIENCE)
-    assert.deepEqual([await views.incrNow(1), ...(await pastOf(likes, 1))], [1, 5, [{ id: '1', count: 5 }]])
+    assert.deepEqual([await views.incrNow(1), ...(await pastOf(likes, 1))], [1, 5, []])
     assert.deepEqual([await db.column(), (await engine.stats()).connected], [{ 1: 0 }, false])
     toSql.resume()
     await eventually(() => engine.flush(), PATIENCE)

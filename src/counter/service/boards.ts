@@ -11,6 +11,7 @@ import type { CounterKeys } from '../stores/keys.js'
 import { expiryOf, lastStarts } from '../stores/ranges.js'
 import { countOf, type Ranked } from '../stores/ranking.js'
 import type { CounterStore } from '../stores/store.js'
+import type { AllTimeBoards } from './all-time-boards.js'
 import type { Drain } from './drain.js'
 import { exact } from './reader.js'
 import { type BoardReader, topOfSpan } from './span-top.js'
@@ -22,11 +23,13 @@ export class Boards {
   readonly #store: CounterStore
   readonly #outbox: Outbox
   readonly #drain: Drain
+  readonly #allTime: AllTimeBoards
   /** Spans are summed one at a time, which bounds their memory. Equal questions that wait share an answer. */
   readonly #waiting = new Map<string, { counter: CounterKeys; answer: Deferred<Top> }>()
   #turn: Promise<void> = Promise.resolve()
 
-  constructor(store: CounterStore, outbox: Outbox, drain: Drain) {
+  constructor(store: CounterStore, outbox: Outbox, drain: Drain, allTime: AllTimeBoards) {
+    this.#allTime = allTime
     this.#store = store
     this.#outbox = outbox
     this.#drain = drain
@@ -93,13 +96,18 @@ export class Boards {
 
   async #sendPending(counter: CounterKeys): Promise<void> {
     await this.#drain.run()
-    await this.#outbox.flushBoards(counter)
+    await this.#outbox.flushBoards(counter, this.#store.partitionOf(counter, BOARD, ''))
   }
 
   async #keyOf(counter: CounterKeys, window: Window | undefined, at: When | undefined): Promise<string> {
     const nowMs = this.#outbox.context.clock.date()
+    if (!window) {
+      await this.#drain.run()
+      await this.#outbox.flushBoards(counter)
+      await this.#allTime.catchUp(counter)
+      return counter.board()
+    }
     await this.#sendPending(counter)
-    if (!window) return counter.board()
     const calendar = await this.#store.calendarOf(counter)
     const start = calendar.start(window, Math.floor(calendar.parse('at', at ?? nowMs) / MINUTE_MS))
     if (isKept(calendar, window, start, nowMs)) return counter.board(window, start)

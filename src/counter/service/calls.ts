@@ -13,11 +13,12 @@ import type { CounterCalls } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
 import { coverOf, edgesOfSpan, type History, liveWindows, pointsOf } from '../stores/ranges.js'
 import type { CounterStore } from '../stores/store.js'
+import type { AllTimeBoards } from './all-time-boards.js'
 import { Boards } from './boards.js'
 import type { Drain } from './drain.js'
-import { EntryLister } from './entries.js'
+import type { EntryLister } from './entries.js'
 import { needBoard, needHistory, needOneKey, windowsOfLast } from './needs.js'
-import { exact, CounterReader } from './reader.js'
+import { type CounterReader, exact } from './reader.js'
 
 const IDS_PER_ROUND = 2000
 const KEYS_PER_REMOVAL = 2000
@@ -32,12 +33,11 @@ export function counterCalls(
   drain: Drain,
   flush: () => Promise<void>,
   defined: () => readonly Definition[],
+  { reader, lister, allTime }: { reader: CounterReader; lister: EntryLister; allTime: AllTimeBoards },
 ): Omit<CounterCalls, 'watchFlushes'> {
   const { commands } = outbox
   const { clock } = outbox.context
-  const reader = new CounterReader(store, outbox)
-  const boards = new Boards(store, outbox, drain)
-  const lister = new EntryLister(clock, store, reader, defined)
+  const boards = new Boards(store, outbox, drain, allTime)
 
   const write = (counter: CounterKeys, id: PlainId, shard: number, action: Action): Promise<string> =>
     commands.run(counter, id, shard, 0, action)
@@ -64,8 +64,10 @@ export function counterCalls(
       write(counter, id, i + 1, { kind: 'remove' }),
     )
     if (counter.historyApart) others.push(write(counter, id, HISTORY, { kind: 'remove' }))
-    if (counter.definition.windows) others.push(write(counter, id, BOARD, { kind: 'rerank' }))
-    await Promise.all(others).catch(halfDone('the id was deleted only in part; delete it again'))
+    if (counter.definition.windows?.length) others.push(write(counter, id, BOARD, { kind: 'unrank' }))
+    await Promise.all(others)
+      .then(() => allTime.listed(counter))
+      .catch(halfDone('the id was deleted only in part; delete it again'))
   }
 
   return {
@@ -115,10 +117,7 @@ export function counterCalls(
       needOneKey('set', counter.definition)
       await drain.runFor(counter, id)
       const written = isYes('set', await write(counter, id, 0, { kind: 'put', value, ifAbsent }), counter)
-      if (written && counter.definition.windows) {
-        const ranked = write(counter, id, BOARD, { kind: 'rerank', score: value })
-        await ranked.catch(halfDone('the total was set, but perhaps not its rank'))
-      }
+      if (written) await allTime.listed(counter).catch(halfDone('the total was set, but perhaps not its rank'))
       return written
     },
 

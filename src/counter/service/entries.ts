@@ -46,6 +46,22 @@ export class EntryLister {
       : this.#totals(counter, prefix, progress)
   }
 
+  /** One page of the ids that have a total, some perhaps twice. */
+  async ids(counter: CounterKeys, from: unknown): Promise<Page<string>> {
+    if (counter.definition.sql && this.#store.scanRows) {
+      const { items, next } = await this.#store.scanRows(counter, from)
+      return { items: items.filter(([, value]) => Number(value) !== 0).map(([id]) => id), next }
+    }
+    const progress = (from as Progress | undefined) ?? (await this.#begin(counter))
+    if (progress.stage === 'shards') return this.#shardIds(counter, progress)
+    const [head, tail] = keyAround(counter.definition, this.#store.space.prefix)
+    const { items, next } = await this.#store.scanKeys([head, tail], progress.cursor)
+    const ids = ownKeys(items, head, tail, progress.foreign).map((key) =>
+      key.slice(head.length, key.length - tail.length),
+    )
+    return { items: ids, next: next && { ...progress, cursor: next } }
+  }
+
   async #begin(counter: CounterKeys): Promise<Progress> {
     const { space, registry } = this.#store
     const [stored = [], sharded] = await Promise.all([registry?.latest(), this.#store.mayHaveShards(counter)])
@@ -59,10 +75,15 @@ export class EntryLister {
   }
 
   async #shards(counter: CounterKeys, prefix: string, progress: Progress): Promise<EntriesPage> {
+    const { items, next } = await this.#shardIds(counter, progress)
+    const ids = items.filter((id) => id.startsWith(prefix))
+    return { ids, counts: await Promise.all(ids.map((id) => this.#reader.total(counter, plainId(id)))), next }
+  }
+
+  async #shardIds(counter: CounterKeys, progress: Progress): Promise<Page<string>> {
     const { items, next } = await this.#store.scanKeys(counter.shardPattern(), progress.cursor)
-    const ids = items.flatMap((key) => counter.idOfShard(key) ?? []).filter((id) => id.startsWith(prefix))
-    const counts = await Promise.all(ids.map((id) => this.#reader.total(counter, plainId(id))))
-    return { ids, counts, next: { ...progress, stage: next ? 'shards' : 'totals', cursor: next } }
+    const ids = items.flatMap((key) => counter.idOfShard(key) ?? [])
+    return { items: ids, next: { ...progress, stage: next ? 'shards' : 'totals', cursor: next } }
   }
 
   async #totals(counter: CounterKeys, prefix: string, { cursor, foreign }: Progress): Promise<EntriesPage> {
@@ -71,7 +92,7 @@ export class EntryLister {
     const read = async (found: string[]): Promise<void> => {
       // The next scan leaves first, so that the store and this thread work at the same time.
       await this.#clock.nextTurn()
-      const keys = found.filter((key) => fits(key, head, tail) && !foreign.some((each) => fits(key, each[0], each[1])))
+      const keys = ownKeys(found, head, tail, foreign)
       const values = await this.#store.values(keys)
       for (let i = 0; i < keys.length; i++) {
         const count = values[i] === null ? undefined : parseDelta(values[i]!)
@@ -109,6 +130,10 @@ export function entriesOfRows(counter: CounterKeys, prefix: string, rows: Page<[
 
 export function countOfRow(counter: CounterKeys, id: string, value: string): number {
   return exact(parseDelta(value) ?? notWhole(counter, id), counter, id)
+}
+
+function ownKeys(keys: string[], head: string, tail: string, foreign: string[][]): string[] {
+  return keys.filter((key) => fits(key, head, tail) && !foreign.some((each) => fits(key, each[0], each[1])))
 }
 
 function fits(key: string, head: string, tail: string): boolean {

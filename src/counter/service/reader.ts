@@ -1,7 +1,7 @@
 import { Batcher } from '../../base/batcher.js'
 import { type Step, STEPS } from '../../base/calendar.js'
 import { show } from '../../base/check.js'
-import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
+import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
 import { HotlaneError } from '../../base/errors.js'
 import { Answer, type Batch, type Group, HISTORY } from '../../delivery/batch.js'
 import type { Lane } from '../../delivery/lane.js'
@@ -9,6 +9,7 @@ import type { Outbox } from '../../delivery/outbox.js'
 import type { CounterKeys } from '../stores/keys.js'
 import { MOVED } from '../stores/operations.js'
 import type { Bucket } from '../stores/ranges.js'
+import type { Ranked } from '../stores/ranking.js'
 import type { CounterStore, Reading } from '../stores/store.js'
 
 /** One key to read: a total, or some buckets of one step. */
@@ -18,13 +19,21 @@ interface Question {
   history: { step: Step; starts: Map<number, number> } | undefined
   /** Shared by the questions whose answers add up: one place for a total, or one for each bucket. */
   sums: Delta[]
+  /** For a total as the store has it, without pending counts. */
+  stored: Stored | undefined
   since: number
   resolve: (shards: number) => void
   reject: (error: Error) => void
 }
 
+interface Stored {
+  spelling?: string | undefined
+  refused?: boolean
+}
+
 const KEYS_PER_SCRIPT = 500
 const MAX_BACKOFF_MS = 50
+const CANNOT_RUN = `${Answer.REFUSED}cannot run `
 
 /**
  * Reads what the store has and adds what this process has not got there yet, each count once: the store's
@@ -48,6 +57,26 @@ export class CounterReader {
     return exact(sums[0], counter, id)
   }
 
+  /**
+   * Totals as the store has them, for a board. An id counts 0 if it holds no integer or if the store spells it otherwise,
+   * and is left out if this user may not read it.
+   */
+  async stored(counter: CounterKeys, ids: string[]): Promise<Ranked[]> {
+    const read = async (id: string): Promise<Ranked[]> => {
+      const [sums, stored]: [Delta[], Stored] = [[0], {}]
+      await this.#askShards(counter, plainId(id), undefined, sums, stored)
+      const { spelling = id, refused } = stored
+      if (refused) return []
+      return spelling === id
+        ? [[id, sums[0]]]
+        : [
+            [id, 0],
+            [spelling, sums[0]],
+          ]
+    }
+    return (await Promise.all(ids.map(read))).flat()
+  }
+
   /** The count in each bucket. */
   async buckets(counter: CounterKeys, id: PlainId, buckets: Bucket[]): Promise<Delta[]> {
     const sums: Delta[] = buckets.map(() => 0)
@@ -62,18 +91,26 @@ export class CounterReader {
   }
 
   /** The first shard's slot knows how many there have ever been. Only news of more costs a second round trip. */
-  async #askShards(counter: CounterKeys, id: PlainId, history: Question['history'], sums: Delta[]): Promise<void> {
+  async #askShards(
+    counter: CounterKeys,
+    id: PlainId,
+    history: Question['history'],
+    sums: Delta[],
+    stored?: Stored,
+  ): Promise<void> {
     const since = this.#outbox.context.clock.now()
     const ask = (shard: number): Promise<number> =>
-      new Promise((resolve, reject) => this.#queue(counter, { id, shard, history, sums, since, resolve, reject }))
+      new Promise((resolve, reject) =>
+        this.#queue(counter, { id, shard, history, sums, stored, since, resolve, reject }),
+      )
     if (history && counter.historyApart) return void (await ask(HISTORY))
     const askAll = (from: number, to: number): Promise<number[]> =>
       Promise.all(Array.from({ length: to - from }, (_, i) => ask(from + i)))
     const known = this.#shards.get(counter) ?? counter.shards
-    const stored = known === 1 ? await ask(0) : (await askAll(0, known))[0]
-    if (stored <= known) return
-    this.#shards.set(counter, Math.max(stored, this.#shards.get(counter) ?? 0))
-    await askAll(known, stored)
+    const found = known === 1 ? await ask(0) : (await askAll(0, known))[0]
+    if (found <= known) return
+    this.#shards.set(counter, Math.max(found, this.#shards.get(counter) ?? 0))
+    await askAll(known, found)
   }
 
   #queue(counter: CounterKeys, question: Question): void {
@@ -111,10 +148,13 @@ export class CounterReader {
     const batches = reading.seq < acknowledged ? undefined : chain.beyond(reading.seq)
     if (!batches) return this.#retry(counter, partition, questions)
     const isHere = (_: Question, i: number): boolean => reading.values[i] !== MOVED
-    addUnsent(counter, lane, batches, questions.filter(isHere))
-    questions.forEach(
-      (question, i) => isHere(question, i) && answer(question, keys[i], reading.values[i], reading.shards),
+    addUnsent(
+      counter,
+      lane,
+      batches,
+      questions.filter((each, i) => !each.stored && isHere(each, i)),
     )
+    questions.forEach((question, i) => isHere(question, i) && answer(question, keys[i], reading, i))
     if (reading.values.includes(MOVED))
       this.#retry(
         counter,
@@ -156,26 +196,29 @@ function addUnsent(counter: CounterKeys, lane: Lane, batches: Batch[], questions
   }
 }
 
-function answer(
-  { history, sums, resolve, reject }: Question,
-  key: string,
-  value: Reading['values'][number],
-  shards: number,
-): void {
+function answer({ history, sums, stored, resolve, reject }: Question, key: string, reading: Reading, i: number): void {
+  const [value, { shards }] = [reading.values[i], reading]
+  if (stored) {
+    const text = typeof value === 'string' ? value : ''
+    sums[0] = plus(sums[0], parseDelta(text) ?? 0)
+    stored.spelling = reading.spellings?.[i]
+    stored.refused ||= text.startsWith(CANNOT_RUN)
+    return resolve(shards)
+  }
   if (value instanceof HotlaneError) return reject(value)
   const places = history ? [...history.starts.values()] : [0]
   for (const [n, text] of (Array.isArray(value) ? value : [value]).entries()) {
-    const stored = parseDelta(text ?? '0')
-    if (stored === undefined)
+    const count = parseDelta(text ?? '0')
+    if (count === undefined)
       return reject(new HotlaneError('STORE_REJECTED', `key ${show(key)} ${problemWith(text ?? '')}`))
-    sums[places[n]] = plus(sums[places[n]], stored)
+    sums[places[n]] = plus(sums[places[n]], count)
   }
   resolve(shards)
 }
 
 function problemWith(value: string): string {
   if (value.startsWith(`${Answer.REFUSED}WRONGTYPE`)) return 'holds a value of another type'
-  if (value.startsWith(`${Answer.REFUSED}cannot run `)) return `is refused: ${value.slice(1)}`
+  if (value.startsWith(CANNOT_RUN)) return `is refused: ${value.slice(1)}`
   return 'holds something that is not an integer'
 }
 

@@ -1,7 +1,8 @@
 import type { Timer } from '../../base/clock.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError, messageOf } from '../../base/errors.js'
-import type { CounterInfo } from '../../delivery/batch.js'
+import type { Batch, CounterInfo } from '../../delivery/batch.js'
+import type { BatchObserver } from '../../delivery/destination.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import type { JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
@@ -18,14 +19,18 @@ import type { Definition } from '../shared/definition.js'
 import { INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
 import type { CounterCalls, CounterMemory, DistinctCalls } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
+import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore } from '../stores/store.js'
 import { Activity } from './activity.js'
+import { AllTimeBoards } from './all-time-boards.js'
 import { afterDefinition, borrow } from './borrowing.js'
 import { counterCalls } from './calls.js'
 import { distinctCalls } from './distinct-calls.js'
 import { Drain, type Observer } from './drain.js'
+import { EntryLister } from './entries.js'
 import { FilterSwitch } from './filter-switch.js'
 import { CounterSource } from './journal-source.js'
+import { CounterReader } from './reader.js'
 import { TotalKeys } from './total-keys.js'
 
 const DRAIN_MS = 500
@@ -50,6 +55,7 @@ export class CounterService implements Service {
   readonly #adopter: Adopter | undefined
   readonly #timers: Timer[]
   readonly #activity: Activity
+  readonly #allTime: AllTimeBoards
   /** The flushes that wait for a drain. They share one timer, since thousands would leave the drain no time. */
   #flushesInDrain = 0
   #pushing: Timer | undefined
@@ -61,7 +67,7 @@ export class CounterService implements Service {
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }
     const define = async (counter: CounterInfo): Promise<void> =>
       this.#arena.definitions.amend(counter.index, await borrow(counter, store, memory.stores.sql, 'STORE_REJECTED'))
-    const delivery = { ...context, destination: store, totals, observer: this.#activity, define }
+    const delivery = { ...context, destination: store, totals, observer: this.#observer(), define }
     this.#store = store
     this.#arena = new Arena(memory.arena)
     this.#outbox = new Outbox(delivery, memory.writer)
@@ -69,8 +75,11 @@ export class CounterService implements Service {
     const { watchFlushes } = this.#activity
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
     this.#filters = new FilterSwitch(this.#arena, store.sketches, clock, report)
+    const reader = new CounterReader(store, this.#outbox)
+    const lister = new EntryLister(clock, store, reader, defined)
+    const allTime = (this.#allTime = new AllTimeBoards(store, this.#outbox, reader, lister))
     const calls = {
-      ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined),
+      ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined, { reader, lister, allTime }),
       ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
     }
     this.calls = {
@@ -175,10 +184,22 @@ export class CounterService implements Service {
       await this.#lastFlush((flush) => flush, this.#outbox.whenStalled)
     } finally {
       for (const timer of this.#timers) timer.cancel()
+      this.#allTime.close()
       this.#outbox.stop()
       await this.#adopter?.close()
       await this.#journal?.close(this.#outbox.backlog.keys === 0)
       this.#store.close()
+    }
+  }
+
+  #observer(): BatchObserver {
+    return {
+      sending: (batch) => this.#allTime.sending(batch as Batch<CounterKeys>),
+      sent: (batch, sentAt, result) => {
+        this.#activity.sent(batch, sentAt, result)
+        if (!(result instanceof HotlaneError)) this.#allTime.ended(batch as Batch<CounterKeys>)
+      },
+      applied: (batch, outcome) => this.#activity.applied(batch, outcome),
     }
   }
 
@@ -202,6 +223,7 @@ export class CounterService implements Service {
   async #flush(): Promise<void> {
     await this.#flushOwn(this.#outbox.whenStalled)
     await this.#adopter?.flush(this.#context.timeoutMs)
+    await this.#allTime.flush()
   }
 
   async #flushOwn(giveUp: GiveUp): Promise<void> {
@@ -226,7 +248,8 @@ export class CounterService implements Service {
     }
     try {
       // Dead journals can wait for the next engine, so they get one try.
-      await bounded(this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(this.#reportBug)))
+      const flush = this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(this.#reportBug))
+      await bounded(flush.then(() => this.#allTime.flush()))
     } catch (error) {
       this.#reportBug(error)
       const { keys } = this.#outbox.backlog

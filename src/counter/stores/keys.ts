@@ -28,9 +28,12 @@ export class Keyspace {
   readonly cluster: boolean
   /** Whether keys go by slots: in a Cluster, and once an address has shown that it hides shards. */
   sharded: boolean
+  /** False for the embedded store. */
+  readonly shared: boolean
   readonly #root: string
 
-  constructor(prefix: string, cluster: boolean) {
+  constructor(prefix: string, cluster: boolean, shared: boolean = true) {
+    this.shared = shared
     this.prefix = prefix
     this.sharded = this.cluster = cluster
     this.#root = `${prefix}hl:n1:`
@@ -127,7 +130,14 @@ export class CounterKeys implements CounterInfo {
 
   boardMinute(minute: number): number | undefined {
     const { windows } = this.definition
-    return windows && (windows.length > 0 ? minute : 0)
+    if (windows?.length) return minute
+    // Counts for no window only name their ids, so that a journal has those while the board's server is away.
+    return windows && this.boardApart ? 0 : undefined
+  }
+
+  /** Whether its all-time board is out of reach of the writes to its totals. */
+  get boardApart(): boolean {
+    return this.#space.shared && (this.#space.sharded || this.definition.sql !== undefined)
   }
 
   /** Set once the store is known to keep its history in another zone. */
@@ -183,6 +193,11 @@ export class CounterKeys implements CounterInfo {
 
   board(window?: Window, start?: number): string {
     return this.#space.key(this.#ownSlot, `board:${this.#name}:${window ? `${window}:${start}` : 'all'}`)
+  }
+
+  /** The all-time board, its state, and its stale ids. */
+  allTimeKeys(): string[] {
+    return ['', ':state', ':stale'].map((end) => this.board() + end)
   }
 
   zone(): string {

@@ -1,6 +1,6 @@
 // A batch as a store of keys applies it. `keys[0]` holds the markers; an operation names a key by its place, from 1.
 
-export type Operation = Add | AddMembers | Incr | Once | Put | Remove | Declare | Rank | Rerank
+export type Operation = Add | AddMembers | Incr | Once | Put | Remove | Declare | Rank | Unrank
 
 /**
  * A bucket of history: its field, when it may go (0: never), and to trim fields below `before` once that is `slack` on.
@@ -16,6 +16,17 @@ export interface Adds {
   history?: BucketSpec[]
   /** The totals are elsewhere, and their keys are not written. */
   historyOnly?: true
+  board?: BoardRef
+}
+
+/** An all-time board that moves with the totals. From `key` on lie the board, its state, its stale ids and the shard counts. */
+export interface BoardRef {
+  key: number
+  name: string
+  /** One for each total. */
+  ids: string[]
+  /** The totals are those of single shards. */
+  partial?: true
 }
 
 /** Where a counter's highest shard count is kept: a hash, and the field in it. */
@@ -60,6 +71,7 @@ interface Put {
   ifAbsent: boolean
   shards: ShardsRef
   ttlMs?: number
+  board?: BoardRef
 }
 
 /** Answers with the highest shard count. */
@@ -70,6 +82,7 @@ interface Remove {
   shards: ShardsRef
   /** The second key is the index of a distinct count's buckets, which go too. */
   indexed?: true
+  board?: BoardRef
 }
 
 /** Raises the highest shard count. */
@@ -81,7 +94,7 @@ interface Declare {
   part?: number
 }
 
-/** Adds to scores, on one board for each of `expiries` (0: never). A member whose score comes to 0 is removed. */
+/** Adds to scores, on one window's board for each of `expiries`. A member whose score comes to 0 is removed. */
 interface Rank {
   op: 'rank'
   part: number
@@ -91,15 +104,12 @@ interface Rank {
   expiries: number[]
 }
 
-/** Sets a member's score in `count` keys; '0' removes it. */
-interface Rerank {
-  op: 'rerank'
+/** Takes a member off `count` windows' boards. */
+interface Unrank {
+  op: 'unrank'
   key: number
   count: number
   member: string
-  score: string
-  /** It is part of a `delete`. */
-  removal: boolean
 }
 
 /** Starts the answer to a command that is handed back, and the stored form of a reply that hands anything back. */

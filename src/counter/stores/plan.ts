@@ -11,6 +11,7 @@ import type { CounterKeys, Keyspace } from './keys.js'
 import { BUCKET_INDEX, MemberLists } from './members.js'
 import {
   type Adds,
+  type BoardRef,
   type BucketSpec,
   HANDED_BACK,
   type Incr,
@@ -55,6 +56,8 @@ export class Plan {
   readonly #nowMs: number
   /** Keys that several operations name. */
   #shared: Map<number, number> | undefined
+  /** Where the keys of each counter's all-time board begin. */
+  #boards: Map<CounterKeys, number> | undefined
   /** The operation whose keys are last in `keys`, so that more can follow. */
   #run: Run<Incr | Once> | undefined
 
@@ -78,6 +81,12 @@ export class Plan {
       if (action.kind === 'incr') this.#shardCounts(counter.slotOf(id, shard))
     }
     for (const command of this.#asked) this.#addCommand(command)
+  }
+
+  /** The keys that show whether the batch was applied. Readers write those of an all-time board too. */
+  get evidence(): string[] {
+    const boards = new Set([...(this.#boards?.keys() ?? [])].flatMap((counter) => this.#boardKeys(counter)))
+    return this.keys.slice(1).filter((key) => !boards.has(key))
   }
 
   /** `size` is that of the batch's counts. */
@@ -168,7 +177,8 @@ export class Plan {
     }
     this.#run = undefined
     if (action.kind === 'declare') return this.#declare(counter, counter.slotOf(id, 0))
-    if (action.kind === 'rerank') return this.#rerank(counter, id, action.score)
+    if (action.kind === 'unrank') return this.#unrank(counter, id)
+    const board = this.#boardOf(command, [String(id)])
     const shards = this.#shardsOf(counter, counter.slotOf(id, shard))
     const key = this.keys.push(counter.total(counter.idOf(id), shard))
     if (counter.definition.distinct) {
@@ -176,10 +186,18 @@ export class Plan {
       this.operations.push({ op: 'remove', key, count: 2, shards, indexed: true })
     } else if (action.kind === 'put') {
       const ttlMs = counter.definition.expireAfterMs
-      this.operations.push({ op: 'put', key, value: String(action.value), ifAbsent: action.ifAbsent, shards, ttlMs })
+      this.operations.push({
+        op: 'put',
+        key,
+        value: String(action.value),
+        ifAbsent: action.ifAbsent,
+        shards,
+        ttlMs,
+        board,
+      })
     } else {
       this.keys.push(...STEPS.map((step) => counter.history(id, shard, step)))
-      this.operations.push({ op: 'remove', key, count: 1 + STEPS.length, shards })
+      this.operations.push({ op: 'remove', key, count: 1 + STEPS.length, shards, board })
     }
   }
 
@@ -237,7 +255,9 @@ export class Plan {
       const slack = Math.ceil(((retentionMs ?? 0) * TRIM_SLACK) / MINUTE_MS)
       history.push([String(start), expireAtMs ?? 0, before, slack, keeping.raisedAt])
     }
+    const board = this.#boardOf(group, [])
     const operation: T & Adds = Object.assign(fields, { key: this.keys.length + 1, deltas: [] })
+    if (board) operation.board = board
     if (definition.expireAfterMs) operation.ttlMs = definition.expireAfterMs
     if (group.shard === HISTORY) operation.historyOnly = true
     if (history.length > 0 || operation.historyOnly) operation.history = history
@@ -249,12 +269,13 @@ export class Plan {
     this.keys.push(counter.total(id, shard))
     for (const step of steps) this.keys.push(counter.history(id, shard, step))
     operation.deltas.push(String(delta))
+    operation.board?.ids.push(String(id))
   }
 
   /** Scores are counts negated. Ascending order then puts the highest first, and ties in the order of their ids. */
   #rank({ counter, minute, ids, deltas }: Part<CounterKeys>, part: number): void {
-    const key = this.keys.push(counter.board())
-    const expiries = [0]
+    const key = this.keys.length + 1
+    const expiries: number[] = []
     for (const window of counter.definition.windows ?? []) {
       const start = counter.calendar.start(window, minute)
       const expireAtMs = expiryOf(counter.calendar, { step: window, start }, BOARD_RETENTION_MS[window])!
@@ -262,24 +283,30 @@ export class Plan {
       this.keys.push(counter.board(window, start))
       expiries.push(expireAtMs)
     }
+    if (expiries.length === 0) return
     const scores = deltas.map((delta) => String(-delta))
     this.operations.push({ op: 'rank', part, key, expiries, members: ids.map(String), deltas: scores })
   }
 
-  #rerank(counter: CounterKeys, id: PlainId, score: number | undefined): void {
-    const key = this.keys.push(counter.board())
-    for (const window of score === undefined ? (counter.definition.windows ?? []) : []) {
+  #unrank(counter: CounterKeys, id: PlainId): void {
+    const key = this.keys.length + 1
+    for (const window of counter.definition.windows!) {
       for (const start of liveWindows(counter.calendar, window, this.#nowMs))
         this.keys.push(counter.board(window, start))
     }
-    this.operations.push({
-      op: 'rerank',
-      key,
-      count: this.keys.length - key + 1,
-      member: String(id),
-      score: String(-(score ?? 0)),
-      removal: score === undefined,
-    })
+    this.operations.push({ op: 'unrank', key, count: this.keys.length - key + 1, member: String(id) })
+  }
+
+  #boardOf({ counter, shard }: Group<CounterKeys>, ids: string[]): BoardRef | undefined {
+    if (!counter.definition.windows || counter.boardApart || shard === HISTORY) return undefined
+    this.#boards ??= new Map()
+    if (!this.#boards.has(counter)) this.#boards.set(counter, this.keys.push(...this.#boardKeys(counter)) - 3)
+    const board = { key: this.#boards.get(counter)!, name: counter.definition.name, ids }
+    return shard > 0 || counter.shards > 1 ? { ...board, partial: true } : board
+  }
+
+  #boardKeys(counter: CounterKeys): string[] {
+    return [...counter.allTimeKeys(), this.#space.shardCounts(0)]
   }
 
   #declare(counter: CounterKeys, slot: number, part?: number): void {

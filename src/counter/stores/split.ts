@@ -19,6 +19,7 @@ export class SplitCounterStore implements CounterStore {
   readonly forgetful = true
   readonly space: Keyspace
   readonly registry: CounterStore['registry']
+  readonly boardState: CounterStore['boardState']
   readonly sketches: CounterStore['sketches']
   readonly routes: Destination['routes']
   readonly journalStore: JournalStore
@@ -30,6 +31,7 @@ export class SplitCounterStore implements CounterStore {
     this.#sql = sql
     this.space = keys.space
     this.registry = keys.registry
+    this.boardState = keys.boardState
     this.sketches = keys.sketches
     this.routes = keys.routes
     this.journalStore = keys.journalStore ? both(keys.journalStore, sql) : sql

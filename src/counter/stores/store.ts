@@ -4,6 +4,7 @@ import type { HotlaneError } from '../../base/errors.js'
 import type { Destination } from '../../delivery/destination.js'
 import type { JournalStore } from '../../delivery/journal/context.js'
 import type { Definition } from '../shared/definition.js'
+import type { BoardState } from './board-state.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 
 /** What a journal's counts need of their store. */
@@ -24,6 +25,7 @@ export interface CounterStore extends JournaledStore {
   ready?(definitions: readonly Definition[]): Promise<void>
   /** For a store that other processes use too. */
   readonly registry?: CounterRegistry
+  readonly boardState?: BoardState
   /** Undefined if the partition has turned out not to be that of the keys. */
   read(partition: number, query: Query): Promise<Reading | undefined>
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
@@ -98,6 +100,8 @@ export interface Reading {
   seq: number
   handedBack: boolean
   shards: number
+  /** Per key, where a store has its own spelling of an id, as a row has 7 for '007'. */
+  spellings?: (string | undefined)[]
   /** Per key. Null stands for a missing value, `MOVED` for a key that is elsewhere, and `Answer.REFUSED` comes before a complaint. */
   values: (string | null | (string | null)[] | HotlaneError)[]
 }

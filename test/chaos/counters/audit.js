@@ -3,6 +3,7 @@ import assert from 'node:assert/strict'
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { createEngine } from 'hotlane'
+import { eventually } from '../../support/expect.js'
 import { addOf, Page, SHARED_IDS } from './script.js'
 
 const DAY_MS = 86_400_000
@@ -45,7 +46,6 @@ export async function audit(store, fleet, startedAt) {
   const minutes = { from: startedAt - (startedAt % 60_000), to: (Math.floor(Date.now() / 60_000) + 1) * 60_000 }
   const today = startedAt - (startedAt % DAY_MS)
   const days = { from: today - 10 * DAY_MS, to: today + 10 * DAY_MS }
-  const board = await counter.top(SHARED_IDS.length)
   for (const [id, range] of shared) {
     const total = await counter.get(id)
     assertWithin(`shared:${id}`, total, range)
@@ -55,7 +55,10 @@ export async function audit(store, fleet, startedAt) {
       0,
     )
     assertWithin(`the minutes of shared:${id}`, byMinute, { least: punctual.get(id), most: total })
-    assert.equal(board.find((entry) => entry.id === String(id))?.count, total, 'leaderboard and total disagree')
+    const ranked = async () => (await counter.top(SHARED_IDS.length)).find((entry) => entry.id === String(id))?.count
+    // Where the board is apart from the totals, the store takes 15 s to give up on a writer that was killed.
+    const patience = { timeoutMs: store.targets.sql ? 60_000 : 0, intervalMs: 200 }
+    await eventually(async () => assert.equal(await ranked(), total, 'leaderboard and total disagree'), patience)
   }
   await engine.close()
   assert.deepEqual(errors, [])

@@ -1,6 +1,6 @@
 import { type Delta, parseDelta, plus } from '../../../base/count.js'
 import { Answer } from '../../../delivery/batch.js'
-import type { Adds, BucketSpec, Incr, Once, Operation, Reply, ShardsRef } from '../operations.js'
+import type { Adds, BoardRef, BucketSpec, Incr, Once, Operation, Reply, ShardsRef } from '../operations.js'
 import type { MemoryKeys } from './keys.js'
 import type { MemorySketches } from './sketches.js'
 
@@ -36,9 +36,11 @@ export class Run implements Reply {
         return op.deltas.forEach((_, i) => this.answers.push(this.#once(op, i)))
       case 'put':
         if (data.get(this.#key(op.key)) !== undefined && op.ifAbsent) return void this.answers.push(Answer.NO)
+        this.#rank(op.board, 0, op.key, parseDelta(op.value)!)
         this.#store(this.#key(op.key), parseDelta(op.value)!, op.ttlMs)
         return void this.answers.push(Answer.YES)
       case 'remove':
+        this.#rank(op.board, 0, op.key, 0)
         if (op.indexed) this.#sketches.remove(this.#key(op.key), this.#key(op.key + 1))
         else for (let i = 0; i < op.count; i++) data.delete(this.#key(op.key + i))
         return void this.answers.push(Answer.YES + this.#shardCount(op.shards))
@@ -50,13 +52,10 @@ export class Run implements Reply {
         return op.expiries.forEach((expireAtMs, place) => {
           const board = data.map<number>(this.#key(op.key + place))
           op.members.forEach((member, i) => setScore(board, member, (board.get(member) ?? 0) + Number(op.deltas[i])))
-          if (expireAtMs) data.expireAt(this.#key(op.key + place), expireAtMs)
+          data.expireAt(this.#key(op.key + place), expireAtMs)
         })
-      case 'rerank':
-        for (let i = 0; i < op.count; i++) {
-          const key = this.#key(op.key + i)
-          if (op.score !== '0' || data.get(key)) setScore(data.map(key), op.member, Number(op.score))
-        }
+      case 'unrank':
+        for (let i = 0; i < op.count; i++) data.get<Map<string, number>>(this.#key(op.key + i))?.delete(op.member)
         return void this.answers.push(Answer.YES)
     }
   }
@@ -74,12 +73,21 @@ export class Run implements Reply {
     if (ttlMs && this.#data.expiryOf(key) === undefined) this.#data.expireAt(key, this.#nowMs + ttlMs)
   }
 
+  /** Comes before the total at `at` changes. The board takes the difference, which is right for a shard too. */
+  #rank(ref: BoardRef | undefined, i: number, at: number, total: Delta): void {
+    if (!ref) return
+    const board = this.#data.map<number>(this.#key(ref.key))
+    const others = ref.partial ? (board.get(ref.ids[i]) ?? 0) + Number(this.#data.get<Delta>(this.#key(at)) ?? 0) : 0
+    setScore(board, ref.ids[i], others - Number(total))
+  }
+
   /** Returns the new total, or undefined if it would leave 64 bits. */
   #add(op: Adds, i: number): Delta | undefined {
     const at = totalAt(op, i)
     const delta = parseDelta(op.deltas[i])!
     const total = plus(this.#data.get<Delta>(this.#key(at)) ?? 0, delta)
     if (typeof total === 'bigint' && BigInt.asIntN(64, total) !== total) return undefined
+    this.#rank(op.board, i, at, total)
     if (!op.historyOnly) this.#store(this.#key(at), total, op.ttlMs)
     op.history?.forEach((bucket, step) => this.#addToHistory(this.#key(at + 1 + step), bucket, delta))
     return total

@@ -25,7 +25,7 @@ export class MemoryCounterStore implements CounterStore {
   readonly #markers = new Map<string, { seq: number; counted: number; reply: Reply }>()
 
   constructor({ clock, prefix }: ServiceContext) {
-    this.space = new Keyspace(prefix, false)
+    this.space = new Keyspace(prefix, false, false)
     this.#clock = clock
     this.#data = new MemoryKeys(clock)
     this.sketches = new MemorySketches(clock)

@@ -119,6 +119,14 @@ export class Registry implements CounterRegistry {
     return entry.longest ? tell() : this.#ask(entry).then(tell)
   }
 
+  /** Text that changes whenever a process defines the name without a leaderboard. */
+  async unranked(name: string): Promise<string> {
+    const entry = this.#entryOf(name)
+    if (!entry.lines) await this.#ask(entry)
+    const lines = entry.lines!.filter((line) => !definitionIn(line)?.windows)
+    return lines.map((line) => line.slice(0, line.indexOf(' '))).join(' ')
+  }
+
   async shorten(name: string): Promise<void> {
     const entry = this.#entryOf(name)
     entry.place ??= this.#defined.findIndex((each) => each.name === name)

@@ -21,18 +21,20 @@ import { type CounterKeys, Keyspace } from '../keys.js'
 import { HANDED_BACK, MOVED, type Reply } from '../operations.js'
 import { Plan } from '../plan.js'
 import type { CounterStore, Page, Query, Reading } from '../store.js'
+import { RedisBoardState } from './board-state.js'
 import { Registry } from './registry.js'
 import { SlotRoutes } from './routes.js'
 import { Scanner, withScores } from './scan.js'
 import { RedisSketches } from './sketches.js'
 import { Zones } from './zones.js'
 import applyLua from './lua/apply.lua.js'
+import boardLua from './lua/board.lua.js'
 import fenceLua from './lua/fence.lua.js'
 import markerLua from './lua/marker.lua.js'
 import membersLua from './lua/members.lua.js'
 import readLua from './lua/read.lua.js'
 
-const APPLY = new Script(applyLua, membersLua)
+const APPLY = new Script(applyLua, membersLua + boardLua)
 const FENCE = new Script(fenceLua)
 const MARKER = new Script(markerLua)
 const READ = new Script(readLua)
@@ -48,6 +50,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   readonly journalStore: JournalStore = this
   readonly space: Keyspace
   readonly registry: Registry
+  readonly boardState: RedisBoardState
   readonly routes: SlotRoutes
   readonly sketches: RedisSketches
   readonly #watchers = new Set<() => void>()
@@ -66,6 +69,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     this.space = new Keyspace(context.prefix, redis.cluster)
     this.routes = new SlotRoutes(context, redis, this.space, () => this.#watchers.forEach((watcher) => watcher()))
     this.registry = new Registry(redis, this.space, context)
+    this.boardState = new RedisBoardState(redis, context.clock, this.registry)
     this.sketches = new RedisSketches(redis, this.space)
     this.#scanner = new Scanner(redis, context)
     this.#zones = new Zones(context, (counter, offer) => this.#getOrInit(counter.boardSlot, counter.zone(), offer))
@@ -130,7 +134,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   }
 
   async lacks(partition: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {
-    const [, ...keys] = new Plan(this.space, partition, parts, commands, this.#context.clock.date()).keys
+    const keys = new Plan(this.space, partition, parts, commands, this.#context.clock.date()).evidence
     const counts = [...this.#bySlot(keys)].map(([slot, own]) =>
       this.#attempt(slot, { args: ['exists', ...own] }).catch((error: unknown) => {
         if (!isRefusal(error, 'NOPERM')) throw error

@@ -58,7 +58,7 @@ local next_op, next_item = 1, 1
 while operations[next_op] and not full do
   local op = operations[next_op]
   local answered, before, deltas = op.op == 'incr', (op.key or 0) - 1, op.deltas
-  if op.ttlMs or op.history or op.members or op.bounds or not (answered or op.op == 'add') then break end
+  if op.ttlMs or op.history or op.members or op.bounds or op.board or not (answered or op.op == 'add') then break end
   if answered and try('HGET', keys[op.shards[1]], op.shards[2]) then break end
   for i = 1, #deltas do
     local total = (answered or deltas[i] ~= '0') and try('INCRBY', keys[before + i], deltas[i])
@@ -118,11 +118,12 @@ local function hand_back_command(complaint)
   answer(orphaned and complaint == MOVED and '<' or '<' .. complaint)
 end
 
-local members = member_functions(keys, denied)
+local members, boards = member_functions(keys, denied), board_functions(keys, denied, refuse)
 
 local function cannot_add(op, key)
   if op.members then return full or members.cannot_add(op, key) end
   local complaint = full or denied('INCRBY', keys[key], '1') or op.ttlMs and denied('PEXPIRE', keys[key], '1')
+  complaint = complaint or op.board and boards.cannot_rank(op.board)
   for i, bucket in ipairs(op.history or {}) do
     local hash = keys[key + i]
     complaint = complaint or denied('HINCRBY', hash, '1', '1')
@@ -167,11 +168,16 @@ local function retain(hash, expire_at, before, slack, raised_at)
   if try('EXISTS', hash) == 1 then try('HSET', hash, 'trimmed', digits(before)) end
 end
 
+local function stride(op)
+  return op.stride or op.history and #op.history + 1 or 1
+end
+
 -- Returns the new total, or a table with the failure.
 local function add(op, key, delta)
   local total = op.historyOnly and 0 or try('INCRBY', keys[key], delta)
   if type(total) == 'table' then return total end
   if op.ttlMs then try('PEXPIRE', keys[key], digits(op.ttlMs), 'NX') end
+  if op.board then boards.rank(op.board, (key - op.key) / stride(op) + 1, total) end
   if op.history then
     for i, bucket in ipairs(op.history) do
       local count = try('HINCRBY', keys[key + i], bucket[1], delta)
@@ -183,10 +189,6 @@ local function add(op, key, delta)
     end
   end
   return total
-end
-
-local function stride(op)
-  return op.stride or op.history and #op.history + 1 or 1
 end
 
 local run = {}
@@ -220,15 +222,14 @@ end
 
 function run.rank(op)
   local complaint = away(op.key, op.key + #op.expiries - 1) or full
-  for b, expire_at in ipairs(op.expiries) do
+  for b = 1, #op.expiries do
     local board = keys[op.key + b - 1]
     complaint = complaint or denied('ZINCRBY', board, '1', '1') or denied('ZREM', board, '1')
-    complaint = complaint or expire_at > 0 and denied('PEXPIREAT', board, '1')
+    complaint = complaint or denied('PEXPIREAT', board, '1')
   end
   if orphaned and complaint == MOVED then return refuse(op.key, '0', { err = MOVED }) end
   if complaint then
     for i = 1, #op.deltas do hand_back(op.part, i, complaint) end
-    waiting[keys[op.key]] = complaint
     return
   end
   for b, expire_at in ipairs(op.expiries) do
@@ -241,7 +242,7 @@ function run.rank(op)
       end
       if score == '0' then try('ZREM', board, member) end
     end
-    if expire_at > 0 then try('PEXPIREAT', board, digits(expire_at)) end
+    try('PEXPIREAT', board, digits(expire_at))
   end
 end
 
@@ -356,6 +357,7 @@ function run.put(op)
   local key = keys[op.key]
   local complaint = full or waiting[key] or cannot_count_shards(op) or denied('GET', key) or denied('SET', key, '1')
   complaint = complaint or op.ttlMs and denied('PEXPIRE', key, '1') or away(op.shards[1]) or away(op.key) or locked(op.key)
+  complaint = complaint or op.board and boards.cannot_rank(op.board)
   if complaint then return hand_back_command(complaint) end
   if shard_count(op) > 1 then return answer('~') end
   local stored = try('GET', key)
@@ -363,6 +365,7 @@ function run.put(op)
   if stored and op.ifAbsent then return answer('-') end
   local result = try('SET', key, op.value, 'KEEPTTL')
   if op.ttlMs then try('PEXPIRE', key, digits(op.ttlMs), 'NX') end
+  if op.board and not result.err then boards.rank(op.board, 1, tonumber(op.value)) end
   answer(result.err and '!' .. result.err or '+')
 end
 
@@ -370,9 +373,11 @@ end
 function run.remove(op)
   local complaint = cannot_count_shards(op) or away(op.shards[1]) or away(op.key, op.key + op.count - 1) or locked(op.key)
   for key = op.key, op.key + op.count - 1 do complaint = complaint or denied('UNLINK', keys[key]) end
+  complaint = complaint or op.board and boards.cannot_rank(op.board)
   complaint = complaint or op.indexed and members.remove_buckets(keys[op.key + 1], spans and MOVED)
   if complaint then return hand_back_command(complaint) end
   local result = try('UNLINK', unpack(keys, op.key, op.key + op.count - 1))
+  if op.board and type(result) ~= 'table' then boards.rank(op.board, 1, 0) end
   answer(type(result) == 'table' and '!' .. result.err or '+' .. shard_count(op))
 end
 
@@ -389,16 +394,14 @@ function run.declare(op)
   end
 end
 
-function run.rerank(op)
-  local removes, last = op.score == '0', op.key + op.count - 1
-  local complaint = not op.removal and (full or waiting[keys[op.key]]) or away(op.key, last)
-  for key = op.key, last do
-    complaint = complaint or removes and denied('ZREM', keys[key], '1') or not removes and denied('ZADD', keys[key], '1', '1')
-  end
+function run.unrank(op)
+  local last = op.key + op.count - 1
+  local complaint = away(op.key, last)
+  for key = op.key, last do complaint = complaint or denied('ZREM', keys[key], '1') end
   if complaint then return hand_back_command(complaint) end
   local failure
   for key = op.key, last do
-    local result = removes and try('ZREM', keys[key], op.member) or try('ZADD', keys[key], op.score, op.member)
+    local result = try('ZREM', keys[key], op.member)
     if type(result) == 'table' then failure = '!' .. result.err end
   end
   answer(failure or '+')

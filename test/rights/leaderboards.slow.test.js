@@ -1,0 +1,3 @@
+import { denyEachCommand } from './matrix.js'
+
+denyEachCommand('leaderboards', undefined, [])
