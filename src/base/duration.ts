@@ -1,9 +1,8 @@
 import { invalid, show } from './check.js'
-import { Warnings } from './warnings.js'
 
 /**
  * Milliseconds, or text with units: '250ms', '5 min', '1.5H', '1h30m', '1 month', 'PT5M'. Text without one is refused.
- * A month is 30 days, and a year 365.
+ * So is '1M', which is a minute to some libraries and a month to others. A month is 30 days, and a year 365.
  */
 export type Duration = number | string
 
@@ -29,9 +28,6 @@ const UNITS: readonly (readonly [RegExp, number])[] = [
 const TERM = /(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)(?:$|,?\s*(?:and\s+)?(?=\d))/giy
 const ISO_8601 = /^P((?:[\d.,]+[YMWD])*)(?:T((?:[\d.,]+[HMS])+))?$/i
 
-/** Process warnings, since durations are read before there is an engine to raise an event. */
-const warnings = new Warnings((error) => process.emitWarning(error))
-
 /** Reads a duration as whole milliseconds. `Infinity` passes only where it is the `maxMs`. */
 export function checkDuration(argument: string, value: unknown, minMs: number = 1, maxMs: number = CENTURY_MS): number {
   const ms = Math.round(typeof value === 'string' ? parse(argument, value) : typeof value === 'number' ? value : NaN)
@@ -48,20 +44,18 @@ export function checkDuration(argument: string, value: unknown, minMs: number = 
 function parse(argument: string, given: string): number {
   const text = fromIso(given.trim())
   let [totalMs, lastUnitMs, read] = [0, Infinity, 0]
-  let mayBeMonths = false
   for (const [term, amount, unit] of text.matchAll(TERM)) {
     const unitMs = UNITS.find(([names]) => names.test(unit.toLowerCase()))?.[1]
     if (unitMs === undefined || unitMs >= lastUnitMs) return NaN
-    mayBeMonths ||= unit === 'M' && lastUnitMs > MONTH_MS
+    if (unit === 'M' && lastUnitMs > MONTH_MS) {
+      const [minutes, months] = ['min', 'mo'].map((spelling) => show(text.replace(/(?<=\d\s*)M(?![a-zA-Z])/, spelling)))
+      throw invalid(argument, `${show(given)} is ambiguous; write ${minutes} for minutes or ${months} for months`)
+    }
     totalMs += Number(amount) * unitMs
     lastUnitMs = unitMs
     read += term.length
   }
-  if (read === 0 || read < text.length) return NaN
-  if (mayBeMonths) {
-    warnings.once(argument, `the M in ${show(given)} is read as minutes, but may have meant months; write min or mo`)
-  }
-  return totalMs
+  return read === 0 || read < text.length ? NaN : totalMs
 }
 
 /** ISO 8601 tells months from minutes by the side of the T that they are on. Other text is returned as it is. */

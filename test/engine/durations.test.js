@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { checkDuration } from '../../dist/base/duration.js'
-import { runSource } from '../support/child.js'
+import { hotlane } from '../cli/hotlane.js'
 import { throws } from '../support/expect.js'
+import { openEngine } from '../support/stores.js'
 import { suite } from '../support/suite.js'
 
 const RUNS = { seed: 1, numRuns: 1000 }
@@ -62,16 +63,16 @@ test('months, years, several units and ISO 8601 are read', () => {
   }
 })
 
-test('a capital M is minutes, with one warning wherever it could be months', async () => {
-  const { stdout, stderr } = await runSource(`
-    import { createEngine } from 'hotlane'
-    const engine = createEngine({ flushInterval: '2M' })
-    for (const per of ['1M', '1M', '1m', '1MIN', 'PT1M', '0H1M']) console.log(engine.limiter('a', { limit: 1, per }).perMs)`)
-  assert.equal(stdout, '60000\n'.repeat(6))
-  assert.deepEqual(stderr.match(/\w+: the M in .* may have meant months/g), [
-    "flushInterval: the M in '2M' is read as minutes, but may have meant months",
-    "per: the M in '1M' is read as minutes, but may have meant months",
-  ])
+test('a capital M is refused wherever it could be months, with both spellings', async () => {
+  const engine = openEngine()
+  const refuses = (action, message) => throws(action, 'INVALID_ARGUMENT', message)
+  refuses(() => engine.limiter('a', { limit: 1, per: '1M' }), /^per: '1M' is ambiguous.*'1min'.*'1mo'/)
+  refuses(() => engine.counter('a', { expireAfter: '12M' }), /^expireAfter: .*'12min'.*'12mo'/)
+  refuses(() => engine.cache('a', { ttl: ' 1y 2 M' }), /'1y 2 min'.*'1y 2 mo'/)
+  refuses(() => checkDuration('ttl', '1M15d'), /'1min15d'.*'1mo15d'/)
+  for (const text of ['1m', '1MIN', 'PT1M', '0H1M', '60000MS']) assert.equal(checkDuration('per', text), 60_000)
+  const { status, stderr } = await hotlane(['plan', 'cache', '--reads', '100', '--recompute', '5M'])
+  assert.deepEqual([status, /--recompute: '5M' is ambiguous.*'5min'.*'5mo'/.test(stderr)], [2, true], stderr)
 })
 
 test('text that could be misread is refused', () => {
@@ -89,7 +90,6 @@ test('text that could be misread is refused', () => {
     '1h,',
     '1h and',
     '1h.5m',
-    '1M15d',
     '1:30',
   ].concat(['P', 'PT', 'P1DT', 'P5H', 'PT1D', 'PT5M1H', '-PT5M', 'PT1.2.3S'])) {
     throws(() => checkDuration('ttl', text, 1, Infinity), 'INVALID_ARGUMENT', 'cannot read')
