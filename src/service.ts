@@ -2,16 +2,16 @@
 import { workerData } from 'node:worker_threads'
 import { systemClock as clock } from './base/clock.js'
 import { startFeatures } from './engine/service/features.js'
+import { adoptNetworkDefaults } from './engine/shared/network-defaults.js'
 import type { ServiceData } from './engine/shared/settings.js'
-import { trust } from './engine/shared/trust.js'
 import { Host } from './runtime/service/host.js'
 
 // Node calls postMessageToThread experimental, which is nothing that an application can act on.
 process.removeAllListeners('warning')
 
-const { settings, shared, port, trusted } = workerData as ServiceData
+const { settings, shared, port, network } = workerData as ServiceData
 const { prefix, timeoutMs, shutdownMs } = settings
-trust(trusted)
+adoptNetworkDefaults(network)
 
 new Host({ clock, engineId: shared.id, control: shared.control, port, timeoutMs, shutdownMs }, (report) =>
   startFeatures({ clock, prefix, timeoutMs, report }, settings, shared.memory),

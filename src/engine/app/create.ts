@@ -7,8 +7,8 @@ import { ServicePort } from '../../runtime/app/service-port.js'
 import { onShutdown } from '../../runtime/app/shutdown.js'
 import { Control, type Exit, OWNER_SEAT } from '../../runtime/shared/control.js'
 import type { HandleData } from '../shared/handle.js'
+import { networkDefaultsFor } from '../shared/network-defaults.js'
 import type { ServiceData, Settings } from '../shared/settings.js'
-import { trustedFor } from '../shared/trust.js'
 import { allocateMemory } from './clients.js'
 import { type Engine, ThreadEngine } from './engine.js'
 import { announce, HANDLE_VERSION, withdraw } from './handle.js'
@@ -58,7 +58,7 @@ class OwnedEngine extends ThreadEngine {
     // The worker's `exit` event follows a lost port, and knows the reason.
     super(shared, OWNER_SEAT, new ServicePort(systemClock, new Control(shared.control), () => this.#worker.ref()))
     const { port1, port2: port } = new MessageChannel()
-    const workerData: ServiceData = { settings, shared, port, trusted: trustedFor(settings) }
+    const workerData: ServiceData = { settings, shared, port, network: networkDefaultsFor(settings) }
     // The main thread's limits are the default already.
     const resourceLimits = isMainThread ? undefined : { maxOldGenerationSizeMb: settings.heapBytes / MIB }
     this.#worker = new Worker(launch.file, {

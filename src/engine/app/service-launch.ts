@@ -22,8 +22,15 @@ export function serviceLaunch(): Launch {
     )
   }
   // The application's preloads would run a second time in the service thread.
-  const { NODE_OPTIONS: _, ...env } = process.env
-  return { file, env, execArgv: process.versions.pnp ? plugAndPlayFlags(file) : [] }
+  const { NODE_OPTIONS: options = '', ...env } = process.env
+  const words = options.match(/(?:"[^"]*"|[^ "])+/g)?.map((word) => word.replaceAll('"', '')) ?? []
+  const execArgv = tlsDebugFlags([...words, ...process.execArgv])
+  return { file, env, execArgv: process.versions.pnp ? [...execArgv, ...plugAndPlayFlags(file)] : execArgv }
+}
+
+/** Unlike the flags in network-defaults.ts, these leave no value that a program can read or set. */
+function tlsDebugFlags(args: string[]): string[] {
+  return args.filter((arg, at) => /^--(trace-tls$|tls-keylog(=|$))/.test(arg) || args[at - 1] === '--tls-keylog')
 }
 
 /** Under Yarn Plug'n'Play, a thread without these finds no SQL driver, and none of what a `module` target imports. */

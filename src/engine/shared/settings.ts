@@ -3,6 +3,7 @@ import type { LockSettings } from '../../lock/shared/settings.js'
 import type { Target } from '../../redis/shared/target.js'
 import type { Target as SqlTarget } from '../../sql/shared/target.js'
 import type { HandleData } from './handle.js'
+import type { NetworkDefaults } from './network-defaults.js'
 
 /** Checked options. They may hold passwords, so only the service thread is given them. */
 export interface Settings {
@@ -30,6 +31,5 @@ export interface ServiceData {
   settings: Settings
   shared: HandleData
   port: MessagePort
-  /** The certificate authorities that the application trusts. */
-  trusted: string[] | undefined
+  network: NetworkDefaults
 }
