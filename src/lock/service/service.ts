@@ -1,5 +1,5 @@
 import { threadId, Worker } from 'node:worker_threads'
-import { closedError, HotlaneError } from '../../base/errors.js'
+import { closedError, hasCode, HotlaneError } from '../../base/errors.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
@@ -148,6 +148,10 @@ export class LockService implements Service {
       this.#context.checks.checkKeys(keys)
       if (request.waiting) request.join(this.#contenderFor(keys, permits))
       return (acquired = await request.outcome.promise)
+    } catch (error) {
+      // The votes may have been the first to show that the store is sharded.
+      if (hasCode(error, 'NO_QUORUM')) this.#store.check(keys)
+      throw error
     } finally {
       if (!acquired) this.#drop(thread, id)
     }

@@ -1,4 +1,3 @@
-import { invalid, show } from '../../../base/check.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
 import { RedisClient } from '../../../redis/client.js'
 import type { Connection, Session } from '../../../redis/connection.js'
@@ -48,16 +47,11 @@ export class RedisLockStore implements LockStore {
 
   check(keys: readonly string[]): void {
     if (this.#misconfigured) throw this.#misconfigured
-    const cluster = this.nodes.find(({ client }) => client?.cluster)?.client
-    if (!cluster) return
-    checkClusterPrefix(this.#context.prefix)
-    const stray = keys.find((key) => cluster.slotOf(key) !== cluster.slotOf(keys[0]))
-    if (!stray) return
-    throw invalid(
-      'keys',
-      `${show(keys[0])} and ${show(stray)} are in different Cluster slots; ` +
-        "give them one hash tag, as in '{order:7}:stock' and '{order:7}:payment'",
-    )
+    for (const node of this.nodes) {
+      if (node.client?.cluster) checkClusterPrefix(this.#context.prefix)
+      const misfit = node.misfit(keys)
+      if (misfit) throw misfit
+    }
   }
 
   listen(processId: string, wake: (id: string) => void): void {

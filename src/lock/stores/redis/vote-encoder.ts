@@ -1,5 +1,5 @@
 import { type Request, Script } from '../../../redis/script.js'
-import { slotTag } from '../../../redis/slots.js'
+import { hashSlot, slotTag } from '../../../redis/slots.js'
 import { PRESENCE_MS, type VoteRequest } from '../store.js'
 import voteLua from './lua/vote.lua.js'
 
@@ -19,7 +19,13 @@ export class VoteEncoder {
     this.#tickUs = tickUs
   }
 
-  /** `slot` is undefined outside a Cluster. */
+  /** Whether the names that go with `key` lie in its slot without a hash tag, as under a prefix that has the key's. */
+  needsNoTag(key: string): boolean {
+    const slot = hashSlot(key)
+    return hashSlot(`${this.#namespace}fence`) === slot && hashSlot(`${this.#namespace}queue:${key}`) === slot
+  }
+
+  /** With a `slot`, the names of hotlane's own keys get that slot's hash tag. */
   encode(requests: VoteRequest[], slot: number | undefined): Request {
     const known = this.#last
     const same = known?.requests.length === requests.length && known.requests.every((each, i) => each === requests[i])

@@ -1,4 +1,5 @@
 import { Batcher } from '../../../base/batcher.js'
+import { invalid, show } from '../../../base/check.js'
 import type { Clock, Timer } from '../../../base/clock.js'
 import { HotlaneError } from '../../../base/errors.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
@@ -11,6 +12,8 @@ import type { VoteEncoder } from './vote-encoder.js'
 interface QueuedVote {
   readonly request: VoteRequest
   readonly answer: (vote: Vote) => void
+  /** Set for its second try, after an address has shown that it hides shards. */
+  readonly resent?: boolean
 }
 
 /** Keeps one script call near a millisecond, and lets Redis work on one call while the next is encoded. */
@@ -26,15 +29,17 @@ export class RedisVoter implements LockNode {
   /** Why it has no vote, whatever its connections do. */
   barred: Error | undefined
   readonly #clock: Clock
+  readonly #prefix: string
   readonly #report: (error: unknown) => void
   readonly #settings: LockSettings
   readonly #encoder: VoteEncoder
-  readonly #bySlot: Batcher<number, QueuedVote>
+  readonly #bySlot: Batcher<number | undefined, QueuedVote>
   readonly #owed: VoteRequest[] = []
   #resend: Timer | undefined
 
-  constructor({ clock, report }: ServiceContext, settings: LockSettings, encoder: VoteEncoder) {
+  constructor({ clock, prefix, report }: ServiceContext, settings: LockSettings, encoder: VoteEncoder) {
     this.#clock = clock
+    this.#prefix = prefix
     this.#report = report
     this.#settings = settings
     this.#encoder = encoder
@@ -64,12 +69,25 @@ export class RedisVoter implements LockNode {
     const { client } = this
     if (!client || this.barred) return this.barred ?? reason('a lock node has not answered yet')
     const connection = client.nodeOf(client.slotOf(keys[0]))
-    return connection ? this.#obstacleAt(connection) : client.unavailable()
+    return this.misfit(keys) ?? (connection ? this.#obstacleAt(connection) : client.unavailable())
+  }
+
+  /** Why a sharded store can never grant these keys together. */
+  misfit(keys: readonly string[]): Error | undefined {
+    const { client } = this
+    if (!client?.sharded || keys.length === 0) return undefined
+    const stray = keys.find((key, at) => at > 0 && client.slotOf(key) !== client.slotOf(keys[0]))
+    if (stray !== undefined) {
+      const remedy = "give them one hash tag, as in '{order:7}:stock' and '{order:7}:payment'"
+      return invalid('keys', `${show(keys[0])} and ${show(stray)} are in different Cluster slots; ${remedy}`)
+    }
+    if (!this.#prefix.includes('{') || this.#encoder.needsNoTag(keys[0])) return undefined
+    const remedy = "start the key with the prefix, or take the '{' out of the prefix"
+    return invalid('keys', `the store is sharded, and ${show(keys[0])} is outside the slot of the prefix; ${remedy}`)
   }
 
   send(request: VoteRequest, answer: (vote: Vote) => void): void {
-    // `obstacle` keeps requests away from a voter that has no client.
-    this.#bySlot.add(this.client!.slotOf(request.keys[0]), { request, answer }, request.keys.length)
+    this.#enqueue({ request, answer })
   }
 
   async dataIn(key: string): Promise<DataKind | undefined> {
@@ -104,7 +122,16 @@ export class RedisVoter implements LockNode {
     return reason(`Redis at ${name} did not answer within locks.nodeTimeout, ${nodeTimeoutMs} ms`)
   }
 
-  #post(slot: number, queued: QueuedVote[]): void {
+  #enqueue(queued: QueuedVote): void {
+    // `obstacle` keeps requests away from a voter that has no client.
+    const client = this.client!
+    const { keys } = queued.request
+    // Names that draw no CROSSSLOT must stay as they are, since a process that has met none goes on using them.
+    const tagged = client.cluster || (client.sharded && !this.#encoder.needsNoTag(keys[0]))
+    this.#bySlot.add(tagged ? client.slotOf(keys[0]) : undefined, queued, keys.length)
+  }
+
+  #post(slot: number | undefined, queued: QueuedVote[]): void {
     const client = this.client!
     const requests = queued.map(({ request }) => request)
     const answered = (reply: unknown): void => {
@@ -115,10 +142,13 @@ export class RedisVoter implements LockNode {
     }
     const failed = (error: Error): void => {
       if (!(error instanceof HotlaneError)) this.#report(error)
-      for (const each of queued) this.#fail(each, error)
+      const split = error instanceof Refusal && error.reason === 'CROSSSLOT'
+      for (const each of queued) {
+        if (split && !each.resent && !this.obstacle(each.request.keys)) this.#enqueue({ ...each, resent: true })
+        else this.#fail(each, error)
+      }
     }
-    const command = this.#encoder.encode(requests, client.cluster ? slot : undefined)
-    client.attempt(slot, command).then(answered, failed).catch(this.#report)
+    client.attempt(slot ?? 0, this.#encoder.encode(requests, slot)).then(answered, failed).catch(this.#report)
   }
 
   #fail({ request, answer }: QueuedVote, error: Error): void {
