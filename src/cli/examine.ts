@@ -4,7 +4,7 @@ import { messageOf } from '../base/errors.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { areDenied } from '../redis/denial.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'
-import { type Info, parseInfo, shortfallOf } from '../redis/product.js'
+import { type Info, parseInfo } from '../redis/product.js'
 import { commandsOf, type Part, sampleCall } from '../redis/rights.js'
 import type { Ignored } from '../redis/shared/foreign.js'
 import { placeOf, type Target } from '../redis/shared/target.js'
@@ -21,8 +21,6 @@ export interface Examination {
   ignored?: Ignored[]
   /** The fields of INFO. Empty where the user may not run it. */
   info: Info
-  /** What keeps it from running hotlane's scripts. */
-  shortfall?: string
   /** Settings that INFO lacks. Empty where CONFIG is withheld, as managed services do. */
   config: Partial<Record<string, string>>
   /** What Redis answered to a script, if it refused. */
@@ -78,9 +76,7 @@ async function examineServer(
         ? ['connection', 'counters', 'leaderboards', 'distinct counts', 'cache', 'locks', 'limiters']
         : ['connection', 'locks']
     if (enabled === '1' || primaries.length > 0) parts.push('cluster')
-    examination.shortfall = await shortfallOf(examination.info, (script) => ask(connection, 'eval', script, '0'))
-    if (!examination.shortfall)
-      Object.assign(examination, await checkRights(connection, parts, `${asked.prefix}hl:doctor`))
+    Object.assign(examination, await checkRights(connection, parts, `${asked.prefix}hl:doctor`))
     return { examination, primaries }
   } catch (error) {
     return { examination: { ...examination, failure: messageOf(error) }, primaries: [] }

@@ -57,13 +57,17 @@ function verdictsOn(server: Examination, holdsLocks: boolean): Verdict[] {
   const blocked = (finding: string, remedy: string): Verdict[] => [
     { severity: 'problem', check: 'connection', finding, risk: SERVICE, remedy },
   ]
+  if (server.failure?.endsWith(`; ${UPGRADE}`)) {
+    const finding = server.failure.slice(0, -`; ${UPGRADE}`.length)
+    return [{ severity: 'problem', check: 'version', finding, risk: SERVICE, remedy: UPGRADE }]
+  }
   if (server.failure) return blocked(server.failure, 'check the address, the credentials and TLS (rediss://, --ca)')
   if ((server.info.redis_mode ?? server.info.server_mode) === 'sentinel') {
     return blocked('it is a Sentinel, which holds no data', 'name it with --sentinel and --name')
   }
   const rules: Rule[] = productOf(server.info)
-    ? [version, rights, eviction, persistence, replication, clock]
-    : [version, blind, rights, clock]
+    ? [rights, eviction, persistence, replication, clock]
+    : [blind, rights, clock]
   return rules.flatMap((rule) => [...rule(server, holdsLocks)])
 }
 
@@ -75,10 +79,6 @@ function* blind(): Iterable<Verdict> {
     risk: RIGHTS.connection.optional.info,
     remedy: 'ACL SETUSER <user> +info',
   }
-}
-
-function* version({ shortfall }: Examination): Iterable<Verdict> {
-  if (shortfall) yield { severity: 'problem', check: 'version', finding: shortfall, risk: SERVICE, remedy: UPGRADE }
 }
 
 function* rights({ scriptRefusal, denied }: Examination, holdsLocks: boolean): Iterable<Verdict> {
@@ -99,9 +99,8 @@ function* rights({ scriptRefusal, denied }: Examination, holdsLocks: boolean): I
     for (const loss of new Set<string | undefined>(missing.map((command) => optional[command]))) {
       const alike = missing.filter((command) => optional[command] === loss)
       const grants = alike.map((command) => `+${command}`).join(' ')
-      // A user that was made for the other features need not serve limiters.
       yield {
-        severity: loss || part === 'limiters' ? 'warning' : 'problem',
+        severity: loss ? 'warning' : 'problem',
         check: 'rights',
         finding: `this user may not run ${alike.join(', ').toUpperCase()} on hotlane's keys and channels`,
         risk: loss ?? (part === 'connection' || part === 'cluster' ? SERVICE : `calls of the ${part}`),

@@ -13,8 +13,6 @@ export interface RedisContext {
   clock: Clock
   /** The default wait of `send`, and how long a node may owe a reply before it is dialled again. */
   timeoutMs: number
-  /** As a connection's. Locks do without, since their script runs on older servers too. */
-  vet?: boolean
   /** Told of an outage, a refused subscription, a `module` that fails, and each setting that has no effect. */
   report: (error: unknown) => void
 }

@@ -3,7 +3,6 @@ import type { Redis, RedisOptions } from 'ioredis'
 import type { Clock, Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
-import type { DialOptions } from './endpoint.js'
 import { parseInfo, shortfallOf, UPGRADE } from './product.js'
 import type { Request, Script } from './script.js'
 import { placeOf } from './shared/target.js'
@@ -13,13 +12,11 @@ import type * as IoRedis from 'ioredis'
 
 export interface ConnectionOptions {
   clock: Clock
-  options: () => Promise<DialOptions>
+  options: () => Promise<RedisOptions>
   /** Whether the server is expected to be a Cluster node. */
   cluster: boolean
   /** A server that owes a reply and stays silent this long is given up, and dialled again. */
   timeoutMs: number
-  /** Takes a server that cannot run every script of hotlane for one that is away, and says why. */
-  vet?: boolean
   /** Pings a quiet server, so that its silence is noticed with nothing to send. */
   heartbeat?: boolean
   /** The connection came up, went down, or failed to come up. */
@@ -70,8 +67,7 @@ const OVERRIDES: RedisOptions = {
   sentinelReconnectStrategy: () => 1000,
   failoverDetector: true,
 }
-/** For finding out whether a primary has TLS, so that no password goes in the clear to one that has. */
-const PLAIN_WITHOUT_LOGIN: RedisOptions = { enableTLSForSentinelMode: false, username: undefined, password: undefined }
+const PLAIN_PRIMARY = '; if the primary has no TLS, set tls: false'
 const MAX_BACKOFF_MS = 250
 const MIN_DIAL_MS = 1000
 
@@ -242,6 +238,7 @@ export class Connection {
     const silent = (): Error => new Error(`it was silent for ${dialMs} ms`)
     let redis: Redis | undefined
     let socketError: string | undefined
+    let secured = false
     try {
       const options = await clock.within(this.#options.options(), dialMs, silent)
       if (this.#closed) return
@@ -249,13 +246,8 @@ export class Connection {
       // A frozen Sentinel must not use up the whole dial.
       const sentinelMs = options.sentinels ? dialMs / (options.sentinels.length + 1) : dialMs
       const limits = { connectTimeout: sentinelMs, sentinelCommandTimeout: sentinelMs }
-      const settings = { ...options, ...limits, ...OVERRIDES }
-      if (options.mayBePlain) {
-        redis = this.#redis = new ioredis.Redis({ ...settings, ...PLAIN_WITHOUT_LOGIN })
-        if (await clock.within(answers(redis), dialMs, silent)) settings.enableTLSForSentinelMode = false
-        if (this.#closed) return
-      }
-      redis = this.#redis = new ioredis.Redis(settings)
+      redis = this.#redis = new ioredis.Redis({ ...options, ...limits, ...OVERRIDES })
+      secured = Boolean(options.sentinels && options.enableTLSForSentinelMode)
       redis.on('error', (error) => (socketError ??= messageOf(error)))
       if (this.#options.onMessage) redis.on('message', this.#options.onMessage)
       const session = await clock.within(this.#handshake(redis, options), dialMs, silent)
@@ -264,16 +256,18 @@ export class Connection {
       redis.once('close', () => this.#drop(redis, socketError ?? 'the connection ended'))
       this.#startSession(redis, session)
     } catch (error) {
-      return this.#drop(redis, withoutArguments(socketError ?? messageOf(error)))
+      const reason = withoutArguments(socketError ?? messageOf(error))
+      // A server without TLS takes the handshake for a command, and waits for its end or hangs up.
+      const hint = secured && /silent|ETIMEDOUT|ECONNRESET|TLS|SSL/.test(reason) ? PLAIN_PRIMARY : ''
+      return this.#drop(redis, reason + hint)
     }
     this.#options.onChange()
   }
 
   async #handshake(redis: Redis, { db, sentinels }: RedisOptions): Promise<Session> {
     await redis.connect()
-    const info = redis.info('server', 'replication', 'persistence').catch((error: Error) => {
-      // Redis 6 takes one section only, and an ACL may withhold INFO altogether.
-      if (error.message.startsWith('ERR syntax')) return redis.info()
+    const info = redis.info().catch((error: Error) => {
+      // An ACL or a managed service may withhold INFO.
       if (/^(NOPERM|ERR unknown)/.test(error.message)) return ''
       throw error
     })
@@ -284,7 +278,7 @@ export class Connection {
     if (!this.#options.cluster && field('(?:redis|server)_mode') === 'cluster') {
       throw new Error('it is a Cluster node; name it as { cluster: [address] }')
     }
-    const shortfall = this.#options.vet && (await shortfallOf(parseInfo(text), (script) => redis.eval(script, 0)))
+    const shortfall = await shortfallOf(parseInfo(text), (script) => redis.eval(script, 0))
     if (shortfall) throw new Error(`${shortfall}; ${UPGRADE}`)
     // Uptime is a difference of whole seconds, so it can overstate by one.
     const uptimeMs = Math.max(0, Number(field('uptime_in_seconds')) - 1) * 1000
@@ -300,18 +294,6 @@ export class Connection {
     const { clock } = this.#options
     this.#redial = clock.after(clock.backoffMs(this.setbacks++, MAX_BACKOFF_MS), () => void this.#dial())
     this.#options.onChange()
-  }
-}
-
-/** Connects, pings and hangs up. A refusal is an answer too. */
-async function answers(redis: Redis): Promise<boolean> {
-  try {
-    await redis.on('error', () => {}).connect()
-    return await redis.ping().then(Boolean, (error) => error instanceof ioredis.ReplyError)
-  } catch {
-    return false
-  } finally {
-    redis.disconnect()
   }
 }
 

@@ -3,11 +3,9 @@ import { isIP } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
 import { promisify } from 'node:util'
 import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
-import { invalid } from '../base/check.js'
-import { messageOf } from '../base/errors.js'
-import { ignoredInList, ignoredInModule, type ModuleResult } from './ignored.js'
+import { callModule } from './module.js'
 import { type Address, parseAddress } from './shared/address.js'
-import type { Ignored } from './shared/foreign.js'
+import { type Ignored, unheededIn } from './shared/foreign.js'
 import type { Target } from './shared/target.js'
 import { withServerNames } from './tls.js'
 
@@ -16,16 +14,13 @@ export interface Place {
   port: number
 }
 
-/** ioredis's options. With `mayBePlain`, a primary that answers without TLS is used without. */
-export type DialOptions = RedisOptions & { mayBePlain?: boolean }
-
 /** How to reach a target. Options are made anew for each connection, so that a module can renew its token. */
 export interface Endpoint {
   /** Present for a Cluster. */
   seeds?: Place[]
   ignored: Ignored[]
   /** The ioredis options for the one server, or for the Cluster node at `place`. */
-  options(place?: Place): Promise<DialOptions>
+  options(place?: Place): Promise<RedisOptions>
 }
 
 export async function endpointOf(target: Target): Promise<Endpoint> {
@@ -36,25 +31,18 @@ export async function endpointOf(target: Target): Promise<Endpoint> {
     case 'cluster': {
       const seeds = target.seeds.map(toPlace)
       const options = { natMap: target.natMap, redisOptions: asOptions({ ...target.seeds[0], path: undefined }) }
-      return {
-        seeds,
-        ignored: [...ignored, ...ignoredInList('cluster', target.seeds)],
-        options: (place = seeds[0]) => nodeOptions(options, place, seeds),
-      }
+      return { seeds, ignored, options: (place = seeds[0]) => nodeOptions(options, place, seeds) }
     }
     case 'sentinel':
-      return {
-        ignored: [...ignored, ...ignoredInList('sentinels', target.sentinels, target.primary.db)],
-        options: async () => ({ ...withServerNames(sentinelOptions(target)), mayBePlain: target.mayBePlain }),
-      }
+      return { ignored, options: async () => withServerNames(sentinelOptions(target)) }
     case 'module': {
       const result = await callModule(target.url)
       const seeds = result.cluster?.map(toPlace)
       return {
         seeds,
-        ignored: [...ignoredInModule(result)],
+        ignored: unheededIn(result.options, result.options.redisOptions ?? {}),
         async options(place) {
-          const { options = {} } = await callModule(target.url)
+          const { options } = await callModule(target.url)
           return place ? nodeOptions(options, place, seeds) : withServerNames(options)
         },
       }
@@ -78,20 +66,6 @@ function sentinelOptions({ sentinels, name, primary, natMap }: Target & { kind: 
     sentinelPassword: password,
     sentinelTLS: tls,
     enableTLSForSentinelMode: primary.tls !== undefined,
-  }
-}
-
-async function callModule(url: string): Promise<ModuleResult> {
-  try {
-    const { default: load } = (await import(url)) as { default: () => ModuleResult | undefined | Promise<ModuleResult> }
-    const result = await load()
-    if (result?.options === undefined && result?.cluster === undefined) throw new TypeError('it returned neither')
-    return result
-  } catch (error) {
-    throw invalid(
-      'module',
-      `the default export of ${url} must return { options } or { cluster, options }: ${messageOf(error)}`,
-    )
   }
 }
 

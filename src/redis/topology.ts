@@ -21,12 +21,12 @@ export interface Topology {
   close(): void
 }
 
-type Timing = Pick<ConnectionOptions, 'clock' | 'timeoutMs' | 'vet'>
+type Timing = Pick<ConnectionOptions, 'clock' | 'timeoutMs'>
 
-export function topologyOf(endpoint: Endpoint, { clock, timeoutMs, vet }: Timing, onChange: () => void): Topology {
-  if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, { clock, timeoutMs, vet }, onChange)
+export function topologyOf(endpoint: Endpoint, { clock, timeoutMs }: Timing, onChange: () => void): Topology {
+  if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, { clock, timeoutMs }, onChange)
   const options = (): ReturnType<Endpoint['options']> => endpoint.options()
-  const only = new Connection({ clock, timeoutMs, vet, options, cluster: false, heartbeat: true, onChange })
+  const only = new Connection({ clock, timeoutMs, options, cluster: false, heartbeat: true, onChange })
   return {
     nodeOf: () => only,
     nodes: () => [only],

@@ -149,11 +149,11 @@ test('a missing right is a problem if it is required, and a warning if it is opt
   assert.match(findings.map(({ finding }) => finding).join(), /run ZRANGE, ZRANK on.*run PING on/)
 })
 
-test('a user that lacks only what limiters need is warned, and passes', async () => {
+test('a user that lacks only what limiters need fails', async () => {
   const redis = await durable()
   await redis.client.acl('SETUSER', 'app', 'on', '>pw', '~*', '&*', '+@all', '-mget')
   const { status, findings } = await doctor(['--redis', `redis://app:pw@${redis.address}`])
-  assert.equal(status, 0)
+  assert.equal(status, 1)
   assert.ok(findings.some(({ finding, risk }) => /MGET/.test(finding) && /limiters/.test(risk)))
 })
 
@@ -185,12 +185,13 @@ test('a proxy that refuses scripts without keys raises no alarm', async () => {
   assert.deepEqual((await doctor(['--redis', `${redis.host}:${proxy.address().port}`])).found, [])
 })
 
-test("a module's keyPrefix is a warning that points to prefix and keyPattern", async () => {
+test("a module's commandTimeout is a warning, and its keyPrefix is refused", async () => {
   const { host, port } = await durable()
-  const module = writeModule(`export default () => (${JSON.stringify({ options: { host, port, keyPrefix: 'a:' } })})`)
-  const { found, findings } = await doctor(['--module', module])
-  assert.deepEqual([found, findings[0].finding], [['warning options'], 'keyPrefix is ignored'])
-  assert.match(findings[0].remedy, /prefix.*keyPattern/)
+  const moduleWith = (more) => writeModule(`export default () => (${JSON.stringify({ options: { host, port, ...more } })})`)
+  const { found, findings } = await doctor(['--module', moduleWith({ commandTimeout: 50 })])
+  assert.deepEqual([found, findings[0].finding], [['warning options'], 'commandTimeout is ignored'])
+  const { status, stderr } = await hotlane(['doctor', '--module', moduleWith({ keyPrefix: 'a:' })])
+  assert.deepEqual([status, /keyPrefix.*prefix.*keyPattern/.test(stderr)], [2, true])
 })
 
 test.run()

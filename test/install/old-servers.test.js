@@ -50,9 +50,9 @@ test('it is found out by a user who may not run INFO', async () => {
   assert.match(await doctor(`app:secret@${address}`), /its scripts lack/)
 })
 
-test('it still serves as a lock node', async () => {
+test('it has no vote as a lock node', async () => {
   const { locks } = openEngine({ locks: { nodes: [(await startOld()).url], nodeTimeout: '5s' } })
-  assert.equal(await locks.run('k', () => 'held'), 'held')
+  await eventually(() => rejects(locks.tryAcquire('k'), 'NO_QUORUM', 'use Redis 7 or later'))
 })
 
 test('Dragonfly is named, though it gives the version of Redis 7', async () => {

@@ -61,8 +61,14 @@ test("TLS holds for the primary and the Sentinels, unless a client's options tel
     [{ sentinels: ['a:1'], tls: true }, true, true],
     [{ sentinels: ['rediss://a'], tls: false }, false, true],
     [{ sentinels: [at(1)], tls: {}, enableTLSForSentinelMode: true }, true, false],
-    [{ sentinels: [at(1)], sentinelTLS: {} }, false, true],
+    [{ sentinels: [at(1)], enableTLSForSentinelMode: true }, true, false],
+    [{ sentinels: [at(1)], sentinelTLS: {} }, true, true],
+    [{ sentinels: [at(1)], sentinelTLS: {}, tls: false }, false, true],
+    [{ sentinels: [at(1)], sentinelTLS: {}, enableTLSForSentinelMode: false }, false, true],
     [{ sentinelRootNodes: [at(1)], nodeClientOptions: { socket: { tls: true } } }, true, false],
+    [{ sentinelRootNodes: [{ url: 'rediss://a' }] }, true, true],
+    [{ sentinelRootNodes: [at(1)], sentinelClientOptions: { socket: { tls: true } } }, true, true],
+    [{ sentinelRootNodes: [{ url: 'rediss://a' }], nodeClientOptions: { socket: { tls: false } } }, false, true],
   ]
   for (const [options, ...expected] of cases) {
     const { primary, sentinels } = read({ name: 'main', ...options })
@@ -106,6 +112,10 @@ test('a mistake is named, and its password is not', () => {
     [{ url, credentialsProvider: { credentials() {} } }, '{ module }'],
     [{ cluster: [url], dnsLookup() {} }, '{ module }'],
     [{ sentinels: [url], name: 'main', role: 'slave' }, 'needs the primary'],
+    [{ cluster: ['a:1', 'rediss://b:1'], password: 's3cret' }, 'redis.cluster[1]: its tls differs'],
+    [{ sentinels: ['a:1', url], name: 'main' }, 'redis.sentinels[1]: its password differs'],
+    [{ rootNodes: [{ path: '/run/redis.sock' }] }, 'redis.rootNodes[0]: cannot be a socket path'],
+    [{ sentinels: [`${url}/2`], name: 'main' }, 'redis.sentinels[0]: a Sentinel has no database'],
   ]
   for (const [target, message] of cases) {
     assert.doesNotMatch(throws(() => read(target), 'INVALID_ARGUMENT', message).message, /s3cret/)

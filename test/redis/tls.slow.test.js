@@ -87,17 +87,8 @@ async function sentinelFor({ host, port }, args) {
   return { sentinels: [`rediss://localhost:${watcher.port}`], name: 'main', sentinelTLS: { ca } }
 }
 
-test('a rediss:// Sentinel may lead to a primary without TLS, unless tls is given', async () => {
+test('a rediss:// Sentinel leads to a primary without TLS only with tls: false', async () => {
   const primary = await started(startRedis())
-  const target = await sentinelFor(primary, ['--tls-replication', 'no'])
-  await reaches(primary.client, target)
-  await cannotReach({ ...target, tls: { ca } }, 'the primary of main')
-  await primary.client.config('SET', 'requirepass', 's3cret')
-  await reaches(primary.client, { ...target, password: 's3cret' })
-})
-
-test('a primary with TLS is sent no password in the clear', async () => {
-  const primary = await started(startRedis({ tls: byName }))
   await primary.client.config('SET', 'requirepass', 's3cret')
   let seen = ''
   const tap = createServer((socket) => {
@@ -107,9 +98,14 @@ test('a primary with TLS is sent no password in the clear', async () => {
   })
   await once(tap.listen(0, primary.host), 'listening')
   defer(() => tap.close())
-  const target = await sentinelFor({ host: primary.host, port: tap.address().port })
-  await reaches(primary.client, { ...target, password: 's3cret' })
-  assert.deepEqual([seen.includes('ping'), seen.includes('s3cret')], [true, false])
+  const sentinel = await sentinelFor({ host: primary.host, port: tap.address().port }, ['--tls-replication', 'no'])
+  const target = { ...sentinel, password: 's3cret' }
+  await cannotReach(target, /the primary of main: .*set tls: false/)
+  const sentinels = [{ host: 'localhost', port: Number(new URL(sentinel.sentinels[0]).port) }]
+  await cannotReach(moduleOf({ options: { ...target, sentinels, tls: { ca } } }), /set tls: false/)
+  assert.equal(seen.includes('s3cret'), false)
+  await reaches(primary.client, { ...target, tls: false })
+  assert.equal(seen.includes('s3cret'), true)
 })
 
 test('rediss:// Sentinels mean TLS throughout, also after a failover', async () => {

@@ -35,7 +35,7 @@ export async function startFeatures(
   counterClock: Clock = context.clock,
 ): Promise<Features<Omit<Stats, 'threads'>>> {
   // Counts wait in their stripes for as long as this takes.
-  const redis = settings.redis && (await RedisClient.open(settings.redis, { ...context, vet: true }))
+  const redis = settings.redis && (await RedisClient.open(settings.redis, context))
   if (redis?.cluster) checkClusterPrefix(context.prefix)
   const catchUp = (): Promise<void> => {
     limiter.reportDemand()

@@ -1,4 +1,5 @@
 import { pathToFileURL } from 'node:url'
+import { isDeepStrictEqual } from 'node:util'
 import { checkOptions, checkText, invalid, show } from '../../base/check.js'
 import type { TlsOptions } from '../../base/tls.js'
 import { type Address, FORMS } from './address.js'
@@ -60,7 +61,7 @@ export interface RedisClientOptions {
 export type Target = { ignored?: Ignored[] } & (
   | { kind: 'server'; address: Address }
   | { kind: 'cluster'; seeds: Address[]; natMap?: NatMap }
-  | { kind: 'sentinel'; sentinels: Address[]; name: string; primary: Address; natMap?: NatMap; mayBePlain?: boolean }
+  | { kind: 'sentinel'; sentinels: Address[]; name: string; primary: Address; natMap?: NatMap }
   | { kind: 'module'; url: string }
 )
 
@@ -99,13 +100,11 @@ function readCluster(reader: OptionReader, argument: string, target: object, ...
   const login = { ...reader.nestedLogin(`${argument}.${shared}`, options[shared]), ...reader.login(argument, options) }
   const seeds = reader.servers(`${argument}.${list}`, options[list], 6379).map((seed) => ({ ...seed, ...login }))
   if (seeds.some((seed) => seed.db)) throw invalid(`${argument}.db`, 'a Cluster has only database 0')
+  checkAlike(`${argument}.${list}`, seeds)
   return { kind: 'cluster', seeds, natMap: checkNatMap(`${argument}.${map}`, options[map]) }
 }
 
-/**
- * TLS for the primary or for the Sentinels holds for both, unless the options tell them apart. Where only a Sentinel's
- * URL asks for it, the primary `mayBePlain`.
- */
+/** TLS for the primary or for the Sentinels holds for both, unless the options tell them apart. */
 function readSentinels(reader: OptionReader, argument: string, target: object): Target {
   const own = ['sentinelUsername', 'sentinelPassword', 'sentinelTLS', 'enableTLSForSentinelMode', 'natMap', 'role']
   const { name, role = 'master', ...options } = reader.pick(argument, target, ['sentinels', 'name', ...LOGIN, ...own])
@@ -115,14 +114,10 @@ function readSentinels(reader: OptionReader, argument: string, target: object): 
   const listed = reader.servers(`${argument}.sentinels`, options.sentinels, 26379)
   const primary = reader.login(argument, options)
   if (apart === false) delete primary.tls
-  else if (listed[0].tls && options.tls !== false) primary.tls ??= theirs.tls ?? {}
+  else if ((apart || theirs.tls || listed[0].tls) && options.tls !== false) primary.tls ??= theirs.tls ?? {}
   if (primary.tls && (apart === undefined || listed[0].tls)) theirs.tls ??= primary.tls
   const sentinels = listed.map((sentinel) => ({ ...sentinel, ...theirs }))
-  const mayBePlain = listed[0].tls && options.tls === undefined && apart === undefined
-  return {
-    ...sentinelTarget(argument, { name, natMap: options.natMap }, sentinels, primary),
-    ...(mayBePlain && { mayBePlain }),
-  }
+  return sentinelTarget(argument, 'sentinels', { name, natMap: options.natMap }, sentinels, primary)
 }
 
 function readSentinelRoots(reader: OptionReader, argument: string, target: object): Target {
@@ -132,12 +127,29 @@ function readSentinelRoots(reader: OptionReader, argument: string, target: objec
   const [primary, theirs] = [loginIn('nodeClientOptions'), loginIn('sentinelClientOptions')]
   const listed = reader.servers(`${argument}.sentinelRootNodes`, options.sentinelRootNodes, 26379)
   const sentinels = listed.map((sentinel) => ({ ...sentinel, ...theirs }))
-  return sentinelTarget(argument, { name: options.name, natMap: options.nodeAddressMap }, sentinels, primary)
+  const nodes = options.nodeClientOptions as { tls?: unknown; socket?: { tls?: unknown } } | undefined
+  if (sentinels[0].tls && (nodes?.tls ?? nodes?.socket?.tls) !== false) primary.tls ??= sentinels[0].tls
+  const group = { name: options.name, natMap: options.nodeAddressMap }
+  return sentinelTarget(argument, 'sentinelRootNodes', group, sentinels, primary)
 }
 
-function sentinelTarget(argument: string, options: Options, sentinels: Address[], primary: Address): Target {
+function sentinelTarget(argument: string, list: string, options: Options, sentinels: Address[], primary: Address): Target {
+  checkAlike(`${argument}.${list}`, sentinels)
+  const stray = sentinels.findIndex(({ db }) => db && db !== primary.db)
+  if (stray >= 0) throw invalid(`${argument}.${list}[${stray}]`, "a Sentinel has no database; set the primary's beside name")
   const name = checkText(`${argument}.name`, options.name, 256)
   return { kind: 'sentinel', sentinels, name, primary, natMap: checkNatMap(`${argument}.natMap`, options.natMap) }
+}
+
+/** Every connection is made as to the first of a list, so what a later entry asks for beyond that would be dropped. */
+function checkAlike(list: string, addresses: Address[]): void {
+  for (const [index, address] of addresses.entries()) {
+    if (address.path) throw invalid(`${list}[${index}]`, 'cannot be a socket path; use host:port')
+    const odd = (['username', 'password', 'tls'] as const).find(
+      (name) => address[name] !== undefined && !isDeepStrictEqual(address[name], addresses[0][name]),
+    )
+    if (odd) throw invalid(`${list}[${index}]`, `its ${odd} differs from the first entry's; give all the same`)
+  }
 }
 
 function checkModule(argument: string, target: { module: string | URL }): Target {
