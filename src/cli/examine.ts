@@ -4,7 +4,7 @@ import { messageOf } from '../base/errors.js'
 import { Connection, Refusal } from '../redis/connection.js'
 import { areDenied } from '../redis/denial.js'
 import { type Endpoint, endpointOf, type Place } from '../redis/endpoint.js'
-import { type Info, parseInfo } from '../redis/product.js'
+import { type Info, parseInfo, UPGRADE } from '../redis/product.js'
 import { commandsOf, type Part, sampleCall } from '../redis/rights.js'
 import type { Ignored } from '../redis/shared/foreign.js'
 import { placeOf, type Target } from '../redis/shared/target.js'
@@ -21,6 +21,8 @@ export interface Examination {
   ignored?: Ignored[]
   /** The fields of INFO. Empty where the user may not run it. */
   info: Info
+  /** What keeps it from running hotlane's scripts. It is examined no further then. */
+  shortfall?: string
   /** Settings that INFO lacks. Empty where CONFIG is withheld, as managed services do. */
   config: Partial<Record<string, string>>
   /** What Redis answered to a script, if it refused. */
@@ -79,7 +81,9 @@ async function examineServer(
     Object.assign(examination, await checkRights(connection, parts, `${asked.prefix}hl:doctor`))
     return { examination, primaries }
   } catch (error) {
-    return { examination: { ...examination, failure: messageOf(error) }, primaries: [] }
+    const failure = messageOf(error)
+    const [shortfall, rest] = failure.split(`; ${UPGRADE}`)
+    return { examination: { ...examination, ...(rest === undefined ? { failure } : { shortfall }) }, primaries: [] }
   } finally {
     connection.close()
   }

@@ -57,9 +57,8 @@ function verdictsOn(server: Examination, holdsLocks: boolean): Verdict[] {
   const blocked = (finding: string, remedy: string): Verdict[] => [
     { severity: 'problem', check: 'connection', finding, risk: SERVICE, remedy },
   ]
-  if (server.failure?.endsWith(`; ${UPGRADE}`)) {
-    const finding = server.failure.slice(0, -`; ${UPGRADE}`.length)
-    return [{ severity: 'problem', check: 'version', finding, risk: SERVICE, remedy: UPGRADE }]
+  if (server.shortfall) {
+    return [{ severity: 'problem', check: 'version', finding: server.shortfall, risk: SERVICE, remedy: UPGRADE }]
   }
   if (server.failure) return blocked(server.failure, 'check the address, the credentials and TLS (rediss://, --ca)')
   if ((server.info.redis_mode ?? server.info.server_mode) === 'sentinel') {

@@ -187,7 +187,8 @@ test('a proxy that refuses scripts without keys raises no alarm', async () => {
 
 test("a module's commandTimeout is a warning, and its keyPrefix is refused", async () => {
   const { host, port } = await durable()
-  const moduleWith = (more) => writeModule(`export default () => (${JSON.stringify({ options: { host, port, ...more } })})`)
+  const moduleWith = (more) =>
+    writeModule(`export default () => (${JSON.stringify({ options: { host, port, ...more } })})`)
   const { found, findings } = await doctor(['--module', moduleWith({ commandTimeout: 50 })])
   assert.deepEqual([found, findings[0].finding], [['warning options'], 'commandTimeout is ignored'])
   const { status, stderr } = await hotlane(['doctor', '--module', moduleWith({ keyPrefix: 'a:' })])

@@ -58,7 +58,8 @@ class OwnedEngine extends ThreadEngine {
     // The worker's `exit` event follows a lost port, and knows the reason.
     super(shared, OWNER_SEAT, new ServicePort(systemClock, new Control(shared.control), () => this.#worker.ref()))
     const { port1, port2: port } = new MessageChannel()
-    const workerData: ServiceData = { settings, shared, port, network: networkDefaultsFor(settings) }
+    const network = networkDefaultsFor([settings.redis, ...(settings.locks.nodes ?? [])], settings.sql)
+    const workerData: ServiceData = { settings, shared, port, network }
     // The main thread's limits are the default already.
     const resourceLimits = isMainThread ? undefined : { maxOldGenerationSizeMb: settings.heapBytes / MIB }
     this.#worker = new Worker(launch.file, {

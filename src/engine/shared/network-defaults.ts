@@ -1,9 +1,8 @@
 // Node keeps the defaults of TLS, DNS and sockets for each thread, and the service thread starts without the
 // application's flags. So their values are copied, whether a flag, NODE_OPTIONS or a call has set them.
 import { isDeepStrictEqual } from 'node:util'
-import { mayUseTls } from '../../redis/shared/target.js'
-import { mayUseTls as sqlMayUseTls } from '../../sql/shared/target.js'
-import type { Settings } from './settings.js'
+import { mayUseTls, type Target } from '../../redis/shared/target.js'
+import { mayUseTls as sqlMayUseTls, type Target as SqlTarget } from '../../sql/shared/target.js'
 
 /** A module, and either one of its properties or its getter and setter. */
 type Place = readonly [module: 'tls' | 'dns' | 'net', read: string, write?: string]
@@ -23,8 +22,8 @@ const PLACES: readonly Place[] = [
 ]
 
 /** This thread's defaults, as far as the engine may need them: loading TLS and its authorities takes milliseconds. */
-export function networkDefaultsFor({ redis, sql, locks }: Settings): NetworkDefaults {
-  const servers = [redis, ...(locks.nodes ?? [])].filter((target) => target !== undefined)
+export function networkDefaultsFor(redis: (Target | undefined)[], sql: SqlTarget | undefined): NetworkDefaults {
+  const servers = redis.filter((target) => target !== undefined)
   if (servers.length === 0 && !sql) return []
   const secure = servers.some(mayUseTls) || (sql && sqlMayUseTls(sql))
   return PLACES.filter(([module]) => secure || module !== 'tls').map((place) => [place, valueAt(place)])

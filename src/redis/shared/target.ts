@@ -133,10 +133,17 @@ function readSentinelRoots(reader: OptionReader, argument: string, target: objec
   return sentinelTarget(argument, 'sentinelRootNodes', group, sentinels, primary)
 }
 
-function sentinelTarget(argument: string, list: string, options: Options, sentinels: Address[], primary: Address): Target {
+function sentinelTarget(
+  argument: string,
+  list: string,
+  options: Options,
+  sentinels: Address[],
+  primary: Address,
+): Target {
   checkAlike(`${argument}.${list}`, sentinels)
   const stray = sentinels.findIndex(({ db }) => db && db !== primary.db)
-  if (stray >= 0) throw invalid(`${argument}.${list}[${stray}]`, "a Sentinel has no database; set the primary's beside name")
+  if (stray >= 0)
+    throw invalid(`${argument}.${list}[${stray}]`, "a Sentinel has no database; set the primary's beside name")
   const name = checkText(`${argument}.name`, options.name, 256)
   return { kind: 'sentinel', sentinels, name, primary, natMap: checkNatMap(`${argument}.natMap`, options.natMap) }
 }

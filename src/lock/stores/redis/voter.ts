@@ -148,7 +148,10 @@ export class RedisVoter implements LockNode {
         else this.#fail(each, error)
       }
     }
-    client.attempt(slot ?? 0, this.#encoder.encode(requests, slot)).then(answered, failed).catch(this.#report)
+    client
+      .attempt(slot ?? 0, this.#encoder.encode(requests, slot))
+      .then(answered, failed)
+      .catch(this.#report)
   }
 
   #fail({ request, answer }: QueuedVote, error: Error): void {
