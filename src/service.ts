@@ -4,6 +4,7 @@ import { systemClock as clock } from './base/clock.js'
 import { startFeatures } from './engine/service/features.js'
 import { adoptNetworkDefaults } from './engine/shared/network-defaults.js'
 import type { ServiceData } from './engine/shared/settings.js'
+import { Guide } from './runtime/service/guide.js'
 import { Host } from './runtime/service/host.js'
 
 // Node calls postMessageToThread experimental, which is nothing that an application can act on.
@@ -13,6 +14,11 @@ const { settings, shared, port, network } = workerData as ServiceData
 const { prefix, timeoutMs, shutdownMs } = settings
 adoptNetworkDefaults(network)
 
-new Host({ clock, engineId: shared.id, control: shared.control, port, timeoutMs, shutdownMs }, (report) =>
-  startFeatures({ clock, prefix, timeoutMs, report }, settings, shared.memory),
+const { id: engineId, control, memory } = shared
+const targets = [settings.redis ?? [], settings.locks.nodes ?? []].flat()
+const trusted = network.find(([[, read]]) => read === 'getCACertificates')?.[1] as string[] | undefined
+const { directions, onRedisChange } = new Guide(control, targets, { prefix, timeoutMs, trusted })
+
+new Host({ clock, engineId, control, port, timeoutMs, shutdownMs, directions }, (report) =>
+  startFeatures({ clock, prefix, timeoutMs, report, onRedisChange }, settings, memory),
 )

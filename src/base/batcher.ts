@@ -7,7 +7,10 @@ export class Batcher<Key, Item> {
   readonly #maxWeight: number
   readonly #send: (key: Key, items: Item[]) => void
 
-  /** A list that reaches `maxWeight` leaves at once, so that the store works on it while the next fills. */
+  /**
+   * A list that reaches `maxWeight` leaves at once, so that the store works on it while the next fills. Only an item
+   * that travels alone can exceed that weight.
+   */
   constructor(clock: Pick<Clock, 'endOfTick'>, maxWeight: number, send: (key: Key, items: Item[]) => void) {
     this.#clock = clock
     this.#maxWeight = maxWeight
@@ -20,6 +23,10 @@ export class Batcher<Key, Item> {
 
   add(key: Key, item: Item, weight: number = 1): void {
     let list = this.#lists.get(key)
+    if (list && list.weight + weight > this.#maxWeight) {
+      this.#dispatch(key, list.items)
+      return this.add(key, item, weight)
+    }
     if (!list) {
       if (this.empty) this.#clock.endOfTick(this.#sendAll)
       this.#lists.set(key, (list = { items: [], weight: 0 }))

@@ -64,9 +64,10 @@ export abstract class Clock {
   }
 
   /** Settles as `work` does, or rejects with `late()` after `timeoutMs`. The work itself is not cancelled. */
-  within<T>(work: Promise<T>, timeoutMs: number, late: () => Error): Promise<T> {
+  within<T>(work: Promise<T>, timeoutMs: number, late: () => Error, keepsAlive: boolean = true): Promise<T> {
     return new Promise((resolve, reject) => {
       const timer = this.after(timeoutMs, () => reject(late()))
+      if (!keepsAlive) timer.unref()
       const end = (): void => timer.cancel()
       work.then(resolve, reject)
       work.then(end, end)

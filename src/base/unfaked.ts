@@ -78,3 +78,8 @@ export const RealDate: DateConstructor =
 
 export const realHrtime: NodeJS.HRTime = original(process, 'hrtime')
 export const nextTick: (action: () => void) => void = original(process, 'nextTick')
+
+/** Node's sockets and ioredis call `process.nextTick` as they find it, so they stand still while that is faked. */
+export function socketsWork(): boolean {
+  return (process as { nextTick: { clock?: unknown } & object }).nextTick.clock === undefined
+}

@@ -1,13 +1,15 @@
 import { invalid } from '../base/check.js'
 import type { Clock, Timer } from '../base/clock.js'
+import { type Deferred, deferred } from '../base/deferred.js'
 import { closedError, hasCode, HotlaneError } from '../base/errors.js'
 import { type Connection, Refusal } from './connection.js'
-import { type Endpoint, endpointOf } from './endpoint.js'
+import { type Endpoint, endpointOf, type Place } from './endpoint.js'
 import type { Request } from './script.js'
 import { nameOf, type Target } from './shared/target.js'
 import { hashSlot } from './slots.js'
 import { type Listener, Subscription } from './subscription.js'
 import { type Topology, topologyOf } from './topology.js'
+import { LONGEST_STEP_MS } from './watchdog.js'
 
 export interface RedisContext {
   clock: Clock
@@ -15,12 +17,37 @@ export interface RedisContext {
   timeoutMs: number
   /** Told of an outage, a refused subscription, a `module` that fails, and each setting that has no effect. */
   report: (error: unknown) => void
+  /** As a connection's. */
+  direct?: boolean
+  /** Watches every client that is made with this context. */
+  onRedisChange?: (client: RedisClient) => void
+}
+
+/** How a request is sent. Its waits are counted in time that this thread ran, so a pause of its own costs it nothing. */
+export interface Policy {
+  /** It may be sent again after a lost reply. Only a request that is not can end in OUTCOME_UNKNOWN. */
+  repeatable?: boolean
+  /** But no later than this after the call, pauses included: what makes a repeat harmless may have expired by then. */
+  repeatWithinMs?: number
+  /**
+   * For a caller that has a fallback, in place of `timeoutMs`. A node that is silent or failing is waited for once, for
+   * this long. After that, and in an outage, such requests fail at once until the node answers again.
+   */
+  patienceMs?: number
+  /**
+   * Called just before each try, so its last call names the node and the `session` that answered. It may throw, or
+   * return a promise: then nothing is sent, and it is asked again once that has resolved.
+   */
+  before?: (node: Connection) => Promise<unknown> | undefined
 }
 
 /** Refusals that pass by themselves. Redis gives them before it runs anything. */
 const PASSING = new Set(['ASK', 'BUSY', 'CLUSTERDOWN', 'LOADING', 'MASTERDOWN', 'MOVED', 'READONLY', 'TRYAGAIN'])
 const MAX_REDIRECTS = 5
-const MAX_BACKOFF_MS = 50
+const RETRY_MS = 25
+/** The least that a request waits for an application thread's connection to open. */
+const OPENING_MS = 1000
+const ONCE: Policy = {}
 const MAX_OPEN_BACKOFF_MS = 1000
 
 /** True if a request that failed so was not applied, and is worth sending again. */
@@ -34,12 +61,21 @@ export class RedisClient {
   /** Whether a request may name keys of one slot only: in a Cluster, or once an address has shown that it hides shards. */
   sharded: boolean
   closed = false
+  /** Requests that have not settled, and all that there ever were. */
+  open = 0
+  requests = 0
   /** The target, without credentials. */
   readonly name: string
   readonly target: Target
   readonly #endpoint: Endpoint
   readonly #context: RedisContext
-  readonly #topology: Topology
+  /** Undefined while the client rests. */
+  #awake: Topology | undefined
+  #known: Place[]
+  /** What all requests that are to be retried wait for, so that they keep their order. */
+  #pause: { over: Deferred<void>; timer: Timer } | undefined
+  /** As a connection's `failingMs`, for slots that have no node. */
+  readonly #nowhere = { failingMs: 0 }
   readonly #watchers = new Set<() => void>()
   readonly #subscriptions: Subscription[] = []
   #outageReported = false
@@ -63,18 +99,23 @@ export class RedisClient {
     throw closedError()
   }
 
-  private constructor(target: Target, endpoint: Endpoint, context: RedisContext) {
+  constructor(target: Target, endpoint: Endpoint, context: RedisContext, known: Place[] = []) {
     this.name = nameOf(target)
     this.target = target
     this.sharded = this.cluster = endpoint.seeds !== undefined
     this.#endpoint = endpoint
     this.#context = context
-    this.#topology = topologyOf(endpoint, context, () => this.#changed())
+    this.#known = known
+    if (!context.direct) this.#wake()
+  }
+
+  get #topology(): Topology {
+    return this.#awake ?? this.#wake()
   }
 
   /** The same target over connections of its own, so that neither client waits behind the other. */
   duplicate(): RedisClient {
-    return new RedisClient(this.target, this.#endpoint, this.#context)
+    return new RedisClient(this.target, this.#endpoint, this.#context, this.places())
   }
 
   /** Whether every primary is connected and answers. */
@@ -132,9 +173,14 @@ export class RedisClient {
   /** One try, following redirections. It waits for no connection, and fails as `Connection.send` does. */
   attempt(slot: number, request: Request): Promise<unknown> {
     const node = this.nodeOf(slot)
-    if (!node) return Promise.reject(this.unavailable())
-    if (this.cluster) return this.#follow(node, request, false, MAX_REDIRECTS)
-    return this.sharded ? node.send(request) : node.send(request).catch(this.#noteShards)
+    this.requests++
+    return node ? this.#try(node, request, ONCE, Infinity) : Promise.reject(this.unavailable())
+  }
+
+  /** Where a Cluster's primaries were last seen. */
+  places(): Place[] {
+    const places = this.#awake?.places()
+    return places?.length ? places : this.#known
   }
 
   /** Each slot's owner by a Cluster's last whole map. */
@@ -144,31 +190,55 @@ export class RedisClient {
 
   /** Reads a Cluster's slot map soon, for a caller that has found it outdated. */
   refresh(): void {
-    this.#topology.refresh()
+    this.#awake?.refresh()
   }
 
   /**
-   * Tries until `timeoutMs` is up, for as long as it is certain that nothing was applied. Only a request
-   * that is `repeatable` is sent again after a lost reply, and only one that is not can end in OUTCOME_UNKNOWN.
-   * A request that is on its way over a slow link is waited for until its node has been silent for `timeoutMs`.
+   * Tries until the policy's time is up, for as long as it is certain that a try does no harm. A request that is on its
+   * way over a slow link is waited for until its node has been silent for that long.
    */
-  async send(
-    slot: number,
-    request: Request,
-    { repeatable = false, timeoutMs = this.#context.timeoutMs }: { repeatable?: boolean; timeoutMs?: number } = {},
-  ): Promise<unknown> {
-    const { clock } = this.#context
-    const deadline = clock.now() + timeoutMs
-    for (let tries = 0; ; tries++) {
-      try {
-        return await this.#attemptUntil(deadline, slot, request, timeoutMs)
-      } catch (error) {
-        if (!isPassing(error) && !(repeatable && hasCode(error, 'OUTCOME_UNKNOWN'))) throw error
+  async send(slot: number, request: Request, policy: Policy = ONCE): Promise<unknown> {
+    const { clock, timeoutMs, direct } = this.#context
+    const { repeatable, repeatWithinMs, patienceMs } = policy
+    const hasty = patienceMs !== undefined
+    const lastTryAt = repeatWithinMs === undefined ? Infinity : clock.now() + repeatWithinMs
+    this.open++
+    this.requests++
+    try {
+      for (let waitedMs = 0, failure: Error | undefined; ;) {
+        const node = this.nodeOf(slot)
+        const health = node ?? this.#nowhere
+        const silentMs = node?.silentMs ?? 0
+        if (hasty) waitedMs = Math.max(waitedMs, health.failingMs, silentMs)
+        let limitMs = patienceMs ?? timeoutMs
+        if (node?.session && !(hasty && silentMs >= limitMs)) {
+          try {
+            const reply = await this.#try(node, request, policy, hasty ? limitMs : silentMs + limitMs - waitedMs)
+            node.failingMs = this.#nowhere.failingMs = 0
+            return reply
+          } catch (error) {
+            const lost = hasCode(error, 'OUTCOME_UNKNOWN')
+            if (!isPassing(error) && !(repeatable && lost)) throw error
+            if (lost) waitedMs += Math.max(0, (node.session ? node.silentMs : node.lastSilentMs) - silentMs)
+            failure = error as Error
+          }
+        } else {
+          failure = node?.failure ?? failure
+          if (direct && !node?.session && !this.outage(slot)) limitMs = Math.max(limitMs, OPENING_MS)
+        }
         if (this.closed) throw closedError()
-        const pauseMs = clock.backoffMs(tries, MAX_BACKOFF_MS)
-        if (clock.now() + pauseMs >= deadline) throw new HotlaneError('STORE_UNAVAILABLE', (error as Error).message)
-        await clock.sleep(pauseMs)
+        health.failingMs = Math.max(health.failingMs, waitedMs)
+        let over = waitedMs >= limitMs || (hasty && this.outage(slot) !== undefined)
+        if (!over) {
+          const pausedAt = clock.now()
+          await this.#nextChance()
+          waitedMs += Math.min(clock.now() - pausedAt, RETRY_MS + LONGEST_STEP_MS)
+          over = clock.now() > lastTryAt
+        }
+        if (over) throw asUnavailable(failure ?? this.unavailable())
       }
+    } finally {
+      this.open--
     }
   }
 
@@ -182,37 +252,57 @@ export class RedisClient {
     this.#subscriptions.push(new Subscription(server, channel, listener, this.#context.report))
   }
 
+  /** Closes the connections. The next request opens new ones. */
+  rest(): void {
+    this.#known = this.places()
+    this.#awake?.close()
+    this.#awake = undefined
+  }
+
   close(): void {
     this.closed = true
-    this.#topology.close()
+    this.#awake?.close()
     for (const subscription of this.#subscriptions) subscription.close()
+    this.#endPause()
   }
 
-  #attemptUntil(deadline: number, slot: number, request: Request, timeoutMs: number): Promise<unknown> {
-    const node = this.nodeOf(slot)
-    const { clock } = this.#context
-    const sentAt = clock.now()
-    return new Promise((resolve, reject) => {
-      const check = (): void => {
-        const leftMs = node && node.heardAt > sentAt ? node.heardAt + timeoutMs - clock.now() : 0
-        if (leftMs > 0) timer = clock.after(leftMs, check)
-        else reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in ${timeoutMs} ms`))
-      }
-      let timer: Timer = clock.after(deadline - sentAt, check)
-      void this.attempt(slot, request)
-        .then(resolve, reject)
-        .then(() => timer.cancel())
-    })
+  #wake(): Topology {
+    this.#awake = topologyOf(this.#endpoint, this.#context, this.#known, () => this.#changed())
+    if (this.closed) this.#awake.close()
+    return this.#awake
   }
 
-  #follow(node: Connection, request: Request, asking: boolean, redirects: number): Promise<unknown> {
-    return node.send(request, asking).catch((error: unknown) => {
+  #try(
+    node: Connection,
+    request: Request,
+    policy: Policy,
+    untilMs: number,
+    asking: boolean = false,
+    redirects: number = MAX_REDIRECTS,
+  ): Promise<unknown> {
+    if (policy.before && !node.session) return Promise.reject(node.unavailable())
+    const gate = policy.before?.(node)
+    if (gate) return gate.then(() => this.#try(node, request, policy, untilMs, asking, redirects))
+    const reply = node.send(request, asking, policy.repeatable, untilMs)
+    if (!this.cluster) return this.sharded ? reply : reply.catch(this.#noteShards)
+    return reply.catch((error: unknown) => {
       const follows = error instanceof Refusal && redirects > 0 && !(request.undeclared && error.reason === 'ASK')
       const next = follows ? this.#topology.redirect(error.reply, node) : undefined
       const asks = (error as Refusal).reason === 'ASK'
       if (!next || (request.pinned && !asks)) throw error
-      return this.#follow(next, request, asks, redirects - 1)
+      return this.#try(next, request, policy, untilMs, asks, redirects - 1)
     })
+  }
+
+  #nextChance(): Promise<void> {
+    this.#pause ??= { over: deferred(), timer: this.#context.clock.after(RETRY_MS, () => this.#endPause()) }
+    return this.#pause.over.promise
+  }
+
+  #endPause(): void {
+    this.#pause?.timer.cancel()
+    this.#pause?.over.resolve()
+    this.#pause = undefined
   }
 
   readonly #noteShards = (error: unknown): never => {
@@ -228,5 +318,12 @@ export class RedisClient {
     if (failure && !this.#outageReported) this.#context.report(failure)
     this.#outageReported = !this.connected && (this.#outageReported || failure !== undefined)
     for (const watcher of this.#watchers) watcher()
+    this.#context.onRedisChange?.(this)
+    this.#endPause()
   }
+}
+
+/** An outage's own error is passed on, since a new one for each of thousands of calls would cost more than they do. */
+function asUnavailable(error: Error): HotlaneError {
+  return hasCode(error, 'STORE_UNAVAILABLE') ? error : new HotlaneError('STORE_UNAVAILABLE', error.message)
 }

@@ -4,10 +4,9 @@ import type { Clock, Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
 import { parseInfo, shortfallOf, UPGRADE } from './product.js'
-import type { Request, Script } from './script.js'
+import type { Argument, Request, Script } from './script.js'
 import { placeOf } from './shared/target.js'
 import { Watchdog } from './watchdog.js'
-import { asText } from './wire.js'
 import type * as IoRedis from 'ioredis'
 
 export interface ConnectionOptions {
@@ -19,6 +18,8 @@ export interface ConnectionOptions {
   timeoutMs: number
   /** Pings a quiet server, so that its silence is noticed with nothing to send. */
   heartbeat?: boolean
+  /** It is an application thread's, so it keeps that thread alive only while a reply is owed. */
+  direct?: boolean
   /** The connection came up, went down, or failed to come up. */
   onChange: () => void
   onMessage?: (channel: string, message: string) => void
@@ -30,6 +31,13 @@ export interface Session {
   serverId: string
   /** When the server started, by `clock.now()`. Never earlier than the truth. */
   startedAtMs: number
+}
+
+/** A request that awaits its reply. */
+interface Wait {
+  /** The `silentMs` at which its sender gives up. */
+  readonly untilMs: number
+  readonly reject: (error: Error) => void
 }
 
 /** Redis answered with an error. `reason` is its first word, such as OOM or MOVED. */
@@ -65,7 +73,6 @@ const OVERRIDES: RedisOptions = {
   db: 0,
   sentinelRetryStrategy: () => null,
   sentinelReconnectStrategy: () => 1000,
-  failoverDetector: true,
 }
 const PLAIN_PRIMARY = '; if the primary has no TLS, set tls: false'
 const MAX_BACKOFF_MS = 250
@@ -86,11 +93,16 @@ export class Connection {
   unanswered = 0
   /** Times it has gone down or failed to come up since it was last up. */
   setbacks = 0
-  /** The server's last sign of life, by `clock.now()`. Part of a request or reply is one. */
-  heardAt = 0
+  /** The `silentMs` with which it last went down. */
+  lastSilentMs = 0
+  /** How long requests have been retried in vain since one last succeeded. The client keeps it. */
+  failingMs = 0
 
   readonly #options: ConnectionOptions
   readonly #scripts = new Set<Script>()
+  readonly #waits = new Set<Wait>()
+  /** While a suspect socket is pinged: what waits for the verdict, in order. */
+  #held: (() => void)[] | undefined
   #watchdog: Watchdog | undefined
   #redis: Redis | undefined
   #redial: Timer | undefined
@@ -115,28 +127,44 @@ export class Connection {
     return this.#watchdog?.silentMs ?? 0
   }
 
-  /** Rejects with STORE_UNAVAILABLE if nothing was sent, OUTCOME_UNKNOWN if no reply came, or a Refusal. */
-  send(request: Request, asking: boolean = false): Promise<unknown> {
+  /** The server's last sign of life, by `clock.now()`. Part of a request or reply is one. 0 while it is down. */
+  get heardAt(): number {
+    return this.#watchdog?.aliveAt ?? 0
+  }
+
+  /**
+   * Rejects with STORE_UNAVAILABLE if nothing was sent, a Refusal, or OUTCOME_UNKNOWN if the connection ended or
+   * `silentMs` reached `untilMs`. A request that is not `repeatable` is kept off a socket that may be dead.
+   */
+  send(
+    request: Request,
+    asking: boolean = false,
+    repeatable: boolean = false,
+    untilMs: number = Infinity,
+  ): Promise<unknown> {
     const redis = this.#redis
     const watchdog = this.#watchdog
     if (!watchdog || !redis?.stream.writable) return Promise.reject(this.unavailable())
-    this.#cork(redis)
-    let askingError: Error | undefined
-    if (asking) redis.call('asking').catch((error: Error) => (askingError = error))
-    return new Promise((resolve) => {
+    if (!this.#held && watchdog.suspect) this.#probe(redis, watchdog)
+    return new Promise((resolve, reject) => {
+      const wait = { untilMs, reject }
       const settle = (outcome: unknown): void => {
-        this.unanswered--
-        watchdog.answered(bytes)
+        this.#waits.delete(wait)
         resolve(outcome)
       }
       // In a later microtask, so that the replies before it are acted on first.
       const fail = (error: Error): void =>
-        settle(Promise.resolve().then(() => this.#recover(redis, request, asking, error, askingError)))
-      const corkedBytes = redis.stream.writableLength
-      this.#write(redis, request, settle, fail)
-      const bytes = redis.stream.writableLength - corkedBytes
-      this.unanswered++
-      watchdog.sent(bytes)
+        settle(Promise.resolve().then(() => this.#recover(redis, request, error, resend)))
+      const resend = (): Promise<unknown> => this.send(request, asking, repeatable, untilMs)
+      this.#waits.add(wait)
+      if (!this.#held || (repeatable && this.#held.length === 0)) {
+        return this.#write(redis, watchdog, request, asking, settle, fail)
+      }
+      this.#held.push(() => {
+        if (!this.#waits.has(wait)) return
+        if (watchdog === this.#watchdog) this.#write(redis, watchdog, request, asking, settle, fail)
+        else settle(Promise.reject(this.unavailable()))
+      })
     })
   }
 
@@ -148,44 +176,67 @@ export class Connection {
     this.#closed = true
     this.#endSession()
     this.#redial?.cancel()
-    this.#redis?.disconnect()
+    this.#hangUp(this.#redis)
   }
 
-  /**
-   * Nearly every request is a script. It goes straight to the socket and to ioredis's list of awaited replies, since
-   * a `Command` and its checks would take a tenth of this thread's time for a lone call.
-   */
-  #write(redis: Redis, request: Request, done: (reply: unknown) => void, reject: (error: Error) => void): void {
-    const { args, script, binary, wire } = request
-    if (!script) {
-      const command = new ioredis.Command(args[0] as string, args.slice(1), { replyEncoding: binary ? null : 'utf8' })
-      return void (redis.sendCommand(command) as Promise<unknown>).then(done, reject)
-    }
+  #write(
+    redis: Redis,
+    watchdog: Watchdog,
+    { args, script, binary }: Request,
+    asking: boolean,
+    done: (reply: unknown) => void,
+    fail: (error: Error) => void,
+  ): void {
+    // A lone request leaves at once. Those that follow it within the tick share a system call.
+    if (this.unanswered > 0 || asking) this.#cork(redis)
+    let askingError: Error | undefined
+    if (asking) redis.call('asking').catch((error: Error) => (askingError = error))
     // Requests behind the first on the same socket find its script loaded.
-    const loaded = this.#scripts.has(script)
-    const { stream } = redis
-    stream.write((loaded && wire) || script.encode(args, loaded))
-    if (!loaded) this.#scripts.add(script)
-    const resolve = binary ? done : (reply: unknown): void => done(asText(reply))
-    redis.commandQueue.push({ command: { name: 'evalsha', args: [], resolve, reject }, stream, select: 0 })
+    const loaded = script && this.#scripts.has(script)
+    if (script && !loaded) this.#scripts.add(script)
+    const name = script ? (loaded ? 'evalsha' : 'eval') : (args[0] as string)
+    const rest = script ? [loaded ? script.sha : script.source, ...args] : args.slice(1)
+    const bytes = sizeOf(rest)
+    const answered = (): void => {
+      this.unanswered--
+      watchdog.answered(bytes)
+    }
+    this.unanswered++
+    watchdog.sent(bytes)
+    void (binary ? redis.callBuffer(name, rest) : redis.call(name, rest)).then(
+      (reply) => (answered(), done(reply)),
+      // Without ASKING, the node sends the request back to where it came from.
+      (error: Error) => (answered(), fail((error.message.startsWith('MOVED') && askingError) || error)),
+    )
+  }
+
+  /** Any answer clears a suspect socket, even a refusal. */
+  #probe(redis: Redis, watchdog: Watchdog): void {
+    const held: (() => void)[] = (this.#held = [])
+    const release = (): void => {
+      if (this.#held === held) this.#held = undefined
+      for (const send of held) send()
+    }
+    this.#write(redis, watchdog, { args: ['ping'] }, false, release, release)
+  }
+
+  #endWaits(): void {
+    for (const wait of this.#waits) {
+      if (wait.untilMs > this.silentMs) continue
+      this.#waits.delete(wait)
+      wait.reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in time`))
+    }
   }
 
   /** Sends a request again if the server only lacked its script, and otherwise says why it failed. */
-  async #recover(
-    redis: Redis,
-    request: Request,
-    asking: boolean,
-    error: Error,
-    askingError: Error | undefined,
-  ): Promise<unknown> {
+  async #recover(redis: Redis, request: Request, error: Error, resend: () => Promise<unknown>): Promise<unknown> {
     if (!(error instanceof ioredis.ReplyError)) {
       throw new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer before the connection ended`)
     }
-    // Without ASKING, the node sends the request back to where it came from.
-    const refusal = new Refusal(this.name, ((error.message.startsWith('MOVED') && askingError) || error).message)
+    const refusal = new Refusal(this.name, error.message)
     if (refusal.reason === 'NOSCRIPT' && request.script) {
       this.#scripts.delete(request.script)
-      return this.send(request, asking)
+      return resend()
     }
     // A demoted primary keeps its clients; only a new dial finds its successor.
     if (refusal.reason === 'READONLY') {
@@ -197,7 +248,6 @@ export class Connection {
     throw right ? new Refusal(this.name, refusal.reply, `NOPERM ${right}`) : refusal
   }
 
-  /** Requests of one tick share a system call. */
   #cork({ stream }: Redis): void {
     if (this.#corked) return
     this.#corked = true
@@ -208,8 +258,8 @@ export class Connection {
     })
   }
 
-  #startSession(redis: Redis, session: Session): void {
-    const { clock, options, cluster, timeoutMs, heartbeat } = this.#options
+  #startSession(redis: Redis, session: Session, dialMs: number): void {
+    const { clock, options, cluster, timeoutMs, heartbeat, direct } = this.#options
     this.#scripts.clear()
     this.setbacks = 0
     this.session = session
@@ -219,42 +269,49 @@ export class Connection {
       socket: redis.stream,
       serverId: session.serverId,
       timeoutMs,
+      dialMs,
       ping: heartbeat ? () => redis.ping() : undefined,
-      dialWitness: () => new Connection({ clock, options, cluster, timeoutMs, heartbeat: true, onChange: () => {} }),
-      onLife: () => (this.heardAt = clock.now()),
-      onSilence: () => this.#drop(redis, `it was silent for ${timeoutMs} ms`),
+      dialWitness: () =>
+        new Connection({ clock, options, cluster, timeoutMs, direct, heartbeat: true, onChange: () => {} }),
+      onSilence: () => this.#endWaits(),
+      onDeath: (reason) => this.#drop(redis, reason),
     })
   }
 
   #endSession(): void {
-    this.session = undefined
+    this.session = this.#held = undefined
+    this.lastSilentMs = this.silentMs
     this.#watchdog?.close()
     this.#watchdog = undefined
   }
 
   async #dial(): Promise<void> {
-    const { clock, timeoutMs } = this.#options
+    const { clock, timeoutMs, direct } = this.#options
+    const startedAt = clock.now()
     const dialMs = Math.max(timeoutMs, MIN_DIAL_MS)
-    const silent = (): Error => new Error(`it was silent for ${dialMs} ms`)
+    const inTime = <T>(work: Promise<T>): Promise<T> =>
+      clock.within(work, dialMs, () => new Error(`it was silent for ${dialMs} ms`), !direct)
     let redis: Redis | undefined
     let socketError: string | undefined
     let secured = false
     try {
-      const options = await clock.within(this.#options.options(), dialMs, silent)
+      const options = await inTime(this.#options.options())
       if (this.#closed) return
       this.name = options.sentinels ? `the primary of ${options.name}` : placeOf(options)
       // A frozen Sentinel must not use up the whole dial.
       const sentinelMs = options.sentinels ? dialMs / (options.sentinels.length + 1) : dialMs
       const limits = { connectTimeout: sentinelMs, sentinelCommandTimeout: sentinelMs }
-      redis = this.#redis = new ioredis.Redis({ ...options, ...limits, ...OVERRIDES })
+      // Only the service thread listens to the Sentinels, and it tells the other threads of a failover.
+      redis = this.#redis = new ioredis.Redis({ ...options, ...limits, ...OVERRIDES, failoverDetector: !direct })
       secured = Boolean(options.sentinels && options.enableTLSForSentinelMode)
       redis.on('error', (error) => (socketError ??= messageOf(error)))
+      if (direct) redis.once('connect', () => redis!.stream.unref())
       if (this.#options.onMessage) redis.on('message', this.#options.onMessage)
-      const session = await clock.within(this.#handshake(redis, options), dialMs, silent)
+      const session = await inTime(this.#handshake(redis, options))
       if (this.#closed) return
       if (redis.status !== 'ready') throw new Error('the connection ended')
       redis.once('close', () => this.#drop(redis, socketError ?? 'the connection ended'))
-      this.#startSession(redis, session)
+      this.#startSession(redis, session, clock.now() - startedAt)
     } catch (error) {
       const reason = withoutArguments(socketError ?? messageOf(error))
       // A server without TLS takes the handshake for a command, and waits for its end or hangs up.
@@ -290,11 +347,25 @@ export class Connection {
     this.#redis = undefined
     this.#endSession()
     this.failure = new HotlaneError('STORE_UNAVAILABLE', `cannot reach Redis at ${this.name}: ${reason}`)
-    redis?.disconnect()
-    const { clock } = this.#options
+    this.#hangUp(redis)
+    const { clock, direct } = this.#options
     this.#redial = clock.after(clock.backoffMs(this.setbacks++, MAX_BACKOFF_MS), () => void this.#dial())
+    if (direct) this.#redial.unref()
     this.#options.onChange()
   }
+
+  /** ioredis ends a socket that does not close by itself on a timer, which an application's test may have faked. */
+  #hangUp(redis: Redis | undefined): void {
+    redis?.disconnect()
+    if (redis?.stream) this.#options.clock.after(1, () => redis.stream.destroy())
+  }
+}
+
+/** About as many bytes as a request takes on the wire. */
+function sizeOf(args: readonly Argument[]): number {
+  let bytes = 16
+  for (const arg of args) bytes += 8 + (typeof arg === 'number' ? 0 : arg.length)
+  return bytes
 }
 
 /** A server that does not know a command quotes its arguments, and those of AUTH are the password. */

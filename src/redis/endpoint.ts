@@ -1,7 +1,7 @@
 import { lookup } from 'node:dns'
 import { isIP } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
-import { promisify } from 'node:util'
+import { isDeepStrictEqual, promisify } from 'node:util'
 import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
 import { callModule } from './module.js'
 import { type Address, parseAddress } from './shared/address.js'
@@ -47,6 +47,25 @@ export async function endpointOf(target: Target): Promise<Endpoint> {
         },
       }
     }
+  }
+}
+
+/**
+ * The same endpoint, with another thread's authorities wherever its TLS options name none. A worker inherits Node's
+ * flags, but not what `tls.setDefaultCACertificates` has set.
+ */
+export function trusting(endpoint: Endpoint, ca: string[] | undefined): Endpoint {
+  const own = (): unknown =>
+    (process.getBuiltinModule('node:tls') as { getCACertificates?(): unknown }).getCACertificates?.()
+  // The list leaves out what --use-openssl-ca finds, so naming an equal one would lose those.
+  if (!ca || isDeepStrictEqual(ca, own())) return endpoint
+  const withCa = (tls: unknown): ConnectionOptions | undefined => (tls ? { ca, ...(tls as object) } : undefined)
+  return {
+    ...endpoint,
+    async options(place) {
+      const options = await endpoint.options(place)
+      return { ...options, tls: withCa(options.tls), sentinelTLS: withCa(options.sentinelTLS) }
+    },
   }
 }
 

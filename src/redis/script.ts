@@ -1,8 +1,10 @@
 import { hash } from 'node:crypto'
 import preludeLua from './lua/prelude.lua.js'
-import { type Argument, encode } from './wire.js'
 
-export type { Argument }
+export type Argument = string | number | Buffer
+
+/** ElastiCache Serverless refuses a request with more, counting the command's name. */
+export const MAX_ARGUMENTS = 3999
 
 /** One command for Redis. With a `script`, `args` are those of EVAL after the source. */
 export interface Request {
@@ -17,8 +19,6 @@ export interface Request {
   undeclared?: boolean
   /** Its sender must know which server ran it, so it does not follow MOVED. */
   pinned?: boolean
-  /** The whole EVALSHA as it goes on the wire, if that is known already. */
-  wire?: Buffer
 }
 
 /** The prelude's functions, each on one line, so that line numbers in Redis's errors are those of a script's file. */
@@ -51,18 +51,5 @@ export class Script {
 
   request(keys: readonly string[], args: readonly Argument[], binary: boolean = false): Request {
     return { script: this, args: ([keys.length] as Argument[]).concat(keys, args), binary }
-  }
-
-  /** A request that is encoded once, however many servers it goes to. */
-  prepare(keys: readonly string[], args: readonly string[]): Request {
-    const request = this.request(keys, args)
-    request.wire = this.encode(request.args, true)
-    return request
-  }
-
-  /** A script travels whole unless the server has `loaded` it. */
-  encode(args: readonly Argument[], loaded: boolean): Buffer {
-    const head: Argument[] = loaded ? ['evalsha', this.sha] : ['eval', this.source]
-    return encode(head.concat(args))
   }
 }

@@ -15,24 +15,29 @@ export interface Topology {
   redirect(reply: string, from: Connection): Connection | undefined
   /** A live node to subscribe on; undefined where there is no choice. */
   anyPlace(): Place | undefined
+  /** Where a Cluster's primaries are. */
+  places(): Place[]
   /** Each slot's owner by the last whole map. Unlike `nodeOf`, it never shows half of a failover. */
   map(): readonly (Connection | undefined)[]
   refresh(): void
   close(): void
 }
 
-type Timing = Pick<ConnectionOptions, 'clock' | 'timeoutMs'>
+type Timing = Pick<ConnectionOptions, 'clock' | 'timeoutMs' | 'direct'>
 
-export function topologyOf(endpoint: Endpoint, { clock, timeoutMs }: Timing, onChange: () => void): Topology {
-  if (endpoint.seeds) return new ClusterTopology(endpoint, endpoint.seeds, { clock, timeoutMs }, onChange)
-  const options = (): ReturnType<Endpoint['options']> => endpoint.options()
-  const only = new Connection({ clock, timeoutMs, options, cluster: false, heartbeat: true, onChange })
+/** `known` are more places to ask for a Cluster's map, since its seeds may have left it long ago. */
+export function topologyOf(endpoint: Endpoint, context: Timing, known: Place[], onChange: () => void): Topology {
+  const { clock, timeoutMs, direct } = context
+  const timing = { clock, timeoutMs, direct, heartbeat: !direct }
+  if (endpoint.seeds) return new ClusterTopology(endpoint, [...endpoint.seeds, ...known], timing, onChange)
+  const only = new Connection({ ...timing, options: () => endpoint.options(), cluster: false, onChange })
   return {
     nodeOf: () => only,
     nodes: () => [only],
     failure: () => only.failure,
     redirect: () => undefined,
     anyPlace: () => undefined,
+    places: () => [],
     map: () => [],
     refresh() {},
     close: () => only.close(),
@@ -72,6 +77,7 @@ class ClusterTopology implements Topology {
     this.#seeds = seeds
     this.#timing = timing
     this.#timer = timing.clock.every(TICK_MS, () => this.#tick())
+    if (timing.direct) this.#timer.unref()
     this.#onChange = onChange
     for (const seed of seeds) this.#connect(seed)
   }
@@ -106,6 +112,10 @@ class ClusterTopology implements Topology {
     return (node && this.#places.get(node)) ?? this.#seeds[this.#turn++ % this.#seeds.length]
   }
 
+  places(): Place[] {
+    return this.#primaries.map((node) => this.#places.get(node)!)
+  }
+
   map(): readonly (Connection | undefined)[] {
     return this.#map
   }
@@ -125,7 +135,6 @@ class ClusterTopology implements Topology {
     const node = new Connection({
       options: () => this.#endpoint.options(place),
       cluster: true,
-      heartbeat: true,
       ...this.#timing,
       onChange: () => {
         if (this.#primaries.length === 0) void this.#readMap()
@@ -148,7 +157,8 @@ class ClusterTopology implements Topology {
 
   #tick(): void {
     const troubled = this.#stale || this.#primaries.some((node) => !node.session)
-    if (troubled || ++this.#ticks % CALM_TICKS === 0) void this.#readMap()
+    // In calm times only the service thread reads the map, and it tells the other threads of a change.
+    if (troubled || (!this.#timing.direct && ++this.#ticks % CALM_TICKS === 0)) void this.#readMap()
   }
 
   async #readMap(): Promise<void> {

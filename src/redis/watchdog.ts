@@ -16,9 +16,12 @@ interface WatchdogOptions {
   /** Left out, a server that owes nothing is asked nothing. */
   ping: (() => Promise<unknown>) | undefined
   dialWitness: () => Witness
-  onLife: () => void
-  /** The server has owed a reply for `timeoutMs` without a sign of life. */
+  /** How long the socket took to come up, which is a few round trips. */
+  dialMs: number
+  /** `silentMs` has grown. */
   onSilence: () => void
+  /** The socket is to be given up. */
+  onDeath: (reason: string) => void
 }
 
 /** Silence is counted in ticks, not read off a clock, so that a pause of this process is not blamed on Redis. */
@@ -29,20 +32,27 @@ const ASK_TICKS = 2
 export const MIN_BYTES_PER_MS = 16
 /** `silentMs` grows in steps of this size. What a step takes beyond the longest is a pause of this process. */
 const STEP_MS = 10
-const LONGEST_STEP_MS = 50
+export const LONGEST_STEP_MS = 50
+/** Load balancers and serverless hosts drop sockets that nobody has used for a while, and send no reset. */
+const UNWATCHED_MS = 2000
 
 /**
- * Tells a slow link from a silent server, for one socket. There are three signs of life:
+ * The one judge of silence. It tells a slow link from a silent server and a dead socket, for one socket. There are three signs of life:
  *
  * - Bytes arrive.
  * - The kernel takes more of a write that it had no room for, so the other end has taken some.
  * - The server answers a witness. Kernels and proxies buffer megabytes, so a large request can be on its way for
  *   many seconds with neither other sign. A witness cannot tell that this one socket is dead, so it is believed only
  *   for as long as the unanswered requests could take on the slowest link.
+ *
+ * A socket is `suspect` if it has lain idle, or its thread has stood still. If such a socket stays silent while its
+ * server answers a witness, it is dead, and is given up long before `timeoutMs`.
  */
 export class Watchdog {
   /** How long a request has been owed its reply, with no sign of life. */
   silentMs = 0
+  /** The last sign of life, by `clock.now()`. */
+  aliveAt = 0
   readonly #options: WatchdogOptions
   readonly #tickMs: number
   readonly #timer: Timer
@@ -65,14 +75,18 @@ export class Watchdog {
   constructor(options: WatchdogOptions) {
     this.#options = options
     this.#tickMs = options.timeoutMs / TICKS_PER_TIMEOUT
-    this.#timer = options.clock.every(this.#tickMs, () => this.#tick())
+    this.#timer = options.clock.every(this.#tickMs, () => this.#tick()).unref()
     options.socket.on('data', this.#moved)
-    options.onLife()
+    this.#alive()
   }
 
   /** Turns false a tick early, so that it does within `timeoutMs` even if timers run late. */
   get responsive(): boolean {
     return this.#owingTicks === 0 || this.#quietTicks < TICKS_PER_TIMEOUT - 1
+  }
+
+  get suspect(): boolean {
+    return this.#options.clock.now() - this.aliveAt - this.silentMs > UNWATCHED_MS
   }
 
   sent(bytes: number): void {
@@ -87,21 +101,25 @@ export class Watchdog {
   close(): void {
     this.#timer.cancel()
     this.#owedBytes = 0
-    this.#witness?.close()
+    this.#dismissWitness()
   }
 
   readonly #moved = (): void => {
     this.#stillTicks = 0
+    this.#dismissWitness()
     this.#alive()
   }
 
   #alive(): void {
     this.#quietTicks = this.#owingTicks = this.silentMs = 0
     this.#measuredAt = undefined
-    this.#options.onLife()
+    this.aliveAt = this.#options.clock.now()
   }
 
-  /** A step counts only once the socket has been read after it, since the reply may be waiting there. */
+  /**
+   * A step counts only once the socket has been read after it, since the reply may be waiting there. Its timer is what
+   * keeps an application's thread alive while a reply is owed.
+   */
   async #measure(): Promise<void> {
     const { clock } = this.#options
     for (this.#measuring = true; this.#owedBytes > 0;) {
@@ -109,8 +127,14 @@ export class Watchdog {
       const [since, at] = [this.#measuredAt, clock.now()]
       this.#measuredAt = at
       if (since === undefined) continue
+      const witnessed = this.#witness?.session !== undefined
       await clock.nextTurn()
-      if (this.#measuredAt === at) this.silentMs += Math.min(at - since, LONGEST_STEP_MS)
+      if (this.#measuredAt !== at || this.#owedBytes <= 0) continue
+      this.silentMs += Math.min(at - since, LONGEST_STEP_MS)
+      this.#options.onSilence()
+      if (!this.suspect || this.silentMs < Math.min(this.#options.dialMs + STEP_MS, this.#tickMs)) continue
+      if (witnessed) this.#options.onDeath('the socket had been dropped')
+      else this.#witness ??= this.#options.dialWitness()
     }
     this.#measuring = false
     this.#measuredAt = undefined
@@ -124,17 +148,23 @@ export class Watchdog {
     this.#quietTicks++
     if (this.#owedBytes > 0 || this.#pinging) {
       this.#stillTicks++
-      if (++this.#owingTicks > TICKS_PER_TIMEOUT) this.#options.onSilence()
+      if (++this.#owingTicks > TICKS_PER_TIMEOUT)
+        this.#options.onDeath(`it was silent for ${this.#options.timeoutMs} ms`)
     } else if (this.#quietTicks >= ASK_TICKS) {
       void this.#ping()
     }
   }
 
+  #dismissWitness(): void {
+    this.#witness?.close()
+    this.#witness = undefined
+  }
+
   #consultWitness(): void {
+    if (this.suspect) return
     const mayBeInTransit = this.#stillTicks * this.#tickMs < this.#owedBytes / MIN_BYTES_PER_MS
     if (!mayBeInTransit) {
-      this.#witness?.close()
-      this.#witness = undefined
+      this.#dismissWitness()
     } else if (this.#stillTicks >= ASK_TICKS - 1) {
       const { heardAt, session } = (this.#witness ??= this.#options.dialWitness())
       if (heardAt > this.#witnessedAt && session?.serverId === this.#options.serverId) this.#alive()

@@ -37,6 +37,7 @@ const layerOf = (name) => LAYERS.findIndex((folders) => folders.includes(folderO
 /** Who runs a module, as its path says. */
 function sideOf(name) {
   if (/^(index$|adapters\b)/.test(name) || name.includes('/app/')) return 'app'
+  if (/^redis\/(?!shared\/)|\/stores\/(store$|redis\/)/.test(name)) return 'either'
   return name.startsWith('base/') || name.includes('/shared/') ? 'shared' : 'service'
 }
 
@@ -60,16 +61,20 @@ test('imports run down the layers, so features never import each other and deliv
   assertNoImport((from, to) => (folderOf(to) ? folderOf(from) !== folderOf(to) && layerOf(from) >= layerOf(to) : true))
 })
 
-test('application threads and the service thread meet only in shared modules', () => {
+test('application threads and the service thread meet only in shared modules, and in the Redis stores that both run', () => {
   // A test engine runs both sides in one thread.
-  assertNoImport((from, to) => !from.startsWith('testing') && sideOf(to) !== 'shared' && sideOf(to) !== sideOf(from))
+  const isOwn = (from, to) => sideOf(to) === sideOf(from).replace('either', 'service')
+  assertNoImport((from, to) => !from.startsWith('testing') && !/shared|either/.test(sideOf(to)) && !isOwn(from, to))
 })
 
-test('only Redis stores, the engine and the command line know Redis, and only src/redis knows ioredis', () => {
-  assertNoImport((from, to) => folderOf(to) === 'redis' && !/^index$|^(redis|engine|cli)\/|\/stores\//.test(from))
-  assertNoImport((from, to) => /\/stores\/(redis|memory)\b/.test(to) && !/^(engine|cli)\/|\/stores\//.test(from))
+test('only Redis stores, the runtime, the engine and the command line know Redis, and only src/redis knows ioredis', () => {
+  assertNoImport(
+    (from, to) => folderOf(to) === 'redis' && !/^index$|^(redis|runtime|engine|cli)\/|\/stores\//.test(from),
+  )
+  assertNoImport((from, to) => /\/stores\/redis\b/.test(to) && !/^(engine|cli)\/|\/(stores|app)\//.test(from))
+  assertNoImport((from, to) => /\/stores\/memory\b/.test(to) && !/^(engine|cli)\/|\/stores\//.test(from))
   const loaders = edges.filter(({ to }) => to === 'ioredis').map(({ from }) => from)
-  assert.ok(loaders.length > 0 && loaders.every((name) => folderOf(name) === 'redis' && sideOf(name) === 'service'))
+  assert.ok(loaders.length > 0 && loaders.every((name) => folderOf(name) === 'redis'))
 })
 
 test('only stores, the engine and the command line reach a database, and only src/sql knows its drivers', () => {

@@ -15,7 +15,8 @@ const word = fc.oneof(
   fc.string({ unit: 'binary' }),
   fc.string({ minLength: 250, maxLength: 260 }),
   fc.constantFrom('', '\r\n', '$3\r\n', '\ud800'),
-  fc.double(),
+  fc.maxSafeInteger(),
+  fc.double({ min: -1e9, max: 1e9 }),
   fc.uint8Array().map((bytes) => Buffer.from(bytes)),
 )
 

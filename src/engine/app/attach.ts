@@ -46,6 +46,7 @@ class AttachedEngine extends ThreadEngine {
   protected override async end(): Promise<void> {
     attached.delete(this.handle.id)
     this.closeClients()
+    if (this.direct.used) await this.direct.settled()
     // A thread that only counted has nothing open on the service thread, so it need not wait for a port.
     if (this.port.used) await this.service.call('leave').catch(() => {})
     this.control.leaveSeat(this.seat)
@@ -63,5 +64,6 @@ class AttachedEngine extends ThreadEngine {
     process.off('workerMessage', this.#accept)
     this.closeClients()
     this.port.close()
+    this.direct.close()
   }
 }

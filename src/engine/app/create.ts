@@ -35,6 +35,7 @@ export function createEngine(options?: EngineOptions): Engine {
     core: memory.counter.arena.native ? 'native' : 'ts',
     control: Control.allocate(),
     memory,
+    targets: { redis: settings.redis !== undefined, lockNodes: settings.locks.nodes?.length ?? 0 },
   }
   return new OwnedEngine(name, launch, settings, shared, release)
 }
@@ -84,6 +85,7 @@ class OwnedEngine extends ThreadEngine {
   protected override async end(): Promise<void> {
     this.#refuseCalls()
     try {
+      if (this.direct.used) await this.direct.settled()
       await this.service.call('close')
     } finally {
       this.#stop()
@@ -122,5 +124,6 @@ class OwnedEngine extends ThreadEngine {
     if (!this.#stopped) this.#unhook?.()
     this.#stopped = true
     this.port.close(reason)
+    this.direct.close()
   }
 }

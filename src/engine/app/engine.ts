@@ -9,6 +9,7 @@ import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../../c
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
+import { DirectRedis } from '../../runtime/app/direct-redis.js'
 import type { Remote, ServicePort } from '../../runtime/app/service-port.js'
 import { Control, OWNER_SEAT } from '../../runtime/shared/control.js'
 import type { EngineCalls, ErrorNotice } from '../../runtime/shared/protocol.js'
@@ -67,6 +68,7 @@ export abstract class ThreadEngine implements Engine {
   readonly clock: Clock
   protected readonly control: Control
   protected readonly port: ServicePort
+  protected readonly direct: DirectRedis
   protected readonly service: Remote<EngineCalls<Stats>>
   protected readonly seat: number
   /** Set while the event loop will not turn again, so that a warning would never be printed. */
@@ -90,10 +92,9 @@ export abstract class ThreadEngine implements Engine {
     this.service = port.open<EngineCalls<Stats>, ErrorNotice>('engine', ({ error, heard }) =>
       this.emit(fromPlain(error), heard),
     )
-    this.#clients = openClients(
-      { clock, port, control: this.control, seat, assertOpen: this.#assertOpen, report: this.#report },
-      shared.memory,
-    )
+    const context = { clock, control: this.control, report: this.#report }
+    const direct = (this.direct = new DirectRedis(context, shared.targets, () => this.service.call('directions')))
+    this.#clients = openClients({ ...context, port, direct, seat, assertOpen: this.#assertOpen }, shared.memory)
   }
 
   get locks(): Locks {

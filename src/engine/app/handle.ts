@@ -3,7 +3,7 @@ import { invalid, show } from '../../base/check.js'
 import { Control } from '../../runtime/shared/control.js'
 import type { EngineHandle, HandleData } from '../shared/handle.js'
 
-export const HANDLE_VERSION = 3
+export const HANDLE_VERSION = 4
 
 /** Node copies environment data into every worker as it starts. */
 const KEY = 'hotlane:engines'

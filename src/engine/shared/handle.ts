@@ -15,6 +15,8 @@ export interface HandleData extends EngineHandle {
   readonly core: 'native' | 'ts'
   readonly control: SharedArrayBuffer
   readonly memory: FeatureMemory
+  /** Whether the engine has a Redis, and how many lock nodes. */
+  readonly targets?: { redis: boolean; lockNodes: number }
   /** Set for a test engine, which has no service thread. */
   readonly inline?: true
 }

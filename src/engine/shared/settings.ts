@@ -5,7 +5,7 @@ import type { Target as SqlTarget } from '../../sql/shared/target.js'
 import type { HandleData } from './handle.js'
 import type { NetworkDefaults } from './network-defaults.js'
 
-/** Checked options. They may hold passwords, so only the service thread is given them. */
+/** Checked options. They may hold passwords, so they are kept out of the handle. */
 export interface Settings {
   /** Undefined for the embedded store. */
   redis: Target | undefined

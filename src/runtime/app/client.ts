@@ -1,12 +1,15 @@
 import type { Clock } from '../../base/clock.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { Control } from '../shared/control.js'
+import type { DirectRedis } from './direct-redis.js'
 import type { ServicePort } from './service-port.js'
 
 /** What a feature's client is given. */
 export interface ClientContext {
   clock: Clock
   port: ServicePort
+  /** This thread's own connections. */
+  direct: DirectRedis
   control: Control
   /** This thread's place among those attached: below `SEAT_COUNT`, and reused after it has gone. */
   seat: number

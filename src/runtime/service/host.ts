@@ -2,7 +2,7 @@ import type { MessagePort } from 'node:worker_threads'
 import type { Clock } from '../../base/clock.js'
 import { fromPlain, HotlaneError, messageOf, type PlainError } from '../../base/errors.js'
 import { Control, Exit } from '../shared/control.js'
-import type { EngineCalls } from '../shared/protocol.js'
+import type { Directions, EngineCalls } from '../shared/protocol.js'
 import { ErrorReporter } from './error-reporter.js'
 import type { Service } from './service.js'
 import type { Method, ThreadPort } from './thread-port.js'
@@ -27,6 +27,7 @@ interface HostOptions {
   port: MessagePort
   timeoutMs: number
   shutdownMs: number | undefined
+  directions: () => Directions
 }
 
 /** The service thread's life: it starts the features, tells them of threads that come and go, and ends them. */
@@ -69,6 +70,10 @@ export class Host<Stats> implements EngineCalls<Stats> {
 
   report(_: ThreadPort, error: PlainError): void {
     this.#errors.report(fromPlain(error))
+  }
+
+  directions(): Directions {
+    return this.#options.directions()
   }
 
   async leave(thread: ThreadPort): Promise<void> {

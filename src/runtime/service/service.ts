@@ -1,8 +1,9 @@
 import type { Clock } from '../../base/clock.js'
+import type { RedisContext } from '../../redis/client.js'
 import type { Thread } from '../shared/contract.js'
 
 /** What a feature's service and its store are given. */
-export interface ServiceContext {
+export interface ServiceContext extends Pick<RedisContext, 'onRedisChange'> {
   clock: Clock
   /** Goes before every key that hotlane names. */
   prefix: string

@@ -13,6 +13,9 @@ const MAX_SEATS = 4096
 /** Per seat: how often it has been freed, which tells one occupant from the next. */
 const TURNS = SEATS + MAX_SEATS
 const LEFT = -1
+/** Per Redis target: how often the service thread has seen it move to other servers. Targets may share a word. */
+const MOVES = TURNS + MAX_SEATS
+const MOVE_WORDS = 16
 
 /** The creating thread's seat. It is never in the table. */
 export const OWNER_SEAT = MAX_SEATS
@@ -27,7 +30,7 @@ export class Control {
   readonly #words: Int32Array
 
   static allocate(): SharedArrayBuffer {
-    return new SharedArrayBuffer((TURNS + MAX_SEATS) * Int32Array.BYTES_PER_ELEMENT)
+    return new SharedArrayBuffer((MOVES + MOVE_WORDS) * Int32Array.BYTES_PER_ELEMENT)
   }
 
   constructor(memory: SharedArrayBuffer) {
@@ -81,6 +84,14 @@ export class Control {
 
   turnOf(seat: number): number {
     return Atomics.load(this.#words, TURNS + seat)
+  }
+
+  noteMove(target: number): void {
+    Atomics.add(this.#words, MOVES + (target % MOVE_WORDS), 1)
+  }
+
+  movesOf(target: number): number {
+    return Atomics.load(this.#words, MOVES + (target % MOVE_WORDS))
   }
 
   /** The seats in use. One whose thread has detached has no `threadId`. */

@@ -1,5 +1,7 @@
 import type { MessagePort } from 'node:worker_threads'
 import type { PlainError } from '../../base/errors.js'
+import type { Place } from '../../redis/endpoint.js'
+import type { Target } from '../../redis/shared/target.js'
 import type { Thread } from './contract.js'
 
 /**
@@ -39,12 +41,23 @@ export interface ErrorNotice {
   heard: boolean
 }
 
+/** What a thread needs for connections of its own. It holds passwords, which is why it is not in the handle. */
+export interface Directions {
+  prefix: string
+  timeoutMs: number
+  /** The engine's Redis comes first if there is one, then the lock nodes. `known` is where a Cluster's primaries are. */
+  targets: { target: Target; known: Place[] }[]
+  /** The certificate authorities that the creating thread trusts. */
+  trusted: string[] | undefined
+}
+
 /** The calls that belong to no feature. */
 export interface EngineCalls<Stats> {
   ready(thread: Thread): Promise<void>
   stats(thread: Thread): Promise<Stats & { threads: number }>
   listen(thread: Thread, listening: boolean): void
   report(thread: Thread, error: PlainError): void
+  directions(thread: Thread): Directions
   leave(thread: Thread): Promise<void>
   close(thread: Thread): Promise<void>
 }

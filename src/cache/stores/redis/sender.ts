@@ -2,8 +2,8 @@ import { Batcher } from '../../../base/batcher.js'
 import { type Deferred, deferred } from '../../../base/deferred.js'
 import { closedError } from '../../../base/errors.js'
 import type { RedisClient, RedisContext } from '../../../redis/client.js'
+import { Merger } from '../../../redis/merger.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
-import { SilenceWatch } from '../../../redis/silence-watch.js'
 import echo from './lua/echo.lua.js'
 import enlist from './lua/enlist.lua.js'
 import generation from './lua/generation.lua.js'
@@ -21,8 +21,6 @@ const MAX_KEYS = 64
 const MAX_BYTES = 2 ** 20
 /** The longest that a reader waits for a silent Redis before it turns to its loader. */
 const PATIENCE_MS = 1000
-/** What each key ahead of a prompt request adds to its time limit. */
-const MS_PER_KEY = 1
 
 /** Each takes many keys, and replies per key. */
 const SOURCES = { echo, enlist, generation, lease, read, release, renew, retire, write }
@@ -53,19 +51,28 @@ export class Sender {
   readonly #batchers: Partial<Record<ScriptName, Partial<Record<Route, Batcher<number, KeyCall>>>>> = {}
   readonly #redis: RedisClient
   readonly #context: RedisContext
-  readonly #watch: SilenceWatch
+  readonly #reads: Merger<string, unknown[], unknown>
   #bulk: RedisClient | undefined
-  #keysInFlight = 0
   #closed = false
 
   constructor(context: RedisContext, redis: RedisClient) {
     this.patienceMs = Math.min(context.timeoutMs, PATIENCE_MS)
     this.#redis = redis
     this.#context = context
-    this.#watch = new SilenceWatch(context.clock, this.patienceMs)
+    const script = new Script(read)
+    this.#reads = new Merger({
+      clock: context.clock,
+      maxCalls: MAX_KEYS,
+      send: async (slot, keys) => {
+        if (this.starting) await this.starting
+        return this.sendPromptly(slot, script.request(keys, [LARGE_BYTES], true), true) as Promise<unknown[]>
+      },
+      split: (replies) => replies,
+    })
   }
 
   call<R>(name: ScriptName, route: Route, key: string, ...args: Argument[]): Promise<R> {
+    if (name === 'read' && route === 'prompt') return this.#reads.add(this.#redis.slotOf(key), key) as Promise<R>
     const batcher = ((this.#batchers[name] ??= {})[route] ??= this.#batcherFor(name, route))
     const call = new KeyCall(key, args)
     let weight = 1
@@ -74,28 +81,18 @@ export class Sender {
     return call.reply.promise as Promise<R>
   }
 
-  /**
-   * For what a reader waits for. It has the loader to fall back on, so there is one try, and none on a node that has
-   * been silent for `patienceMs`. A node that shows life gets `timeoutMs` and the time that the backlog deserves.
-   * Otherwise a burst would pass for an outage, and send its misses to the origin without leases.
-   */
-  sendPromptly(slot: number, request: Request, keys: number): Promise<unknown> {
-    const { clock, timeoutMs } = this.#context
-    const node = this.#redis.nodeOf(slot)
-    if (!node || this.#watch.isSilent(node)) return Promise.reject(this.#redis.unavailable())
-    const deadline = clock.now() + timeoutMs + this.#keysInFlight * MS_PER_KEY
-    const answer = this.#redis.attempt(slot, request)
-    this.#keysInFlight += keys
-    const landed = (): void => void (this.#keysInFlight -= keys)
-    answer.then(landed, landed)
-    return this.#watch.wait(node, answer, deadline)
+  /** For what a reader waits for, since it has the loader to fall back on. */
+  sendPromptly(slot: number, request: Request, repeatable: boolean): Promise<unknown> {
+    return this.#redis.send(slot, request, { repeatable, patienceMs: this.patienceMs })
   }
 
   /** Whether a key's node is down or silent. While the first connection is being made, it is neither. */
   isAway(key: string): boolean {
     const slot = this.#redis.slotOf(key)
     const node = this.#redis.nodeOf(slot)
-    return node ? node.failure !== undefined || this.#watch.isSilent(node) : this.#redis.outage(slot) !== undefined
+    return node
+      ? node.failure !== undefined || node.silentMs >= this.patienceMs
+      : this.#redis.outage(slot) !== undefined
   }
 
   close(): void {
@@ -111,11 +108,11 @@ export class Sender {
     const options = { repeatable: reads || route === 'repeatable' }
     return new Batcher(this.#context.clock, route === 'bulk' ? 1 : MAX_KEYS, (slot, calls) => {
       const keys = calls.map(({ key }) => key)
-      const args: Argument[] = reads && route !== 'bulk' ? [LARGE_BYTES] : []
+      const args: Argument[] = []
       for (const call of calls) for (const arg of call.args) args.push(arg)
       const request = script.request(keys, args, reads)
       const send = (): Promise<unknown> =>
-        route === 'prompt' ? this.sendPromptly(slot, request, keys.length) : client.send(slot, request, options)
+        route === 'prompt' ? this.sendPromptly(slot, request, reads) : client.send(slot, request, options)
       // `splice` empties a list that may be in old space, where it would keep the results alive as garbage.
       void (this.starting?.then(send) ?? send()).then(
         (results) => calls.splice(0).forEach(({ reply }, index) => reply.resolve((results as unknown[])[index])),

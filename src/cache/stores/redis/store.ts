@@ -102,7 +102,11 @@ export class RedisCacheStore implements CacheStore {
     if (route === 'bulk') {
       // The ticket must outlast the journey.
       const ticketMs = LEASE_MS + Math.ceil(bytes.length / MIN_BYTES_PER_MS)
-      await this.#sender.sendPromptly(this.#redis.slotOf(entryKey), { args: ['pexpire', entryKey, ticketMs, 'GT'] }, 1)
+      await this.#sender.sendPromptly(
+        this.#redis.slotOf(entryKey),
+        { args: ['pexpire', entryKey, ticketMs, 'GT'] },
+        true,
+      )
     }
     const args = [version, version, bytes, 0, keepMs, ...this.#news('settled', key)]
     const copies = await this.#sender.call<WriteReply>('write', route, entryKey, ...args)

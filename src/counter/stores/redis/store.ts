@@ -151,8 +151,8 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const args = [writer, name, `${keys.length}`, fields ? JSON.stringify(fields) : '']
     const send = async (declared: boolean): Promise<Reading['values'] | undefined> => {
       const request = declared
-        ? READ.prepare(all, args)
-        : { ...READ.prepare([markers], all.concat(args)), undeclared: true }
+        ? READ.request(all, args)
+        : { ...READ.request([markers], all.concat(args)), undeclared: true }
       try {
         return (await (declared
           ? this.#redis.send(partition, request, { repeatable: true })
@@ -257,8 +257,8 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
     const request: Request =
       declared || cancel
-        ? APPLY.prepare(cancel ? [markers] : plan.keys, args)
-        : { ...APPLY.prepare([markers], plan.keys.concat(args)), undeclared: true }
+        ? APPLY.request(cancel ? [markers] : plan.keys, args)
+        : { ...APPLY.request([markers], plan.keys.concat(args)), undeclared: true }
     request.pinned = this.routes.spansSlots
     if (request.pinned && !this.nodeOf(partition)) throw new HotlaneError('STORE_UNAVAILABLE', 'slots have moved')
     try {

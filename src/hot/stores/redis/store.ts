@@ -29,7 +29,7 @@ export class RedisHotStore implements HotStore {
 
   async report(keys: readonly HotKey[], last: number | undefined): Promise<Period> {
     const pairs = keys.flatMap(({ kind, name, id, perSecond }) => [`${-perSecond}`, JSON.stringify([kind, name, id])])
-    const request = REPORT.prepare(
+    const request = REPORT.request(
       [...this.#rates, ...this.#engines],
       [`${PERIOD_MS}`, `${MAX_KEYS}`, `${last ?? ''}`, ...pairs],
     )

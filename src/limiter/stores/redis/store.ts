@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import { Batcher } from '../../../base/batcher.js'
 import type { Clock } from '../../../base/clock.js'
-import type { RedisClient } from '../../../redis/client.js'
+import type { Policy, RedisClient } from '../../../redis/client.js'
 import { Refusal } from '../../../redis/connection.js'
 import { Script } from '../../../redis/script.js'
 import { hashSlot, slotTag } from '../../../redis/slots.js'
@@ -9,7 +9,6 @@ import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Rule } from '../../shared/rule.js'
 import { calendarWindow, shapeOf } from '../../shared/windows.js'
 import type { Job, LimiterStore } from '../store.js'
-import { Sender } from './sender.js'
 import applyLua from './lua/apply.lua.js'
 
 const APPLY = new Script(applyLua)
@@ -22,6 +21,8 @@ const NO_SPAN = { from: 0, to: 0 }
 const SKEW_TOLERANCE_MS = 1000
 /** A take waits for a silent node for this share of `timeout`. */
 const PATIENCE_SHARE = 0.1
+/** Half the life of a receipt in apply.lua. Only a pause of this process makes a retry so late. */
+const LAST_RETRY_MS = 30_000
 
 /** How one rule's keys begin, and the number by which an account names the shape of its window. */
 interface Naming {
@@ -45,7 +46,7 @@ interface Entry {
 export class RedisLimiterStore implements LimiterStore {
   readonly #clock: Clock
   readonly #redis: RedisClient
-  readonly #sender: Sender
+  readonly #policy: Policy
   readonly #batcher: Batcher<number, Entry>
   readonly #prefix: string
   readonly #writer: string
@@ -59,7 +60,11 @@ export class RedisLimiterStore implements LimiterStore {
   constructor({ clock, prefix, timeoutMs }: ServiceContext, redis: RedisClient) {
     this.#clock = clock
     this.#redis = redis
-    this.#sender = new Sender(clock, redis, Math.ceil(timeoutMs * PATIENCE_SHARE))
+    this.#policy = {
+      repeatable: true,
+      repeatWithinMs: LAST_RETRY_MS,
+      patienceMs: Math.ceil(timeoutMs * PATIENCE_SHARE),
+    }
     this.#batcher = new Batcher(clock, MAX_STEPS, (slot, entries) => void this.#send(slot, entries))
     this.#prefix = prefix
     this.#writer = clock.uniqueId()
@@ -94,7 +99,7 @@ export class RedisLimiterStore implements LimiterStore {
     const keys = [receipt]
     for (const { key, spareKey } of entries) keys.push(key, spareKey)
     const request = APPLY.request(keys, [encode(serial, this.#clock.random(), entries, sentDate + this.#aheadMs)], true)
-    const reply = await this.#sender.send(slot, request).catch((error: Error) => error)
+    const reply = await this.#redis.send(slot, request, this.#policy).catch((error: Error) => error)
     spare.push(receipt)
     if (!(reply instanceof Error)) return this.#answer(entries, reply as Buffer, sentDate)
     // The address has turned out to hide shards, so from now on steps are grouped by slot.

@@ -69,13 +69,13 @@ export class RedisLockStore implements LockStore {
   }
 
   async #connect(node: RedisVoter, target: Target): Promise<void> {
-    const { clock, timeoutMs } = this.#context
+    const { timeoutMs } = this.#context
     const report = (error: unknown): void => {
       // Its module has failed. Nobody waits while that is tried again.
       if (!node.client) node.barred = error as Error
       this.#context.report(error)
     }
-    const context = { clock, timeoutMs: Math.max(timeoutMs, this.#nodeTimeoutMs), report }
+    const context = { ...this.#context, timeoutMs: Math.max(timeoutMs, this.#nodeTimeoutMs), report }
     node.client = await RedisClient.open(target, context, this.#closing.signal)
     node.barred = undefined
     // Runs in the tick in which a connection comes up, so before it is asked for a vote.

@@ -47,7 +47,7 @@ export class VoteEncoder {
       }
       args.push(request.value, wordsOf(request))
     }
-    const command = VOTE.prepare(locks.concat(queues), args)
+    const command = VOTE.request(locks.concat(queues), args)
     this.#last = { requests, slot, command }
     return command
   }
