@@ -4,6 +4,9 @@ import { idOf } from './ids.js'
 import { despiteOutage, Limiters, type RateLimitStoreOptions } from './limiters.js'
 import { HostWarnings, limitOf, msOf } from './settings.js'
 
+/** How many lengths of window are looked for among the keys of release 1.1. Each takes a limiter. */
+const MAX_LENGTHS = 64
+
 /** Times are in seconds. */
 export interface NestRecord {
   totalHits: number
@@ -28,7 +31,16 @@ export function nestThrottlerStorage(engine: Engine, name: string, options?: Rat
   const warnings = new HostWarnings()
   // Nest does not say whether a ttl came from a function, so any of them may differ from one request to the next.
   const limiterOf = (role: string): Limiter => limiters.get(role, 'any')
+  const lengths = new Set<string>()
   const secondsUntil = (date: number): number => Math.ceil(limiters.msUntil(date) / 1000)
+
+  /** Release 1.1 stored a count for each length of window. One that is running serves until it ends. */
+  async function holderOf(role: string, id: string, ms: number, limit: number): Promise<Limiter> {
+    if (ms > 0 && lengths.size < MAX_LENGTHS) lengths.add(role + ms)
+    if (!lengths.has(role + ms)) return limiterOf(role)
+    const { remaining, degraded } = await limiters.get(role, ms).get(id, { limit })
+    return remaining < limit && !degraded ? limiters.get(role, ms) : limiterOf(role)
+  }
 
   function admitted(totalHits: number, resetAt: number): NestRecord {
     return { totalHits, timeToExpire: secondsUntil(resetAt), isBlocked: false, timeToBlockExpire: 0 }
@@ -48,8 +60,12 @@ export function nestThrottlerStorage(engine: Engine, name: string, options?: Rat
   }
 
   async function count(id: string, ttl: number, limit: number, blockMs: number): Promise<NestRecord> {
-    const [hits, blocks] = [limiterOf('hits'), limiterOf('blocks')]
-    const running = blockMs > 0 ? await blocks.get(id) : undefined
+    const [hits, blocks, current] = await Promise.all([
+      holderOf('hits', id, ttl, limit),
+      holderOf('blocks', id, blockMs, 1),
+      blockMs > 0 ? limiterOf('blocks').get(id) : undefined,
+    ])
+    const running = blocks === limiterOf('blocks') ? current : await blocks.get(id)
     if (running?.allowed === false) return blocked(limit, await endOf(blocks, id, running, Math.max(ttl, blockMs)))
     if (ttl === 0 && limit > 0 && (await hits.get(id, { limit })).remaining === limit) return admitted(1, 0)
 
