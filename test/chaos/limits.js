@@ -2,12 +2,13 @@
 //
 // Four processes of two threads share limits. First in peace, where a limit must be reached and not denied early;
 // then while replies are cut, Redis freezes, restarts and refuses, and processes are stopped and killed. Nothing may
-// pass its limit. Last comes a failover, which may add to the windows that it interrupts, and to no later one.
+// pass its limit but by an overrun that was charged, though two rules share a name and restarts change between them.
+// Last comes a failover, which may add to the windows that it interrupts, and to no later one.
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { parseArgs } from 'node:util'
-import { auditBucket, auditWindows } from '../limiter/audit.js'
+import { auditBucket, auditSettledWindows, auditWindows, withoutOverrun } from '../limiter/audit.js'
 import { startScript } from '../support/child.js'
 import { eventually } from '../support/expect.js'
 import { random } from '../support/random.js'
@@ -21,7 +22,15 @@ const RULES = {
   quota: { limit: 50_000, per: '1d' },
   window: { limit: 3000, per: '1s' },
   bucket: { limit: 3000, per: '1s', burst: 3000 },
+  // These and `changing` are taken together, and settled.
+  tokens: { limit: 3000, per: 86_400_000 },
+  steady: { limit: 1500, per: '1s', burst: 1500 },
 }
+/** Each process that starts has the other one. */
+const CHANGING = [
+  { limit: 800, per: 1500 },
+  { limit: 300, per: 400 },
+]
 
 /** Throws on a violation. */
 export async function run({ seed, seconds, log }) {
@@ -32,10 +41,11 @@ export async function run({ seed, seconds, log }) {
   const of = (name, id = 'hot') => admitted.filter((take) => take.name === name && take.id === id)
   const unitsOf = (takes) => takes.reduce((sum, { cost }) => sum + cost, 0)
 
+  let starts = 0
   function start(skewMs) {
     const setup = {
       target: store.targets.redis,
-      rules: RULES,
+      rules: { ...RULES, changing: CHANGING[starts++ % 2] },
       skewed: skewMs !== 0,
       calmTakes: (0.8 * RULES.calm.limit) / THREADS,
     }
@@ -92,6 +102,8 @@ export async function run({ seed, seconds, log }) {
     await store.replicated()
     const quota = unitsOf(of('quota'))
     assert.ok(quota <= RULES.quota.limit, `the quota admitted ${quota}`)
+    auditSettledWindows(of('tokens'), RULES.tokens.limit, RULES.tokens.per)
+    const tokens = of('tokens').reduce((sum, { used }) => sum + used, 0)
 
     log('failing over')
     const failedAt = Date.now()
@@ -111,6 +123,12 @@ export async function run({ seed, seconds, log }) {
     const undisturbed = (name) => of(name).filter(({ from, to }) => to < failedAt || from > healedAt)
     const windows = auditWindows(undisturbed('window'), RULES.window.limit)
     auditBucket(undisturbed('bucket'), RULES.bucket.burst, RULES.bucket.limit / 1000)
+    auditBucket(undisturbed('steady').map(withoutOverrun), RULES.steady.burst, RULES.steady.limit / 1000)
+    const windowsByRule = CHANGING.map(({ limit, per }) => {
+      const takes = undisturbed('changing').filter((take) => take.per === per)
+      return auditSettledWindows(takes, limit, per).size
+    })
+    assert.ok(tokens > 0 && windowsByRule.every((size) => size > 0), 'a plan admitted nothing')
     const full = [...windows.values()].filter((units) => units >= 0.99 * RULES.window.limit).length
     return {
       ...calm,
@@ -118,6 +136,8 @@ export async function run({ seed, seconds, log }) {
       windows: windows.size,
       fullWindows: full,
       bucket: unitsOf(of('bucket')),
+      tokens,
+      windowsByRule: windowsByRule.join(' and '),
       ...faults,
       ...store.figures,
     }

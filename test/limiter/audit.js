@@ -24,3 +24,24 @@ export function auditBucket(admitted, burst, perMs) {
     assert.ok(excess < 0.01, `a span admitted ${excess} too many`)
   }
 }
+
+/** A process hears of another's overrun at its next renewal, and gives its lease up at the one after. */
+const OVERRUN_NEWS_MS = 1600
+
+/**
+ * For takes with a true cost, `used`, and if that was settled, `settled: { from, to }`. Only overruns may pass the limit,
+ * and each must have been charged: a window that went on admitting after one has had that much less to give.
+ */
+export function auditSettledWindows(admitted, limit, perMs) {
+  const windows = auditWindows(admitted.map(withoutOverrun), limit)
+  for (const [end, units] of windows) {
+    const last = admitted.reduce((latest, take) => (take.resetAt === end ? Math.max(latest, take.from) : latest), 0)
+    const charged = admitted
+      .filter(({ settled }) => settled?.from > end - perMs + 1 && settled.to < last - OVERRUN_NEWS_MS)
+      .reduce((sum, { cost, used }) => sum + Math.max(0, used - cost), 0)
+    assert.ok(units + charged <= limit, `a window admitted ${units} of ${limit}, beside overruns of ${charged}`)
+  }
+  return windows
+}
+
+export const withoutOverrun = (take) => ({ ...take, cost: Math.min(take.cost, take.used) })

@@ -45,12 +45,34 @@ export class Fleet extends Scheduler {
   /** The share of steps that fail. Some of those are applied all the same, up to seconds later. */
   lossRate = 0
   #ledger = new Ledger(Infinity, 'refuse')
+  #roundTripMs
 
   constructor(seed, options, { processes = 4, roundTripMs = 1 } = {}) {
     super()
     this.chance = random(seed)
-    this.processes = Array.from({ length: processes }, () => this.#startProcess(options, roundTripMs))
+    this.#roundTripMs = roundTripMs
+    this.processes = Array.from({ length: processes }, () => this.#startProcess(options))
     this.threads = this.processes.flatMap(({ threads }) => threads)
+  }
+
+  /** Kills a process, and starts one with these options in its place. */
+  redeploy(index, options) {
+    const { clock, threads } = this.processes[index]
+    for (const each of [clock, ...threads.map((thread) => thread.clock)]) each.pausedUntil = Infinity
+    this.processes[index] = this.#startProcess(options)
+    this.threads.splice(2 * index, 2, ...this.processes[index].threads)
+  }
+
+  /** Pauses threads and whole processes until then, kills the first process in the last third, and loses steps. */
+  harm(untilMs) {
+    const { chance, processes } = this
+    this.lossRate = 0.01
+    for (let at = 0; at < untilMs; at += chance() * 300) {
+      const { clock, threads } = chance.pick(processes)
+      const clocks = [clock, ...threads.map((thread) => thread.clock)].filter(() => chance() < 0.6)
+      const pauseMs = at > (2 / 3) * untilMs && clock === processes[0].clock ? Infinity : chance() * 900
+      this.at(at, () => clocks.forEach((each) => (each.pausedUntil = Math.max(each.pausedUntil, at + pauseMs))))
+    }
   }
 
   at(time, action) {
@@ -64,12 +86,12 @@ export class Fleet extends Scheduler {
     return (await Promise.all([work.finally(() => (over = true)), running]))[0]
   }
 
-  #startProcess(options, roundTripMs) {
+  #startProcess(options) {
     const rate = 1 + (this.chance() * 2 - 1) * DRIFT
     const clock = new ThreadClock(this, rate)
     const memory = allocateLimiterMemory()
     const context = { clock, timeoutMs: 5000, report: () => {} }
-    const service = new LimiterService(context, this.#connect(clock, roundTripMs), memory, new Sketch(clock))
+    const service = new LimiterService(context, this.#connect(clock), memory, new Sketch(clock))
     const threads = [0, 1].map((seat) => {
       const own = new ThreadClock(this, rate)
       const call = (method, ...args) =>
@@ -81,15 +103,15 @@ export class Fleet extends Scheduler {
         )
       const port = { open: () => ({ call, tell: call }), send: () => {} }
       const client = new LimiterClient({ clock: own, port, seat, assertOpen: () => {} }, memory)
-      return { clock: own, limiter: client.limiter('simulated', options) }
+      return { clock: own, client, options, limiter: client.limiter('simulated', options) }
     })
     return { clock, service, threads }
   }
 
   /** Steps and replies keep their order, as on one socket. */
-  #connect(clock, roundTripMs) {
+  #connect(clock) {
     let [arrivesAt, answersAt] = [0, 0]
-    const wayMs = () => (roundTripMs / 2) * (0.5 + this.chance())
+    const wayMs = () => (this.#roundTripMs / 2) * (0.5 + this.chance())
     return {
       apply: (job) => {
         this.steps++

@@ -11,14 +11,8 @@ const SEEDS = [1, 2, 3, 4, 5, 6]
 async function admittedUnderFaults(seed, options, prepare = () => {}) {
   const fleet = new Fleet(seed, { ...options, fallback: 'deny' }, { roundTripMs: [0.2, 2, 30][seed % 3] })
   const { chance, processes } = fleet
-  fleet.lossRate = 0.01
   prepare(fleet)
-  for (let at = 0; at < 6000; at += chance() * 300) {
-    const { clock, threads } = chance.pick(processes)
-    const clocks = [clock, ...threads.map((thread) => thread.clock)].filter(() => chance() < 0.6)
-    const pauseMs = at > 4000 && clock === processes[0].clock ? Infinity : chance() * 900
-    fleet.at(at, () => clocks.forEach((each) => (each.pausedUntil = Math.max(each.pausedUntil, at + pauseMs))))
-  }
+  fleet.harm(6000)
   const spread = chance.pick(Object.values(SPREADS))
   const costOf = () => (chance() < 0.9 ? 1 : 1 + chance.int(20))
   const takes = await offer(fleet, { spread, perMs: chance.pick([0.8, 2]), forMs: 6000, costOf })

@@ -1,5 +1,6 @@
 // One process of the limits' run, with two threads. Both report what they were allowed, twenty times a second.
 import '../counters/clock.js'
+import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads'
 import { attachEngine, createEngine } from '../../../dist/index.js'
@@ -9,12 +10,36 @@ const engine = isMainThread ? createEngine({ redis: target }).on('error', () => 
 const limiters = Object.fromEntries(Object.entries(rules).map(([name, rule]) => [name, engine.limiter(name, rule)]))
 const tell = isMainThread ? (message) => process.send(message) : (message) => parentPort.postMessage(message)
 const log = []
+const PLANS = [
+  ['changing', 'steady'],
+  ['tokens', 'steady'],
+]
 
 async function take(name, id, cost = 1) {
   const from = Date.now()
   const { allowed, degraded, resetAt } = await limiters[name].take(id, { cost })
   // `to` is rounded up, as `from` is down.
   if (allowed && !degraded) log.push({ name, id, from, to: Date.now() + 1, cost, resetAt })
+}
+
+/** Takes an estimate from all of these limits, works for a while, and settles. */
+async function serve(names, turn) {
+  const [from, cost, used] = [Date.now(), 10, (7 * turn) % 16]
+  const { allowed, decisions } = await engine.takeAll(
+    names.map((name) => ({ limiter: limiters[name], id: 'hot', cost })),
+  )
+  if (!allowed) return
+  const to = Date.now() + 1
+  await sleep((37 * turn) % 400)
+  for (const [index, name] of names.entries()) {
+    const { degraded, resetAt } = decisions[index]
+    const began = Date.now()
+    const settled = await limiters[name].settle(decisions[index], used).then(
+      () => ({ from: began, to: Date.now() + 1 }),
+      (error) => assert.match(error.code, /^(STORE_UNAVAILABLE|STORE_REJECTED|OUTCOME_UNKNOWN)$/),
+    )
+    if (!degraded) log.push({ name, id: 'hot', per: rules[name].per, from, to, cost, used, resetAt, settled })
+  }
 }
 
 const report = () => tell({ admitted: log.splice(0) })
@@ -35,6 +60,7 @@ const phases = {
     const names = skewed ? ['quota'] : ['quota', 'window', 'bucket']
     for (let turn = 0; ; turn++) {
       await burst(20, (index) => Promise.all(names.map((name) => take(name, 'hot', index === 0 ? 3 : 1))))
+      for (const each of skewed ? [] : PLANS) void serve(isMainThread ? each : each.toReversed(), turn)
       if (turn % 5 === 0) report()
       await sleep(10)
     }
