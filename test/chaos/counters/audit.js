@@ -4,6 +4,7 @@ import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { createEngine } from 'hotlane'
 import { eventually } from '../../support/expect.js'
+import { auditMembers } from './members.js'
 import { addOf, Page, SHARED_IDS } from './script.js'
 
 const DAY_MS = 86_400_000
@@ -20,10 +21,12 @@ export async function audit(store, fleet, startedAt) {
   const shared = new Map(SHARED_IDS.map((id) => [id, { least: 0, most: 0 }]))
   /** What processes with true clocks counted, which no other's clock may take out of the history by minute. */
   const punctual = new Map(SHARED_IDS.map((id) => [id, 0]))
+  const threads = []
   for (const thread of readdirSync(fleet.ledger)) {
     const { done, kept, recorded, stopped } = Page.read(join(fleet.ledger, thread))
     const [owner] = thread.split('.')
     const certain = fleet.mapped.get(owner) ? done : kept
+    threads.push({ thread, done, certain })
     const underWay = stopped ? 0 : 1
     const own = new Map([[`${thread}:events`, { least: recorded, most: recorded + underWay }]])
     for (let n = 0; n < done + underWay; n++) {
@@ -60,6 +63,7 @@ export async function audit(store, fleet, startedAt) {
     const patience = { timeoutMs: store.targets.sql ? 60_000 : 0, intervalMs: 200 }
     await eventually(async () => assert.equal(await ranked(), total, 'leaderboard and total disagree'), patience)
   }
+  Object.assign(figures, await auditMembers(engine, store.primary.client, threads, days))
   await engine.close()
   assert.deepEqual(errors, [])
   assert.deepEqual(

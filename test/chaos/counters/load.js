@@ -6,6 +6,7 @@ import { attachEngine } from 'hotlane'
 import { random } from '../../support/random.js'
 import './clock.js'
 import { errandsOf } from './errands.js'
+import { distinctsOf, memberOf } from './members.js'
 import { addOf, Page } from './script.js'
 
 const ADDS_PER_TICK = 40
@@ -32,11 +33,14 @@ export async function tolerating(codes, work) {
 export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
   const page = new Page(join(ledger, thread))
   const counters = { own: engine.counter('own', definitions.own), shared: engine.counter('shared', definitions.shared) }
+  const distincts = distinctsOf(engine)
   const served = {}
   let [done, recorded, running] = [0, 0, true]
 
   function add() {
     for (const end = done + ADDS_PER_TICK; done < end; page.set('done', ++done)) {
+      const [name, visited, member] = memberOf(thread, done) ?? []
+      if (name) distincts[name].add(visited, member)
       const [counter, id, by] = addOf(thread, done)
       counters[counter].incr(id, by)
     }

@@ -15,14 +15,14 @@ const ALL_RIGHTS = ['~*', '&*', '+@all']
 
 /** Rules that take from the writers some command, or some of the keys, that their batches need. */
 const WITHDRAWALS = {
-  commands: ['time', 'incrby', 'hincrby', 'zincrby', 'hget', 'hset', 'pttl', 'pexpire', 'sadd', 'evalsha'].map(
+  commands: ['time', 'incrby', 'hincrby', 'zincrby', 'hget', 'hset', 'pttl', 'pexpire', 'sadd', 'pfadd', 'evalsha'].map(
     (name) => [`-${name}`],
   ),
   keys: [
     ['~hl:*', '~own:*'],
     ['~hl:*', '~shared:*'],
-    ['~hl:*', '~shared:*', '~own:*:[hfe]*'],
-    ['~own:*', '~shared:*'],
+    ['~hl:*', '~shared:*', '~own:*:[hfe]*', '~visitors:*', '~guests:*[02468]'],
+    ['~own:*', '~shared:*', '~visitors:*', '~guests:*'],
   ].map((patterns) => ['resetkeys', ...patterns]),
 }
 
