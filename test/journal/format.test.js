@@ -64,4 +64,25 @@ test('format 2: its log gives a count that was handed back too', async ({ scene 
   assert.equal(await scene.totals('acknowledged', 'held', 'open', 'event', 7, 'été'), [0, 9, 2, 3, 4, -5])
 })
 
+test('format 3: its log gives members and dated counts, and within the same boot so does its arena', async ({ scene }) => {
+  const fixture = new URL('format-3/', import.meta.url)
+  const journal = join(scene.dir, `${WRITER}.${WRITER}`)
+  cpSync(fixture, journal, { recursive: true })
+  writeFileSync(join(journal, 'arena'), gunzipSync(readFileSync(join(journal, 'arena.gz'))))
+  age(journal, JSON.parse(readFileSync(join(journal, 'manifest.json'), 'utf8')).createdAtMs - Date.now())
+  const mapped = process.platform === 'linux'
+  const boot = mapped ? readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim() : 'an earlier boot'
+  editManifest(journal, { store: `${scene.server.address}/0`, boot })
+  assert.equal(await scene.recover({ timeout: '60s' }), { adopted: 1, lostCounts: 0, errors: [] })
+
+  const engine = scene.open()
+  const hours = async (source) => {
+    const points = await source.series('home', { from: '2025-06-01T10:00', to: '2025-06-01T12:00', step: 'hour' })
+    return points.map(({ count }) => count)
+  }
+  assert.equal(await hours(engine.distinct('visitors')), [1, mapped ? 1 : 0])
+  assert.equal(await hours(engine.counter('views')), [2, mapped ? 2 ** 40 : 0])
+  assert.is(await engine.distinct('visitors').count('i'.repeat(1024)), mapped ? 1 : 0)
+})
+
 test.run()
