@@ -35,18 +35,22 @@ export function checkOptions<T extends object>(
   return options
 }
 
-/** Suggests a known option only if `key` may be a slip for it: apart from case, about a third of it differs at most. */
+/** The known word that `word` may be a slip for: apart from case, about a third of it differs at most. */
+export function meantBy(word: string, known: readonly string[]): string | undefined {
+  const typed = word.slice(0, 64).toLowerCase()
+  const names = known.map((name) => name.toLowerCase())
+  const nearest = closest(typed, names) ?? ''
+  return distance(typed, nearest) <= Math.round(typed.length / 3) ? known[names.indexOf(nearest)] : undefined
+}
+
 export function unknownOption(
   argument: string,
   key: string,
   known: readonly string[],
   listed: string = known.join(', '),
 ): HotlaneError {
-  const typed = key.slice(0, 64).toLowerCase()
-  const names = known.map((name) => name.toLowerCase())
-  const nearest = closest(typed, names) ?? ''
-  const isSlip = nearest !== '' && distance(typed, nearest) <= Math.round(typed.length / 3)
-  const hint = isSlip ? `did you mean ${show(known[names.indexOf(nearest)])}?` : `the known ones are ${listed}`
+  const meant = meantBy(key, known)
+  const hint = meant ? `did you mean ${show(meant)}?` : `the known ones are ${listed}`
   return invalid(argument, `unknown option ${show(key)}; ${hint}`)
 }
 

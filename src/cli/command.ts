@@ -1,6 +1,5 @@
 import { parseArgs } from 'node:util'
-import { closest } from 'fastest-levenshtein'
-import { invalid, show } from '../base/check.js'
+import { invalid, meantBy, show } from '../base/check.js'
 import { hasCode } from '../base/errors.js'
 
 export const EXIT = { ok: 0, findings: 1, failed: 1, usage: 2, unreachable: 3 } as const
@@ -62,7 +61,8 @@ export function readFlags(args: string[], flags: Record<string, Flag>, operands:
       if (missing.length > 0 && !rawName.startsWith('--')) {
         throw invalid(missing[0], 'if it starts with a dash, put it last, after --')
       }
-      throw invalid(show(rawName), `unknown flag; did you mean --${closest(name.slice(0, 64), Object.keys(flags))}?`)
+      const meant = meantBy(name, Object.keys(flags))
+      throw invalid(show(rawName), `unknown flag${meant ? `; did you mean --${meant}?` : ''}`)
     }
     const flag = flags[name]
     if (flag.value && (value === undefined || value.startsWith('--'))) throw invalid(rawName, `needs a value`)

@@ -1,6 +1,7 @@
 import { invalid } from '../base/check.js'
 import { systemClock } from '../base/clock.js'
 import { hasCode, messageOf } from '../base/errors.js'
+import { Scanner } from '../counter/stores/redis/scan.js'
 import { RedisClient } from '../redis/client.js'
 import { endpointOf } from '../redis/endpoint.js'
 import type { Target } from '../redis/shared/target.js'
@@ -23,6 +24,18 @@ export async function openRedis(given: Given, context: ServiceContext): Promise<
   const target = storeOf(given)
   if (!target) throw invalid('--redis', 'name a server here, or in REDIS_URL')
   return RedisClient.open(await withItsCluster(target, context.timeoutMs), context)
+}
+
+/** The keys that consist of these pieces, with any text between them. One may come twice. */
+export async function* scanKeys(redis: RedisClient, context: ServiceContext, pieces: string[]): AsyncIterable<string> {
+  await redis.ready()
+  const scanner = new Scanner(redis, context)
+  let cursor: unknown
+  do {
+    const { items, next } = await scanner.keys(pieces, cursor)
+    yield* items
+    cursor = next
+  } while (cursor !== undefined)
 }
 
 async function withItsCluster(target: Target, timeoutMs: number): Promise<Target> {

@@ -31,6 +31,8 @@ interface Server {
 interface Report {
   servers: Server[]
   findings: Finding[]
+  /** What was not checked, and why. */
+  skipped: string[]
 }
 
 const DATABASE_FLAGS: Record<string, Flag> = {
@@ -62,10 +64,13 @@ export const doctor: Command = {
     const servers = reports.flatMap((report) => report.servers)
     const findings = reports.flatMap((report) => report.findings)
     findings.sort((a, b) => Number(b.severity === 'problem') - Number(a.severity === 'problem'))
+    const skipped = reports.flatMap((report) => report.skipped)
+    if (!targets.some(([role]) => role === 'store')) skipped.push('Redis as a store, since neither --redis nor REDIS_URL names one')
+    if (!database) skipped.push('the database; if you count into SQL, give --sql, or --table with DATABASE_URL')
     const failed = findings.some(({ severity }) => severity === 'problem' || given.has('strict'))
     return {
-      text: describe({ servers, findings }),
-      json: { servers, findings },
+      text: describe({ servers, findings, skipped }),
+      json: { servers, findings, skipped },
       status: servers.some(({ reachable }) => !reachable) ? EXIT.unreachable : failed ? EXIT.findings : EXIT.ok,
     }
   },
@@ -106,7 +111,15 @@ function columnsOf(given: Given): SqlColumn[] {
 async function reportOnRedis(targets: [Role, Target][], prefix: string, timeoutMs: number): Promise<Report> {
   const visits = targets.map(([role, target]) => examine(target, { role, prefix, timeoutMs }))
   const servers = (await Promise.all(visits)).flat()
-  return { servers: servers.map(summarize), findings: diagnose(servers) }
+  return { servers: servers.map(summarize), findings: diagnose(servers), skipped: servers.flatMap(withheldBy) }
+}
+
+function withheldBy({ address, failure, config, skewMs }: Examination): string[] {
+  if (failure) return [`every check of ${address}, which was not reached`]
+  return [
+    ...(config.save === undefined ? [`the settings for persistence of ${address}, which refuses CONFIG GET`] : []),
+    ...(skewMs === undefined ? [`the clock of ${address}, which refuses TIME`] : []),
+  ]
 }
 
 function summarize(server: Examination): Server {
@@ -121,10 +134,11 @@ async function reportOnDatabase(target: SqlTarget, columns: SqlColumn[], timeout
   return {
     servers: [{ role: 'database', address: target.place, reachable: product !== null, version: product, skewMs: null }],
     findings: Array.from(distinct.values(), (verdict) => ({ ...verdict, addresses: [target.place] })),
+    skipped: product === null ? [`every check of ${target.place}, which was not reached`] : [],
   }
 }
 
-function describe({ servers, findings }: Report): string {
+function describe({ servers, findings, skipped }: Report): string {
   const state = ({ reachable, version }: Server): string => (reachable ? (version ?? 'reached') : 'not reached')
   const paragraphs = findings.map(({ severity, check, addresses, finding, risk, remedy }) =>
     [
@@ -137,9 +151,10 @@ function describe({ servers, findings }: Report): string {
       .join('\n'),
   )
   const problems = findings.filter(({ severity }) => severity === 'problem').length
+  const summary = `${counted(problems, 'problem')}, ${counted(findings.length - problems, 'warning')}.`
   return [
     table(servers.map((server) => [server.role, server.address, state(server)].map(printable))),
     ...paragraphs,
-    `${counted(problems, 'problem')}, ${counted(findings.length - problems, 'warning')}.`,
+    [summary, ...skipped.map((what) => `Skipped ${printable(what)}.`)].join('\n'),
   ].join('\n\n')
 }

@@ -1,11 +1,12 @@
 import { createRequire } from 'node:module'
-import { closest } from 'fastest-levenshtein'
-import { invalid } from '../base/check.js'
+import { invalid, meantBy } from '../base/check.js'
 import { HotlaneError } from '../base/errors.js'
 import { type Command, EXIT, type Flag, readFlags, statusOf } from './command.js'
 import { doctor } from './doctor.js'
 import { exportCounter } from './export.js'
 import { get } from './get.js'
+import { limiterGet, limiterReset } from './limiter.js'
+import { list } from './list.js'
 import { planCache } from './plan-cache.js'
 import { planCounter } from './plan-counter.js'
 import { planSql } from './plan-sql.js'
@@ -19,9 +20,12 @@ const COMMANDS = new Map<string, Command>([
   ['plan sql', planSql],
   ['doctor', doctor],
   ['schema', schema],
+  ['list', list],
   ['top', top],
   ['get', get],
   ['export', exportCounter],
+  ['limiter get', limiterGet],
+  ['limiter reset', limiterReset],
 ])
 const COMMON_FLAGS: Record<string, Flag> = {
   json: { help: 'print JSON' },
@@ -66,8 +70,8 @@ export async function main(line: string[]): Promise<number> {
 function unknownCommand(args: string[]): Error {
   const names = [...COMMANDS.keys()]
   const words = args.slice(0, 2).filter((arg) => /^\w{1,32}$/.test(arg))
-  if (words.length === 0 || words.join(' ') === 'plan') return invalid('command', `expected one of ${names.join(', ')}`)
-  return invalid('command', `unknown; did you mean ${closest(words.join(' '), names)}?`)
+  const meant = meantBy(words.join(' '), names) ?? meantBy(words[0] ?? '', names)
+  return invalid('command', meant ? `unknown; did you mean ${meant}?` : `expected one of ${names.join(', ')}`)
 }
 
 function overview(): string {

@@ -1,16 +1,17 @@
 // Reads a counter without an engine, which would store its definition, and in SQL make tables. Nothing here writes.
-import { closest } from 'fastest-levenshtein'
 import { Calendar, checkTimeZone, type Step } from '../base/calendar.js'
-import { invalid, show } from '../base/check.js'
-import { plainId } from '../base/count.js'
+import { invalid, meantBy, show } from '../base/check.js'
+import { plus, type Delta, plainId } from '../base/count.js'
 import { MINUTE_MS } from '../base/duration.js'
 import type { HotlaneError } from '../base/errors.js'
+import { countMembers, countPoints } from '../counter/service/distinct-reader.js'
 import { EntryLister } from '../counter/service/entries.js'
 import { CounterReader, exact } from '../counter/service/reader.js'
 import { checkDefinition, type Definition } from '../counter/shared/definition.js'
 import { uniqueEntries } from '../counter/shared/entries.js'
+import type { Span } from '../counter/shared/protocol.js'
 import { CounterKeys } from '../counter/stores/keys.js'
-import { edgesOfLast, pointsOf } from '../counter/stores/ranges.js'
+import { edgesOfSpan, pointsOf } from '../counter/stores/ranges.js'
 import { RedisCounterStore } from '../counter/stores/redis/store.js'
 import { Outbox } from '../delivery/outbox.js'
 import type { RedisClient } from '../redis/client.js'
@@ -40,17 +41,21 @@ export interface Totals {
 export interface Series {
   step: Step
   timeZone: string
+  /** Of all buckets together: their sum, or the members of a distinct count. */
+  count: number
   buckets: { start: Date; label: string; count: number }[]
 }
 
 export interface StoredCounter {
   totals: Totals
+  distinct?: boolean
   /** Undefined if it is known to have none. */
   history?: {
     retentionMs: Record<Step, number | null>
     /** Without a definition, neither whether it has history is known, nor for how long. */
     assumed: boolean
-    series(id: string, lastMs: number, step: Step): Promise<Series>
+    calendar(): Promise<Calendar>
+    series(id: string, span: Span, step: Step): Promise<Series>
   }
   /** Set if only its name says where it is. Then finding nothing more likely means a wrong name than a count of 0. */
   unknown?: (finding: string) => HotlaneError
@@ -99,7 +104,8 @@ function typedDefinition(given: Given, prefix: string): Definition {
 
 function unknownCounter(name: string, finding: string, all: Definition[]): HotlaneError {
   const names = all.map((each) => each.name)
-  const guess = names.length > 0 ? `did you mean ${show(closest(name, names))}? Otherwise check` : 'check'
+  const meant = meantBy(name, names)
+  const guess = meant ? `did you mean ${show(meant)}? Otherwise check` : 'see hotlane list, check'
   const remedy = `${guess} --prefix, or give --key-pattern or --table`
   return invalid('NAME', `the store has no definition of ${show(name)}, and ${finding}; ${remedy}`)
 }
@@ -124,30 +130,38 @@ class KeyReader {
 
   counter(definition: Definition): StoredCounter {
     const { store } = this
-    const { retentionMs } = definition
+    const { name, retentionMs, distinct } = definition
     const keys = new CounterKeys(definition, 0, store.space)
     const reader = new CounterReader(store, this.#outbox)
     const lister = new EntryLister(this.#context.clock, store, reader, () => [])
-    const series = async (id: string, lastMs: number, step: Step): Promise<Series> => {
-      const calendar = await this.#calendarOf(keys)
+    const calendarOf = (): Promise<Calendar> => this.#calendarOf(keys)
+    const series = async (id: string, span: Span, step: Step): Promise<Series> => {
+      const calendar = await calendarOf()
       const history = { calendar, retentionMs: retentionMs!, nowMs: this.#context.clock.date() }
-      const starts = pointsOf(history, ...edgesOfLast(history, lastMs, step), step).map(({ start }) => ({
-        step,
-        start,
-      }))
-      const counts = await reader.buckets(keys, plainId(id), starts)
-      const buckets = starts.map(({ start }, i) => ({
+      const points = pointsOf(history, ...edgesOfSpan(history, span, step), step)
+      const all = points.flatMap(({ buckets }) => buckets)
+      const counts = distinct
+        ? await countPoints(store.sketches, keys, id, points)
+        : (await reader.buckets(keys, plainId(id), all)).map((count) => exact(count, keys, id))
+      const count = distinct
+        ? await countMembers(store.sketches, keys, [id], all)
+        : exact(counts.reduce<Delta>((sum, each) => plus(sum, each), 0), keys, id)
+      const buckets = points.map(({ start }, i) => ({
         start: new Date(start * MINUTE_MS),
         label: calendar.label(step, start),
-        count: exact(counts[i], keys, id),
+        count: counts[i],
       }))
-      return { step, timeZone: calendar.timeZone, buckets }
+      return { step, timeZone: calendar.timeZone, count, buckets }
     }
     const totals: Totals = {
-      total: (id) => reader.total(keys, plainId(id)),
-      entries: (prefix) => uniqueEntries((from) => lister.page(keys, prefix, from), undefined),
+      total: (id) => (distinct ? countMembers(store.sketches, keys, [id]) : reader.total(keys, plainId(id))),
+      entries(prefix) {
+        if (distinct) throw invalid('NAME', `${show(name)} is a distinct count, and only counters can be exported`)
+        return uniqueEntries((from) => lister.page(keys, prefix, from), undefined)
+      },
     }
-    return { totals, history: retentionMs && { retentionMs, assumed: retentionMs === FOR_EVER, series } }
+    const assumed = retentionMs === FOR_EVER
+    return { totals, distinct, history: retentionMs && { retentionMs, assumed, calendar: calendarOf, series } }
   }
 
   close(): void {

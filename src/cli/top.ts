@@ -1,9 +1,10 @@
-import { invalid, show } from '../base/check.js'
+import { checkChoice, invalid, show } from '../base/check.js'
 import type { Clock, Timer } from '../base/clock.js'
 import { deferred } from '../base/deferred.js'
 import { HotlaneError } from '../base/errors.js'
-import { type HotKey, MAX_HOT_KEYS } from '../hot/shared/protocol.js'
+import { type HotKey, inTurns, KINDS, MAX_HOT_KEYS } from '../hot/shared/protocol.js'
 import { RedisHotStore } from '../hot/stores/redis/store.js'
+import { MAX_KEYS } from '../hot/stores/store.js'
 import { bar } from './chart.js'
 import { type Command, EXIT, valueOf } from './command.js'
 import { contextOf, openRedis } from './connect.js'
@@ -29,17 +30,19 @@ export const top: Command = {
   example: '--redis redis://localhost:6379 --prefix shop:',
   flags: {
     limit: { value: 'N', help: `how many keys (default: what fits the screen, or ${DEFAULT_LIMIT})` },
+    kind: { value: 'KIND', help: `only one kind of key: ${KINDS.join(', ')}` },
     once: { help: 'print the ranking and end, also in a terminal' },
     ...REDIS_FLAGS,
   },
   async run(given) {
     const limit = given.has('limit') ? valueOf(given, 'limit', readLimit) : undefined
+    const kind = given.has('kind') && valueOf(given, 'kind', (flag, text) => checkChoice(flag, text.toLowerCase(), KINDS))
     const context = contextOf(given)
     const redis = await openRedis(given, context)
     const store = new RedisHotStore(context.prefix, redis)
     const read = async (fitting: number): Promise<Ranking> => {
-      const [engines, keys] = await Promise.all([store.engines(), store.top(limit ?? fitting)])
-      return { engines, keys }
+      const [engines, keys] = await Promise.all([store.engines(), store.top(MAX_KEYS)])
+      return { engines, keys: inTurns(keys.filter((key) => !kind || key.kind === kind)).slice(0, limit ?? fitting) }
     }
     try {
       const first = await read(DEFAULT_LIMIT)
@@ -96,11 +99,11 @@ function describe({ engines, keys }: Ranking, place: string, columns: number): s
   const heading = paint('bold', shortened(`Hot keys of ${counted(engines, 'engine')} at ${printable(place)}`, columns))
   if (keys.length > 0) return [heading, '', ...tabulate(keys, columns)]
   const reason =
-    engines > 0 ? 'No key is in use.' : 'No engine is sharing. Give engines shareHotKeys: true, and check --prefix.'
+    engines > 0 ? 'No such key is in use.' : 'No engine is sharing. Give engines shareHotKeys: true, and check --prefix.'
   return [heading, '', ...wrapped(reason, columns)]
 }
 
-/** The id comes last, where its width cannot disturb a column. */
+/** A bar compares a key with the busiest of its name. The id comes last, where its width cannot disturb a column. */
 function tabulate(keys: HotKey[], columns: number): string[] {
   const live = columns < Infinity
   const rows = [
@@ -115,8 +118,10 @@ function tabulate(keys: HotKey[], columns: number): string[] {
   const widths = [0, 1, 2].map((column) => Math.max(...rows.map((row) => row[column].length)))
   const room = columns - widths.reduce((sum, width) => sum + width + 2, 0)
   const barWidth = Math.max(0, Math.min(room - MIN_ID_WIDTH - 2, BAR_WIDTH))
+  const shareOf = ({ kind, name, perSecond }: HotKey): number =>
+    perSecond / keys.find((key) => key.kind === kind && key.name === name)!.perSecond
   return rows.map(([rate, kind, name, id], row) => {
-    const share = row === 0 ? 0 : keys[row - 1].perSecond / keys[0].perSecond
+    const share = row === 0 ? 0 : shareOf(keys[row - 1])
     const gauge = barWidth > 0 ? `${bar(share, barWidth)}  ` : ''
     const start = `${rate.padStart(widths[0])}  `
     const rest = shortened(

@@ -38,6 +38,14 @@ test('a sound server named in REDIS_URL has no findings, and nothing in it chang
   assert.deepEqual([status, await changes()], [0, before])
 })
 
+test('it says what it skipped', async () => {
+  const redis = await durable()
+  assert.match((await hotlane(`doctor --redis ${redis.url}`)).stdout, /warnings\.\nSkipped the database; .*--sql.*\n$/)
+  await redis.client.acl('SETUSER', 'default', '-config', '-time')
+  const { skipped } = JSON.parse((await hotlane(`doctor --json --lock-node ${redis.url}`)).stdout)
+  assert.match(skipped.join('\n'), /^.*refuses CONFIG GET\n.*refuses TIME\nRedis as a store.*\nthe database.*$/)
+})
+
 test('no persistence is a warning that names the promise and the remedy, and fails only with --strict', async () => {
   const redis = await durable(['--appendonly', 'no'])
   const { status, stdout } = await hotlane(`doctor --redis ${redis.url}`)

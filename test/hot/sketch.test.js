@@ -60,4 +60,13 @@ test("a counter's 42 and '42' are one key, and a decrement is activity too", asy
   assert.deepEqual(await hot.top(10), [key('42', 6), key('other', 5)])
 })
 
+test('a name with large amounts and many ids pushes out no key of another', () => {
+  const tally = new Tally(CAPACITY, random(5))
+  for (let id = 0; id < 100_000; id++) {
+    tally.add('cents', id, 1e6)
+    if (id % 100 === 0) tally.add('requests', 'home', 1)
+  }
+  assert.equal(tally.countOf('requests', 'home'), 1000)
+})
+
 test.run()

@@ -76,12 +76,13 @@ test('format 3: its log gives members and dated counts, and within the same boot
   assert.equal(await scene.recover({ timeout: '60s' }), { adopted: 1, lostCounts: 0, errors: [] })
 
   const engine = scene.open()
+  const rollup = { hour: Infinity, day: Infinity }
   const hours = async (source) => {
     const points = await source.series('home', { from: '2025-06-01T10:00', to: '2025-06-01T12:00', step: 'hour' })
     return points.map(({ count }) => count)
   }
-  assert.equal(await hours(engine.distinct('visitors')), [1, mapped ? 1 : 0])
-  assert.equal(await hours(engine.counter('views')), [2, mapped ? 2 ** 40 : 0])
+  assert.equal(await hours(engine.distinct('visitors', { rollup })), [1, mapped ? 1 : 0])
+  assert.equal(await hours(engine.counter('views', { rollup })), [2, mapped ? 2 ** 40 : 0])
   assert.is(await engine.distinct('visitors').count('i'.repeat(1024)), mapped ? 1 : 0)
 })
 

@@ -1,6 +1,6 @@
 import type { Clock } from '../../base/clock.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
-import { byRate, type HotCalls, type HotKey, KINDS } from '../shared/protocol.js'
+import { byRate, type HotCalls, type HotKey, inTurns, KINDS } from '../shared/protocol.js'
 import type { HotStore } from '../stores/store.js'
 import { Reporter } from './reporter.js'
 import { type HotId, Sketch } from './sketch.js'
@@ -26,11 +26,11 @@ export class HotService implements Service {
     this.caches = new Sketch(clock)
     this.limiters = new Sketch(clock)
     this.#counters = new Sketch(clock)
-    const own = async (limit: number): Promise<HotKey[]> => {
+    const own = async (limit: number, order?: typeof inTurns): Promise<HotKey[]> => {
       await catchUp?.()
-      return this.top(limit)
+      return this.top(limit, order)
     }
-    if (fleet?.store && fleet.shares) this.#reporter = new Reporter(fleet.context, fleet.store, own)
+    if (fleet?.store && fleet.shares) this.#reporter = new Reporter(fleet.context, fleet.store, (limit) => own(limit, inTurns))
     this.calls = {
       async top(_, limit, ofFleet) {
         if (ofFleet && fleet?.store) return fleet.store.top(limit)
@@ -39,11 +39,11 @@ export class HotService implements Service {
     }
   }
 
-  async top(limit: number): Promise<HotKey[]> {
+  async top(limit: number, order: typeof inTurns = (keys) => keys.toSorted(byRate)): Promise<HotKey[]> {
     const sketches = { counter: this.#counters, cache: this.caches, limiter: this.limiters }
     const keys: HotKey[] = []
     for (const kind of KINDS) for (const rate of await sketches[kind].heaviest(limit)) keys.push({ kind, ...rate })
-    return keys.sort(byRate).slice(0, limit)
+    return order(keys).slice(0, limit)
   }
 
   /** For each changed cell of a counter: up to a million calls in a flush. */

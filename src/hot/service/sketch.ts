@@ -14,22 +14,27 @@ interface Row {
   credit: number
 }
 
+/** The keys of one name. Each name counts in a unit of its own, so each has its own bar. */
+interface Group {
+  rows: Map<HotId, Row>
+  bar: number
+  /** How much weight passes by before the next key is let in. */
+  skip: number
+}
+
 /**
  * The heaviest keys of one stream, in a table of bounded size: sample and hold (Estan and Varghese).
  *
  * A key in the table is counted exactly. Any other enters with probability amount / bar, so a heavy key
  * enters almost at once and a cold one costs a failed lookup and a subtraction. When the table is full
- * its lighter half goes, and the bar rises to the heaviest of those. No id is ever hashed in JavaScript,
+ * the lighter half of each large group goes, and its bar rises to the heaviest of those. No id is ever hashed in JavaScript,
  * which is what keeps a flush of a million ids cheap.
  */
 export class Tally {
-  readonly #groups = new Map<string, Map<HotId, Row>>()
+  readonly #groups = new Map<string, Group>()
   readonly #capacity: number
   readonly #random: () => number
   #size = 0
-  #bar = 0
-  /** How much weight passes by before the next key is let in. */
-  #skip = 0
 
   constructor(capacity: number, random: () => number) {
     this.#capacity = capacity
@@ -41,39 +46,36 @@ export class Tally {
   }
 
   add(name: string, id: HotId, amount: number): void {
-    const row = this.#groups.get(name)?.get(id)
+    let group = this.#groups.get(name)
+    if (group === undefined) this.#groups.set(name, (group = { rows: new Map(), bar: 0, skip: 0 }))
+    const row = group.rows.get(id)
     if (row !== undefined) row.seen += amount
-    else if ((this.#skip -= amount) <= 0) this.#admit(name, id, amount)
+    else if ((group.skip -= amount) <= 0) this.#admit(group, id, amount)
   }
 
   countOf(name: string, id: HotId): number {
-    return this.#groups.get(name)?.get(id)?.seen ?? 0
+    return this.#groups.get(name)?.rows.get(id)?.seen ?? 0
   }
 
   forEach(visit: (name: string, id: HotId, count: number) => void): void {
-    for (const [name, rows] of this.#groups) for (const [id, row] of rows) visit(name, id, row.seen)
+    for (const [name, { rows }] of this.#groups) for (const [id, row] of rows) visit(name, id, row.seen)
   }
 
-  #admit(name: string, id: HotId, amount: number): void {
-    if (this.#size === this.#capacity) this.#dropLighterHalf()
-    let rows = this.#groups.get(name)
-    if (rows === undefined) this.#groups.set(name, (rows = new Map()))
-    rows.set(id, { seen: amount, credit: this.#bar })
-    this.#size++
-    this.#skip = -Math.log(1 - this.#random()) * this.#bar
-  }
-
-  #dropLighterHalf(): void {
-    const weights = new Float64Array(this.#size)
-    let index = 0
-    for (const rows of this.#groups.values()) for (const row of rows.values()) weights[index++] = row.seen + row.credit
-    this.#bar = weights.sort()[this.#size >> 1]
-    for (const [name, rows] of this.#groups) {
-      for (const [id, row] of rows) {
-        if (row.seen + row.credit <= this.#bar && rows.delete(id)) this.#size--
-      }
-      if (rows.size === 0) this.#groups.delete(name)
+  #admit(group: Group, id: HotId, amount: number): void {
+    if (this.#size === this.#capacity) {
+      // Groups of at least half the mean size hold half of the table or more.
+      const large = this.#size / this.#groups.size / 2
+      for (const each of this.#groups.values()) if (each.rows.size >= large) this.#dropLighterHalf(each)
     }
+    group.rows.set(id, { seen: amount, credit: group.bar })
+    this.#size++
+    group.skip = -Math.log(1 - this.#random()) * group.bar
+  }
+
+  #dropLighterHalf(group: Group): void {
+    const { rows } = group
+    group.bar = Float64Array.from(rows.values(), (row) => row.seen + row.credit).sort()[(rows.size - 1) >> 1]
+    for (const [id, row] of rows) if (row.seen + row.credit <= group.bar && rows.delete(id)) this.#size--
   }
 }
 
@@ -108,32 +110,30 @@ export class Sketch {
     return Math.max(this.#current.countOf(name, id), this.#past[0]?.countOf(name, id) ?? 0)
   }
 
-  /** The busiest first. */
+  /** The busiest keys of each name, up to `limit` of each. */
   async heaviest(limit: number): Promise<Rate[]> {
-    const rates: Rate[] = []
-    await this.#clock.inSlices(this.#addUp(rates))
-    const weights = new Float64Array(rates.map(({ perSecond }) => perSecond))
-    const least = weights.sort().at(-limit) ?? 0
-    return rates
-      .filter(({ perSecond }) => perSecond >= least)
-      .sort(byRate)
-      .slice(0, limit)
+    const byName = new Map<string, Map<string, Rate>>()
+    await this.#clock.inSlices(this.#addUp(byName))
+    return [...byName.values()].flatMap((byId) => {
+      const rates = [...byId.values()]
+      const least = new Float64Array(rates.map(({ perSecond }) => perSecond)).sort().at(-limit) ?? 0
+      return rates
+        .filter(({ perSecond }) => perSecond >= least)
+        .sort(byRate)
+        .slice(0, limit)
+    })
   }
 
-  /** Fills `rates` with every key that is known, one tally at a step. */
-  *#addUp(rates: Rate[]): Generator<void> {
+  /** Fills `byName` with every key that is known, one tally at a step. */
+  *#addUp(byName: Map<string, Map<string, Rate>>): Generator<void> {
     const seconds = Math.max(1, this.#past.length + (this.#clock.now() - this.#secondBeganAt) / 1000)
-    const byName = new Map<string, Map<string, Rate>>()
     for (const tally of [this.#current, ...this.#past]) {
       tally.forEach((name, given, count) => {
         const id = String(given)
         let byId = byName.get(name)
         if (byId === undefined) byName.set(name, (byId = new Map()))
         let rate = byId.get(id)
-        if (rate === undefined) {
-          byId.set(id, (rate = { name, id, perSecond: 0 }))
-          rates.push(rate)
-        }
+        if (rate === undefined) byId.set(id, (rate = { name, id, perSecond: 0 }))
         rate.perSecond += count / seconds
       })
       yield

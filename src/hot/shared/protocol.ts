@@ -15,6 +15,22 @@ export function byRate(a: { perSecond: number }, b: { perSecond: number }): numb
   return b.perSecond - a.perSecond
 }
 
+/**
+ * Each name's busiest key, then each name's second, and so on. Names count in units of their own, so by rate alone
+ * a counter of cents or bytes would bury every counter of requests.
+ */
+export function inTurns(keys: readonly HotKey[]): HotKey[] {
+  const taken = new Map<string, number>()
+  const turns: HotKey[][] = []
+  for (const key of keys.toSorted(byRate)) {
+    const name = `${key.kind} ${key.name}`
+    const turn = taken.get(name) ?? 0
+    taken.set(name, turn + 1)
+    ;(turns[turn] ??= []).push(key)
+  }
+  return turns.flat()
+}
+
 export interface HotCalls {
   top(thread: Thread, limit: number, fleet: boolean): Promise<HotKey[]>
 }
