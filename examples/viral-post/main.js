@@ -1,5 +1,5 @@
 // npm start [-- --seconds N]   a post goes viral
-// npm start -- FILE            replays a request log, and prints the busiest paths
+// npm start -- FILE            replays a request log, and prints the busiest paths and each day's requests and visitors
 //
 // Counts go to the embedded store, or to Redis if REDIS_URL is set.
 import { randomBytes } from 'node:crypto'
@@ -33,7 +33,7 @@ async function main() {
   const pool = new Piscina({ filename, minThreads: threads, maxThreads: threads })
   try {
     await engine.ready()
-    const store = redis === 'memory' ? 'the embedded store' : `Redis (keys ${prefix}*, kept for an hour)`
+    const store = redis === 'memory' ? 'the embedded store' : `Redis (keys ${prefix}*, kept for an hour at most)`
     console.log(
       `${threads} threads on the ${engine.core === 'ts' ? 'TypeScript' : 'native'} core count into ${store}\n`,
     )

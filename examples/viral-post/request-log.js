@@ -5,20 +5,23 @@ import { createGunzip } from 'node:zlib'
 import { InputError } from './fields.js'
 import { isServerLog, readServerLog } from './server-log.js'
 import { findLayout, readTable } from './table.js'
+import { timeReader } from './times.js'
 
 const HEAD_LENGTH = 32_768
 const SIZELESS = 'rows counted as 0 bytes for having no size'
+const TIMELESS = 'rows counted in no day for having no time'
 const UNKNOWN = `has no 'path' column, and no request near its start. It must be UTF-8 text, or that in gzip:
   a server's log: the common, combined or W3C format, or a JSON object on each line
   or a table, best with a header such as time,path,bytes. From a workbook or UTF-16, save it as CSV UTF-8`
 
-/** Yields `{ path, bytes }` for each request. `note` is told of whatever was left out or assumed. */
+/** Yields `{ path, bytes, at, address }` for each request, the last two where the log has them. `note` is told of whatever was left out or assumed. */
 export async function* readRequests(file, note) {
   const oddities = new Map()
   const tally = (what, line) =>
     oddities.set(what, { line, ...oddities.get(what), count: (oddities.get(what)?.count ?? 0) + 1 })
-  let [requests, sized] = [0, 0]
-  for await (const { line, leftOut, path, bytes } of readRows(file, note)) {
+  const readTime = timeReader()
+  let [requests, sized, timed] = [0, 0, 0]
+  for await (const { line, leftOut, path, bytes, time, address } of readRows(file, note)) {
     if (leftOut) {
       tally(`rows left out for having ${leftOut}`, line)
       continue
@@ -26,8 +29,12 @@ export async function* readRequests(file, note) {
     requests++
     if (bytes === undefined) tally(SIZELESS, line)
     else sized++
-    yield { path, bytes: bytes ?? 0 }
+    const { at, fault } = time ? readTime(time) : {}
+    if (time) timed++
+    if (at === undefined) tally(fault ? `rows counted in no day for having ${fault}` : TIMELESS, line)
+    yield { path, bytes: bytes ?? 0, at, address }
   }
+  if (timed === 0) oddities.delete(TIMELESS)
   if (sized === 0) oddities.delete(SIZELESS)
   for (const [what, { count, line }] of oddities) note(`${what}: ${count}, the first on line ${line}`)
   if (requests === 0) throw new InputError(`${file} has no requests`)

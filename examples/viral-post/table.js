@@ -3,15 +3,18 @@ import { pipeline } from 'node:stream'
 import { CsvError, parse } from 'csv-parse'
 import { parse as parseText } from 'csv-parse/sync'
 import {
-  BYTES_FIELDS,
   columnOf,
+  columnsOf,
   faultOf,
   InputError,
+  ipIn,
   MAX_LINE_LENGTH,
   PATH_FIELDS,
   targetOf,
+  whenAndWho,
   withoutQuery,
 } from './fields.js'
+import { timeReader } from './times.js'
 import { printable } from './view.js'
 
 const DELIMITERS = ['\t', ',', ';', '|']
@@ -24,7 +27,7 @@ const isStatus = (number) => number >= 100 && number < 600
 const isPath = (cell) => /^(\/|https?:\/\/)\S*$/.test(cell) || targetOf(cell) !== undefined
 
 /**
- * Where the paths and sizes are, judging by the file's start. Undefined if it is no table.
+ * Where the paths, sizes, times and addresses are, judging by the file's start. Undefined if it is no table.
  * `line` and `end` tell how many lines and characters come before the first row.
  */
 export function findLayout(head) {
@@ -37,9 +40,9 @@ export function findLayout(head) {
   for (const [index, match] of lines.entries()) {
     for (const { delimiter, rows } of readings) {
       const names = rows[index]
-      const [path, bytes] = [columnOf(PATH_FIELDS, names), columnOf(BYTES_FIELDS, names)]
-      if (path < 0 || names.some(isPath)) continue
-      return { delimiter, path, bytes, width: names.length, line: index + 1, end: match.index + match[0].length }
+      const columns = columnsOf(names)
+      if (columns.path < 0 || names.some(isPath)) continue
+      return { delimiter, ...columns, width: names.length, line: index + 1, end: match.index + match[0].length }
     }
   }
   const guesses = readings.flatMap(({ delimiter, rows }) => guessLayout(delimiter, rows) ?? [])
@@ -69,10 +72,14 @@ function guessLayout(delimiter, all) {
     const numbers = cells.filter((cell) => cell !== '' && cell !== '-').map(sizeReader())
     return numbers.every((number) => number < MAX_GUESSED_BYTES) && !numbers.every(isStatus)
   })
-  return { delimiter, path, bytes: sizes.length === 1 ? sizes[0] : -1, width, line: 0, end: 0 }
+  const readTime = timeReader()
+  const date = mostly((cell) => readTime(cell).at !== undefined) ?? -1
+  const time = mostly((cell) => /^\d\d?:\d\d(:[\d.]+)?$/.test(cell)) ?? date
+  const others = { time, date, address: mostly(ipIn) ?? -1 }
+  return { delimiter, path, bytes: sizes.length === 1 ? sizes[0] : -1, ...others, width, line: 0, end: 0 }
 }
 
-/** Yields `{ line, path, bytes }`, or `{ line, leftOut }` with the reason. `chunks` begin with the first row. */
+/** Yields `{ line, path, bytes, time, address }`, or `{ line, leftOut }` with the reason. `chunks` begin with the first row. */
 export async function* readTable(chunks, layout, file) {
   const { delimiter } = layout
   const options = { delimiter, record_delimiter: ['\r\n', '\n', '\r'], max_record_size: MAX_LINE_LENGTH, info: true }
@@ -101,7 +108,7 @@ export async function* readTable(chunks, layout, file) {
       if (bytes === undefined && size !== '') {
         throw refuse(`cannot read '${printable(size)}' as a number of bytes; write it as 1234`)
       }
-      yield { line, path, bytes }
+      yield { line, path, bytes, ...whenAndWho(cells, layout) }
     }
   } catch (error) {
     throw error instanceof CsvError ? new InputError(`${file}, in its rows: ${printable(error.message)}`) : error

@@ -1,16 +1,23 @@
 // The tasks of the piscina pool. Nothing here waits, flushes or closes: an add is a write to shared memory.
 import { attachEngine } from 'hotlane'
-import { countersOf } from './counters.js'
+import { countersOf, SITE } from './counters.js'
 
-const { likes, requests, bytes } = countersOf(attachEngine())
+const { likes, requests, siteRequests, bytes, visitors, siteVisitors } = countersOf(attachEngine())
 
 export function like({ post, times }) {
   for (let i = 0; i < times; i++) likes.incr(post)
 }
 
-export function serve({ paths, sizes }) {
-  requests.incrMany(paths)
-  for (const [index, path] of paths.entries()) bytes.incr(path, sizes[index])
+/** A request without a time counts on the first day of 1970, which no report shows. */
+export function serve(rows) {
+  for (const { path, bytes: size, at = 0, address } of rows) {
+    requests.incrAt(at, path)
+    siteRequests.incrAt(at, SITE)
+    bytes.incr(path, size)
+    if (address === undefined) continue
+    visitors.add(path, address)
+    siteVisitors.add(SITE, address, { at })
+  }
 }
 
 export default like

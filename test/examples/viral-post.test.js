@@ -29,7 +29,7 @@ test('a viral post prints plain lines into a pipe, and ends with an exact total'
   assert.deepEqual([status, stdout.includes('\u001b')], [0, false])
 })
 
-test('a log replayed into Redis is there path by path, expires, and is printed busiest first', async () => {
+test('a log replayed into Redis is printed busiest first, and leaves only counts that expire', async () => {
   const redis = await startRedis()
   defer(() => redis.kill())
   const ranks = Array.from({ length: 5500 }, zipf(300))
@@ -39,9 +39,49 @@ test('a log replayed into Redis is there path by path, expires, and is printed b
   const busiest = ranks.filter((rank) => rank === 0).length
   assert.match(stdout, new RegExp(`path\\n +${busiest} +${busiest},000,000  /page/0\\n.* /\\\\u\\{1b\\}\\[2J\\n`))
   assert.match(stdout, /requests in the store: 5,500, exact\nbytes in the store: 5,500,000,000, exact/)
-  const [key] = await redis.client.keys('*:requests:/page/0')
-  assert.deepEqual([status, Number(await redis.client.get(key))], [0, busiest])
+  const [key] = await redis.client.keys('*:bytes:/page/0')
+  assert.deepEqual([status, Number(await redis.client.get(key))], [0, busiest * 1e6])
   assert.ok((await redis.client.ttl(key)) > 0)
+
+  await redis.client.flushall()
+  const visits = ['a 17 /x', 'b 18 /x', 'a 18 /x', 'a 17 /y', 'c 99 /y'].map((visit) => visit.split(' '))
+  const lines = visits.map(([host, day, path]) => `${host}.test - - [${day}/May/2015:10:05:03 +0000] "GET ${path} HTTP/1.1" 200 5`)
+  writeFileSync(file, lines.join('\n'))
+  const dated = await start([file], redis.url)
+  assert.match(dated.stdout, /3 +2 +15  \/x\n +2 +2 +10  \/y\n[^]* 2 +1 +1  2015-05-17\n +2 +2 +2  2015-05-18\n\n.*about 3 unique/)
+  assert.match(dated.stderr, /in no day .*cannot be read.*: 1, the first on line 5/)
+  assert.deepEqual((await redis.client.keys('*')).filter((name) => /\/|:all/.test(name) && !name.includes(':bytes:')), [])
+})
+
+test("a request's time, address and size are found in every format", async () => {
+  const aws = '2015-05-17T10:05:03.945958Z lb 10.0.0.7:2817 10.9.9.9:80 0.000073 0.001048 0.000057 200 200 34 29 "GET /a HTTP/1.1" "curl" - -'
+  const logs = [
+    aws,
+    `https ${aws.replace('10.9.9.9:80 0.000073 0.001048 0.000057 200 200', '- -1 -1 -1 503 -')}`,
+    'shop.test:80 ::ffff:10.0.0.7 - ada [17/May/2015:06:35:03 -0330] "GET /a HTTP/1.1" 200 29 "-" "10.1.1.1"',
+    '#Fields: date time c-ip cs-uri-stem sc-bytes\n2015-05-17 10:05:03 10.0.0.7 /a 29',
+    '{"ts":1431857103.25,"request":{"remote_ip":"10.0.0.7","uri":"/a"},"size":29}',
+    '{"time":1431857103000,"req":{"remoteAddress":"10.0.0.7","url":"/a"},"bytes":29}',
+    'Date;Time;IP address;Path;Bytes\n17.05.2015;10:05:03;10.0.0.7;/a;29',
+    'time,ip,path,bytes\n5/17/15 10:05:03 AM,10.0.0.7,/a,29',
+    'time,ip,path,bytes\n"Sun, 17 May 2015 10:05:03 GMT",10.0.0.7,/a,29',
+    '2015-05-17 12:05:03+02,10.0.0.7,/a,29',
+  ]
+  const requestsIn = async (content) => {
+    writeFileSync(file, content)
+    const requests = []
+    for await (const request of readRequests(file, () => {})) requests.push(request)
+    return requests
+  }
+  for (const log of logs) {
+    assert.deepEqual(await requestsIn(log), [{ path: '/a', bytes: 29, at: 1_431_857_103_000, address: '10.0.0.7' }], log)
+  }
+  const unsure = 'time,path\n05/06/2015,/a\n13/06/2015,/a\n05/06/2015,/a\n2999-01-01,/a\n0.25,/a'
+  assert.deepEqual(
+    (await requestsIn(unsure)).map(({ at }) => at),
+    [undefined, Date.UTC(2015, 5, 13), Date.UTC(2015, 5, 5), undefined, undefined],
+  )
+  assert.match((await read(unsure)).notes, /could be swapped.*line 2\n.*future.*line 5\n.*cannot be read.*line 6/)
 })
 
 test('a missing file, a wrong flag and an absent Redis each end in one line', async () => {
