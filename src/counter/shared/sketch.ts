@@ -18,12 +18,24 @@ const blocks = new BigUint64Array(scratch)
 const halves = new Int32Array(scratch)
 const HASH = 129
 
+/** Up to this length, copying ASCII here is quicker than the call into Node that encodes any text. */
+const MAX_COPIED = 64
+
+/** Writes a member to `text` as UTF-8, and returns its length in bytes. */
+function encode(member: string): number {
+  const { length } = member
+  if (length > MAX_COPIED) return text.write(member)
+  let seen = 0
+  for (let i = 0; i < length; i++) seen |= text[i] = member.charCodeAt(i)
+  return seen < 0x80 ? length : text.write(member)
+}
+
 /**
  * MurmurHash64A of a member's UTF-8, as a mark. V8 compiles this arithmetic to 64-bit instructions, provided that the
  * constants are literals and the hash lives in a typed array between steps. See the distinct benchmark.
  */
 export function markOf(member: string): number {
-  const length = text.write(member)
+  const length = encode(member)
   for (let i = length; (i & 7) !== 0; i++) text[i] = 0
   halves[2 * HASH] = length
   halves[2 * HASH + 1] = 0
