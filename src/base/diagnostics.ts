@@ -1,6 +1,7 @@
 // What application threads publish on node:diagnostics_channel. docs/tracing.md is the contract.
 import { type Channel, channel, tracingChannel } from 'node:diagnostics_channel'
 import type { HotlaneError } from './errors.js'
+import type { Latencies, Series } from './latencies.js'
 
 /** On the tracing channel 'hotlane:call'. */
 export interface CallMessage {
@@ -41,20 +42,26 @@ const calls = tracingChannel<unknown, CallMessage>('hotlane:call')
 const loads = tracingChannel<unknown, LoadMessage>('hotlane:load')
 export const flushes: Channel = channel('hotlane:flush')
 
-/** Publishes the calls of one counter, cache or limiter, or of the locks. While nobody listens it only runs them. */
+/** Publishes the calls of one counter, cache or limiter, or of the locks, while somebody listens. Given `latencies`, it times them too. */
 export class Tracer {
   readonly #feature: CallMessage['feature']
   readonly #name: string | undefined
+  readonly #latencies: Latencies | undefined
 
-  constructor(feature: CallMessage['feature'], name?: string) {
+  constructor(feature: CallMessage['feature'], name?: string)
+  constructor(feature: CallMessage['feature'] & Series, name: string | undefined, latencies: Latencies)
+  constructor(feature: CallMessage['feature'], name?: string, latencies?: Latencies) {
     this.#feature = feature
     this.#name = name
+    this.#latencies = latencies
   }
 
   call<T>(method: string, subject: unknown, work: () => Promise<T>): Promise<T> {
-    if (!calls.hasSubscribers) return work()
     // Async, since Node publishes no `asyncEnd` after a synchronous throw, and a span would stay open.
-    return calls.tracePromise(async () => work(), { feature: this.#feature, name: this.#name, method, subject })
+    const call = calls.hasSubscribers
+      ? calls.tracePromise(async () => work(), { feature: this.#feature, name: this.#name, method, subject })
+      : work()
+    return this.#latencies?.time(this.#feature as Series, call) ?? call
   }
 }
 
@@ -68,7 +75,6 @@ export function traceMethods<T extends object>(
   for (const name of names) {
     const method = prototype[name] as Method
     const value: Method = function (...args) {
-      if (!calls.hasSubscribers) return method.apply(this, args)
       return tracerOf(this).call(name, args[0], () => method.apply(this, args))
     }
     Object.defineProperty(prototype, name, { value })

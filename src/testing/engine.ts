@@ -1,5 +1,5 @@
 import { mappedBuffer } from '../base/allocator.js'
-import { checkOptions } from '../base/check.js'
+import { checkBoolean, checkOptions } from '../base/check.js'
 import { systemClock } from '../base/clock.js'
 import { checkDuration, type Duration } from '../base/duration.js'
 import { toHotlaneError } from '../base/errors.js'
@@ -10,7 +10,7 @@ import { allocateMemory } from '../engine/app/clients.js'
 import { type Engine, ThreadEngine } from '../engine/app/engine.js'
 import { HANDLE_VERSION } from '../engine/app/handle.js'
 import { checkSettings, type EngineOptions } from '../engine/app/options.js'
-import { startFeatures } from '../engine/service/features.js'
+import { startFeatures, type TestRig } from '../engine/service/features.js'
 import type { HandleData } from '../engine/shared/handle.js'
 import type { Settings } from '../engine/shared/settings.js'
 import type { Limiter, LimiterOptions } from '../limiter/shared/types.js'
@@ -18,12 +18,17 @@ import { Control, OWNER_SEAT } from '../runtime/shared/control.js'
 import { CallWatcher } from './call-watcher.js'
 import { InlinePort } from './inline-port.js'
 import { dateAdds } from './late-adds.js'
+import { cacheStoreBehind, counterStoreBehind, limiterStoreBehind, Link, lockStoreBehind } from './outage.js'
 import { MAX_STEPS, Timeline } from './timeline.js'
 import { Trail } from './trail.js'
 
 export interface TestEngine extends Engine {
   /** Moves the clock, and resolves once all that fell due has happened: flushes, expiry, renewals, timeouts. */
   advance(by: Duration): Promise<void>
+  /** The engine's clock, in epoch milliseconds. */
+  now(): number
+  /** While false, every feature behaves as in an outage of its store. */
+  setReachable(reachable: boolean): void
 }
 
 type Features = Awaited<ReturnType<typeof startFeatures>>
@@ -36,9 +41,9 @@ const CLOSING_STEP_MS = 100
  * what `advance` has added; deadlines never run backwards. Each `incr` is dated when it is made, and each call first
  * runs what fell due, so none needs a timer to fire. An idle one keeps no process alive.
  */
-export function createTestEngine(options?: Pick<EngineOptions, 'flushInterval' | 'prefix'>): TestEngine {
+export function createTestEngine(options?: Pick<EngineOptions, 'flushInterval' | 'prefix' | 'timeout'>): TestEngine {
   const settings = checkSettings({
-    ...checkOptions('createTestEngine', options, ['flushInterval', 'prefix']),
+    ...checkOptions('createTestEngine', options, ['flushInterval', 'prefix', 'timeout']),
     core: 'ts',
   })
   const timeline = new Timeline()
@@ -62,6 +67,9 @@ class InlineEngine extends ThreadEngine implements TestEngine {
   readonly #timeline: Timeline
   readonly #trail: Trail
   readonly #calls: CallWatcher
+  readonly #link: Link
+  /** The same outage, on the counters' clock. */
+  readonly #counterLink: Link
   #features: Features | undefined
   #advancing: Promise<unknown> = Promise.resolve()
 
@@ -74,10 +82,20 @@ class InlineEngine extends ThreadEngine implements TestEngine {
     this.#trail = trail
     this.#calls = new CallWatcher(timeline)
     const context = { clock, prefix: settings.prefix, timeoutMs: settings.timeoutMs, report: this.#reportFailure }
-    void startFeatures(context, settings, shared.memory, trail.clock).then((features) => {
+    const link = (this.#link = new Link(clock, settings.timeoutMs))
+    link.watch(() => link.failure && this.emit(link.failure))
+    this.#counterLink = new Link(trail.clock, settings.timeoutMs)
+    const rig: TestRig = {
+      counterClock: trail.clock,
+      counter: (store) => counterStoreBehind(this.#counterLink, store),
+      cache: (store) => cacheStoreBehind(link, store),
+      limiter: (store) => limiterStoreBehind(link, store),
+      locks: (store) => lockStoreBehind(link, store),
+    }
+    void startFeatures(context, settings, shared.memory, rig).then((features) => {
       this.#features = features
       const calls = Object.entries(features.services).map(([name, service]) => [name, service.calls] as const)
-      port.serve({ ...Object.fromEntries(calls), engine: engineCalls(features) }, this.#reportFailure)
+      port.serve({ ...Object.fromEntries(calls), engine: engineCalls(features, link) }, this.#reportFailure)
     })
     this.#calls.watch(this, ['flush', 'ready', 'hotKeys', 'stats', 'metrics', 'takeAll'])
     this.#calls.watchLocks(this.locks)
@@ -100,6 +118,19 @@ class InlineEngine extends ThreadEngine implements TestEngine {
 
   override limiter(name: string, options?: LimiterOptions): Limiter {
     return this.#calls.watch(super.limiter(name, options))
+  }
+
+  now(): number {
+    this.#timeline.catchUp()
+    return this.clock.date()
+  }
+
+  setReachable(reachable: boolean): void {
+    checkBoolean('reachable', reachable)
+    this.#timeline.catchUp()
+    this.#timeline.stir()
+    this.#link.set(reachable)
+    this.#trail.run(() => this.#counterLink.set(reachable))
   }
 
   async advance(by: Duration): Promise<void> {
@@ -152,10 +183,10 @@ class InlineEngine extends ThreadEngine implements TestEngine {
   readonly #reportFailure = (error: unknown): void => this.emit(toHotlaneError(error))
 }
 
-function engineCalls(features: Features): object {
+function engineCalls(features: Features, link: Link): object {
   return {
-    ready: () => features.ready(),
-    stats: async () => ({ ...(await features.stats()), threads: 1 }),
+    ready: () => link.wait().then(() => features.ready()),
+    stats: async () => ({ ...(await features.stats()), connected: !link.failure, threads: 1 }),
     async close() {
       const results = await Promise.allSettled(Object.values(features.services).map((service) => service.close()))
       features.close()

@@ -16,14 +16,16 @@ test('their page lists every figure and metric, and its alerts name no other', a
   const engine = createEngine()
   defer(() => engine.close())
   const all = [...(await engine.metrics()).matchAll(/^# TYPE hotlane_(\w+)/gm)].map(([, name]) => name)
-  const names = all.filter((name) => !name.startsWith('named_'))
+  const names = all.filter((name) => !name.startsWith('named_') && !name.endsWith('_duration_seconds'))
   const rows = [...page.matchAll(/^\| `([\w.]+)` +\| `(\w+)`/gm)]
   assert.deepEqual(rows.map(([, path]) => path).sort(), pathsOf(await engine.stats()).sort())
   assert.deepEqual(rows.map((row) => row[2]).sort(), names.sort())
-  for (const [, name] of page.matchAll(/hotlane_(\w+[a-z])\b/g)) assert.ok(all.includes(name), name)
+  const alerts = readFileSync('examples/prometheus/alerts.yml', 'utf8').replaceAll('_bucket', '')
+  for (const [, name] of (page + alerts).matchAll(/hotlane_(\w+[a-z])\b/g)) assert.ok(all.includes(name), name)
   const twins = names.filter((name) => /^(cache|limiter)_/.test(name)).map((name) => `named_${name}`)
   const listed = [...page.matchAll(/`(named_\w+)`/g)].map(([, name]) => name)
-  assert.deepEqual([...names, ...twins, ...listed].sort(), all.sort())
+  const histograms = [...page.matchAll(/^\| `hotlane_(\w+)`/gm)].map(([, name]) => name)
+  assert.deepEqual([...names, ...twins, ...listed, ...histograms].sort(), all.sort())
 })
 
 test('they answer while Redis is away, and hold no id', async () => {

@@ -59,7 +59,7 @@ test('every awaited call is published once, with its subject and its result', as
   }
   const loads = { getOrSet: [1, () => 'one'], getOrSetMany: [[1, 2], () => new Map()], get: [1] }
   await callEach(engine, 'engine', { ready: [], flush: [] })
-  await callEach(counter, 'counter n', { ...writes, ...reads }, ['bind', 'incrMany', 'entries'])
+  await callEach(counter, 'counter n', { ...writes, ...reads }, ['bind', 'incrAt', 'incrMany', 'entries'])
   await callEach(cache, 'cache c', { ...loads, set: [1, 'two'], delete: [1], deleteByTag: ['t'], clear: [] }, ['peek'])
   await callEach(limiter, 'limiter l', { take: [1], get: [1], refund: [1], reset: [1] }, ['takeLocal', 'close'])
   for (const wait of [0, '1s']) await callEach(limiter, 'limiter l', { take: [1, { wait }] })

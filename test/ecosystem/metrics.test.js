@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
+import { createTestEngine } from 'hotlane/testing'
 import { Scores } from '../../dist/limiter/shared/scores.js'
 import { startWorker, workerFile } from '../engine/threads.js'
 import { eventually } from '../support/expect.js'
@@ -65,6 +66,43 @@ test('each name has its share of all threads, and the released series are still 
   })
   const released = readFileSync(new URL('series-1.txt', import.meta.url), 'utf8').trim()
   for (const name of released.split('\n')) assert.ok(series.has(name), name)
+})
+
+test("histograms have every thread's calls and every flush, and nothing that memory answered", async () => {
+  const engine = openEngine()
+  const likes = engine.counter('likes')
+  likes.incr(1)
+  await engine.flush()
+  for (let i = 0; i < 3; i++) await likes.get(1, { maxAge: '1h' })
+  await assert.rejects(engine.cache('feeds').getOrSet(1, () => Promise.reject(new Error('down'))))
+  await engine.limiter('api', RULE).take(1)
+  await (await engine.locks.acquire('job')).release()
+  assert.equal(await startWorker(workerFile(`await attachEngine().limiter('api').take(2)`)).exited, 0)
+  assertSeries(await scrape(engine), {
+    flush_duration_seconds_count: 1,
+    'flush_duration_seconds_bucket{le="+Inf"}': 1,
+    'call_duration_seconds_count{feature="counter"}': 2,
+    'call_duration_seconds_count{feature="cache"}': 1,
+    'call_duration_seconds_count{feature="limiter"}': 2,
+    'call_duration_seconds_count{feature="lock"}': 1,
+  })
+})
+
+test('a call is in the bucket of its duration, and in all later ones', async () => {
+  const { now } = Date
+  const frozen = now()
+  Date.now = () => frozen
+  defer(() => (Date.now = now))
+  const engine = createTestEngine()
+  defer(() => engine.close())
+  await engine.cache('prices').getOrSet(1, () => engine.advance(300).then(() => 1))
+  const bucket = (bound) => `call_duration_seconds_bucket{feature="cache",le="${bound}"}`
+  assertSeries(await scrape(engine), {
+    [bucket(0.25)]: 0,
+    [bucket(0.5)]: 1,
+    [bucket(10)]: 1,
+    'call_duration_seconds_sum{feature="cache"}': 0.3,
+  })
 })
 
 test('a name stays text', async () => {

@@ -1,7 +1,7 @@
 // What hotlane writes for other tools, checked by those tools.
 import assert from 'node:assert/strict'
 import { spawnSync } from 'node:child_process'
-import { existsSync, mkdirSync, readdirSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { createEngine } from '../../dist/index.js'
 import { findProgram, installFromConda, root } from '../../scripts/toolchain.js'
@@ -42,6 +42,46 @@ test('promtool accepts the metrics, and refuses them with a fault put in', async
   const { status, stdout, stderr } = check(text)
   assert.deepEqual([status, stdout + stderr], [0, ''])
   assert.notEqual(check(text.replaceAll('_total', '')).status, 0)
+})
+
+test('each alert fires for its trouble alone, and none for a sound engine', async () => {
+  const engine = createEngine({ flushInterval: '1h' })
+  const samples = [...(await engine.metrics()).matchAll(/^(hotlane_.*) (\S+)$/gm)]
+  await engine.close()
+  const RISING = '0+1x15'
+  /** What differs from the sound engine through 15 minutes, by the start of a series. */
+  const troubles = {
+    none: { hotlane_flush_duration_seconds_bucket: RISING, hotlane_locks_voting_nodes: '0x15' },
+    HotlaneCountsLost: { hotlane_lost_counts_total: RISING },
+    HotlaneStoreAway: { hotlane_connected: '0x15' },
+    HotlaneCountsStuck: { hotlane_oldest_pending_seconds: '0+60x15' },
+    HotlaneNearlyFull: { hotlane_flush_pending_bytes: '0+16000000x15' },
+    HotlaneJournalFailed: { 'hotlane_journal_mode{mode="failed"}': '1x15' },
+    HotlaneFlushesSlow: { 'hotlane_flush_duration_seconds_bucket{le="+Inf"}': RISING },
+    HotlaneCacheOffline: { hotlane_cache_offline_reads_total: RISING },
+    HotlaneLimitsDegraded: { hotlane_limiter_degraded_total: RISING },
+    HotlaneLockLost: { hotlane_locks_lost_total: RISING },
+    HotlaneLockNodeAway: { hotlane_locks_voting_nodes: '0x15', hotlane_locks_acquired_total: RISING },
+  }
+  const rules = join(root, 'examples/prometheus/alerts.yml')
+  assert.deepEqual(readFileSync(rules, 'utf8').match(/(?<=alert: )\w+/g), Object.keys(troubles).slice(1))
+  const tests = Object.entries(troubles).map(([alert, changes]) => ({
+    interval: '1m',
+    input_series: samples.map(([, series, value]) => ({
+      series,
+      values: Object.entries(changes).find(([start]) => series.startsWith(start))?.[1] ?? `${value}x15`,
+    })),
+    promql_expr_test: [
+      {
+        expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
+        eval_time: '15m',
+        exp_samples: alert === 'none' ? [] : [{ labels: `{alertname="${alert}"}`, value: 1 }],
+      },
+    ],
+  }))
+  const file = join(tempDir(), 'alerts.test.yml')
+  writeFileSync(file, JSON.stringify({ rule_files: [rules], tests }))
+  await succeed(root, await promtool(), ['test', 'rules', file])
 })
 
 test('actionlint accepts the release workflow', async () => {

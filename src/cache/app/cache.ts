@@ -70,7 +70,7 @@ export class ThreadCache<T> implements Cache<T> {
     this.definition = definition
     this.#fetcher = new Fetcher(context, this.local, definition)
     this.#context = context
-    this.#tracer = new Tracer('cache', params.name)
+    this.#tracer = new Tracer('cache', params.name, context.latencies)
   }
 
   /** Not async, so that a hit can return the promise that its copy has ready. */

@@ -36,7 +36,9 @@ export class CounterClient implements Client {
     this.#context = context
     this.#memory = memory
     this.#stripe = new Stripe(new Arena(memory.arena), context.seat, () => context.control.wake())
-    this.#remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
+    const remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
+    // Timed here and not by a tracer, so that a read which `maxAge` answers from memory is left out.
+    this.#remote = { ...remote, call: (...args) => context.latencies.time('counter', remote.call(...args)) }
     if (context.seat === OWNER_SEAT) this.#flushes = new FlushPublisher(context.clock, this.#remote)
   }
 

@@ -36,9 +36,10 @@ export class ThreadCounter implements Counter {
   readonly #recent: RecentTotals
   readonly #dates: Dates
   readonly #dated: DatedCells
+  readonly #tracer: Tracer
 
   static {
-    traceMethods(this.prototype, [...WRITES, ...READS], ({ definition }) => new Tracer('counter', definition.name))
+    traceMethods(this.prototype, [...WRITES, ...READS], (counter) => counter.#tracer)
   }
 
   constructor(
@@ -57,6 +58,7 @@ export class ThreadCounter implements Counter {
     this.#dated = new DatedCells(cells, index)
     this.#cells = cells
     this.#index = index
+    this.#tracer = new Tracer('counter', definition.name)
     this.#remote = remote
   }
 

@@ -1,6 +1,7 @@
 import type { Clock } from '../../base/clock.js'
 import { HotlaneError, toPlain } from '../../base/errors.js'
 import { FiguresByName } from '../../base/figures-by-name.js'
+import type { Latencies } from '../../base/latencies.js'
 import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver, Outcome } from '../../delivery/destination.js'
 import type { Outbox } from '../../delivery/outbox.js'
@@ -14,9 +15,11 @@ export class Activity implements BatchObserver {
   readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
   readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
   readonly #clock: Clock
+  readonly #latencies: Latencies | undefined
   #watcher: Thread<FlushNotice> | undefined
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, latencies: Latencies | undefined) {
+    this.#latencies = latencies
     this.#clock = clock
   }
 
@@ -26,15 +29,17 @@ export class Activity implements BatchObserver {
 
   /** A batch of awaited writes alone is no flush: each of them is traced as a call. */
   sent({ parts }: Batch, sentAt: number, result: Outcome | HotlaneError): void {
-    if (!this.#watcher || parts.length === 0) return
+    if (parts.length === 0) return
     if (!(result instanceof HotlaneError) && result.cancelled) return
+    const durationMs = this.#clock.now() - sentAt
+    this.#latencies?.record('flush', durationMs)
+    if (!this.#watcher) return
     const keys = new Map<string, number>()
     for (const { counter, ids } of parts) keys.set(nameOf(counter), (keys.get(nameOf(counter)) ?? 0) + ids.length)
     const error =
       result instanceof HotlaneError
         ? result
         : [...result.dropped, ...result.handedBack].find(({ reason }) => reason)?.reason
-    const durationMs = this.#clock.now() - sentAt
     this.#watcher.notify('counter', {
       startedAt: this.#clock.date() - durationMs,
       durationMs,

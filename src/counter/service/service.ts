@@ -3,6 +3,7 @@ import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError, messageOf } from '../../base/errors.js'
 import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver } from '../../delivery/destination.js'
+import type { Latencies } from '../../base/latencies.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import type { JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
@@ -61,9 +62,9 @@ export class CounterService implements Service {
   #pushing: Timer | undefined
   #closing: Promise<void> | undefined
 
-  constructor(context: ServiceContext, store: CounterStore, memory: CounterMemory, flushMs: number, observe: Observer) {
+  constructor(context: ServiceContext, store: CounterStore, memory: CounterMemory, flushMs: number, observe: Observer, latencies?: Latencies) {
     const { clock, report } = (this.#context = context)
-    this.#activity = new Activity(clock)
+    this.#activity = new Activity(clock, latencies)
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }
     const define = async (counter: CounterInfo): Promise<void> =>
       this.#arena.definitions.amend(counter.index, await borrow(counter, store, memory.stores.sql, 'STORE_REJECTED'))

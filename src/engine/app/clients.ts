@@ -1,5 +1,6 @@
 import { type Allocator, fixedBuffer } from '../../base/allocator.js'
 import { type Clock, systemClock } from '../../base/clock.js'
+import { Latencies } from '../../base/latencies.js'
 import { allocateCacheMemory, CacheClient } from '../../cache/app/client.js'
 import { CounterClient } from '../../counter/app/client.js'
 import { setUpCounters } from '../../counter/app/setup.js'
@@ -9,6 +10,7 @@ import { LockClient } from '../../lock/app/client.js'
 import { Deadlines } from '../../lock/shared/deadlines.js'
 import { nameOf, SLOT_COUNT } from '../../redis/shared/target.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
+import { SEAT_COUNT } from '../../runtime/shared/control.js'
 import { nameOf as sqlNameOf } from '../../sql/shared/target.js'
 import type { FeatureMemory } from '../shared/handle.js'
 import type { Settings } from '../shared/settings.js'
@@ -45,12 +47,14 @@ export function allocateMemory(
       counter,
       limiter: allocateLimiterMemory(buffer),
       locks: Deadlines.allocate(buffer),
+      latencies: Latencies.allocate(buffer, SEAT_COUNT),
     },
     release,
   }
 }
 
-export function openClients(context: ClientContext, memory: FeatureMemory): Clients {
+export function openClients(thread: Omit<ClientContext, 'latencies'>, memory: FeatureMemory): Clients {
+  const context = { ...thread, latencies: new Latencies(memory.latencies, thread.seat, thread.clock) }
   return {
     cache: new CacheClient(context, memory.cache),
     counter: new CounterClient(context, memory.counter),

@@ -3,6 +3,7 @@ import { checkBoolean, checkChoice, checkInteger, checkOptions, invalid, show } 
 import { type Clock, systemClock } from '../../base/clock.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/errors.js'
+import { Latencies } from '../../base/latencies.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../../counter/shared/types.js'
@@ -51,7 +52,7 @@ export interface Engine extends AsyncDisposable {
   hotKeys(limit?: number, options?: { fleet?: boolean }): Promise<HotKey[]>
   /** Answers while the store is away. */
   stats(): Promise<Stats>
-  /** The figures of `stats` in Prometheus text format. */
+  /** The figures of `stats`, and histograms of latency, in Prometheus text format. */
   metrics(): Promise<string>
   /** Background trouble. With no listener it becomes a process warning, never a crash. */
   on(event: 'error', listener: (error: HotlaneError) => void): this
@@ -148,7 +149,7 @@ export abstract class ThreadEngine implements Engine {
   }
 
   async metrics(): Promise<string> {
-    return toPrometheus(await this.stats())
+    return toPrometheus(await this.stats(), new Latencies(this.handle.memory.latencies, this.seat, this.clock))
   }
 
   on(event: 'error', listener: (error: HotlaneError) => void): this {

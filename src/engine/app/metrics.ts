@@ -1,5 +1,6 @@
 // Stats as Prometheus text. The figures of one counter, cache or limiter have families of their own, which begin with
 // `named_`, so that a sum over a family never counts anything twice. No id becomes a label, and the names are bounded.
+import { BOUNDS_MS, CALLERS, type Histogram, type Latencies } from '../../base/latencies.js'
 import type { Stats } from '../shared/stats.js'
 
 /** A series' labels as text, and its figure. */
@@ -124,8 +125,27 @@ const FAMILIES: Families<Stats> = {
   byLimiter: byName('limiter', LIMITER),
 }
 
-export function toPrometheus(stats: Stats): string {
-  return write(FAMILIES, [['', stats]], 'hotlane_')
+export function toPrometheus(stats: Stats, latencies: Latencies): string {
+  const calls = CALLERS.map((feature): Sample<Histogram> => [`feature="${feature}"`, latencies.read(feature)])
+  return (
+    write(FAMILIES, [['', stats]], 'hotlane_') +
+    histogram('hotlane_flush_duration_seconds', 'How long a send of a batch of counts took.', [['', latencies.read('flush')]]) +
+    histogram('hotlane_call_duration_seconds', 'How long a call took that memory could not answer.', calls)
+  )
+}
+
+/** Here a sample's labels come without their braces, since each bucket adds one. */
+function histogram(name: string, help: string, samples: Sample<Histogram>[]): string {
+  let text = `# HELP ${name} ${help}\n# TYPE ${name} histogram\n`
+  for (const [label, { counts, sumMs }] of samples) {
+    let count = 0
+    for (const [bucket, bound] of [...BOUNDS_MS.map((ms) => ms / 1000), '+Inf'].entries()) {
+      text += `${name}_bucket{${label && `${label},`}le="${bound}"} ${(count += counts[bucket])}\n`
+    }
+    const labels = label && `{${label}}`
+    text += `${name}_sum${labels} ${sumMs / 1000}\n${name}_count${labels} ${count}\n`
+  }
+  return text
 }
 
 function write(families: object, groups: Sample<object>[], prefix: string): string {

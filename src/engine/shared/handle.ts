@@ -27,4 +27,5 @@ export interface FeatureMemory {
   counter: CounterMemory
   limiter: LimiterMemory
   locks: SharedArrayBuffer
+  latencies: SharedArrayBuffer
 }

@@ -1,3 +1,4 @@
+import type { Latencies } from '../../base/latencies.js'
 import { Batcher } from '../../base/batcher.js'
 import { invalid, show } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
@@ -26,6 +27,7 @@ const MAX_QUESTIONS = 64
 const MAX_OPEN = 1_000_000
 
 export interface ChannelContext {
+  latencies: Latencies
   clock: Clock
   remote: Remote<LimiterCalls>
   /** Sends what the port has queued, without waiting for the end of the tick. */

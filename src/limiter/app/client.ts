@@ -20,14 +20,14 @@ export class LimiterClient implements Client {
   readonly #channels = new Map<Limiter, Channel>()
   readonly #joint: JointTakes
 
-  constructor({ clock, port, seat, assertOpen }: ClientContext, memory: LimiterMemory) {
+  constructor({ clock, port, seat, assertOpen, latencies }: ClientContext, memory: LimiterMemory) {
     const remote = port.open<LimiterCalls>('limiter')
     // At once, since a thread that spends this fast may not reach the end of its tick before the lease is gone.
     const slots = new Slots(memory.slots, (slot) => {
       remote.tell('low', slot)
       port.send()
     })
-    this.#context = { clock, remote, flush: port.send, slots, assertOpen }
+    this.#context = { clock, remote, flush: port.send, slots, assertOpen, latencies }
     this.#scoresOf = (rule) => new Scores(memory.scores, seat, rule)
     this.#rules = rulesIn(memory)
     this.#joint = new JointTakes(this.#context, this.#channels)

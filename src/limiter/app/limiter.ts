@@ -38,7 +38,7 @@ export class ThreadLimiter implements Limiter {
     traceMethods(this.prototype, ['settle', 'refund', 'reset'], (limiter) => limiter.#tracer)
   }
 
-  constructor({ clock, assertOpen }: ChannelContext, channel: Channel) {
+  constructor({ clock, assertOpen, latencies }: ChannelContext, channel: Channel) {
     const { rule } = channel
     this.name = rule.name
     this.perMs = rule.resets ? undefined : rule.perMs
@@ -49,7 +49,7 @@ export class ThreadLimiter implements Limiter {
     this.#scores = channel.scores
     this.#assertOpen = assertOpen
     this.#channel = channel
-    this.#tracer = new Tracer('limiter', rule.name)
+    this.#tracer = new Tracer('limiter', rule.name, latencies)
   }
 
   takeLocal(id: Id, options?: TakeOptions): Decision | undefined {

@@ -1,3 +1,4 @@
+import { Tracer } from '../../base/diagnostics.js'
 import { addAbortListener } from 'node:events'
 import { invalid, show } from '../../base/check.js'
 import type { Duration } from '../../base/duration.js'
@@ -7,7 +8,7 @@ import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import { Deadlines } from '../shared/deadlines.js'
 import type { Acquired, LockCalls, LossNotice } from '../shared/protocol.js'
-import { HeldLock, type Lock, nameKeys, tracer } from './lock.js'
+import { HeldLock, type Lock, nameKeys } from './lock.js'
 import { type OnceResult, runOnce } from './once.js'
 import {
   type CheckedOptions,
@@ -48,12 +49,13 @@ export class LockClient implements Client {
     acquire: (keys, options) => this.#acquire(keys, options, false),
     tryAcquire: async (given, options) => {
       const keys = checkKeys(given)
-      return tracer.call('tryAcquire', keys, () => this.#request(keys, this.#check(keys, options, false), false))
+      return this.#tracer.call('tryAcquire', keys, () => this.#request(keys, this.#check(keys, options, false), false))
     },
     run: (keys, work, options) => this.#run(keys, work, options),
     once: (key, work, options) => this.#once(key, work, options),
   }
   readonly #context: ClientContext
+  readonly #tracer: Tracer
   readonly #service: Remote<LockCalls>
   readonly #deadlines: Deadlines
   readonly #warnings: Warnings
@@ -64,6 +66,7 @@ export class LockClient implements Client {
 
   constructor(context: ClientContext, memory: SharedArrayBuffer) {
     this.#context = context
+    this.#tracer = new Tracer('lock', undefined, context.latencies)
     this.#deadlines = new Deadlines(memory)
     this.#warnings = new Warnings(context.report)
     this.#service = context.port.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
@@ -87,7 +90,7 @@ export class LockClient implements Client {
   async #acquire(given: string | string[], options: LockOptions | undefined, scoped: boolean): Promise<HeldLock> {
     const keys = checkKeys(given)
     const checked = this.#check(keys, options, true)
-    return await tracer.call('acquire', keys, async () => {
+    return await this.#tracer.call('acquire', keys, async () => {
       const lock = await this.#request(keys, checked, scoped)
       if (lock) return lock
       const { permits, waitMs } = checked

@@ -33,7 +33,7 @@ interface HeldLockContext {
   release(): Promise<boolean | undefined>
 }
 
-export const tracer: Tracer = new Tracer('lock')
+const tracer = new Tracer('lock')
 
 export function nameKeys(keys: readonly string[]): string {
   return keys.length === 1 ? show(keys[0]) : `${show(keys[0])} and ${keys.length - 1} more`

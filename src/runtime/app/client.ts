@@ -1,5 +1,6 @@
 import type { Clock } from '../../base/clock.js'
 import type { HotlaneError } from '../../base/errors.js'
+import type { Latencies } from '../../base/latencies.js'
 import type { Control } from '../shared/control.js'
 import type { DirectRedis } from './direct-redis.js'
 import type { ServicePort } from './service-port.js'
@@ -11,6 +12,7 @@ export interface ClientContext {
   /** This thread's own connections. */
   direct: DirectRedis
   control: Control
+  latencies: Latencies
   /** This thread's place among those attached: below `SEAT_COUNT`, and reused after it has gone. */
   seat: number
   /** Throws CLOSED once the engine has closed or this thread has detached. */
