@@ -81,7 +81,12 @@ async function coldIds(redis, rounds, store) {
       const own = Array.from({ length: MEMBERS_EACH }, (_, n) => members[first + n * COLD_IDS])
       await assertCount(redis, idOf(first), own)
     }
-    await redis.client.eval(`for i = ARGV[1], ARGV[2] do redis.call('DEL', 'visitors:' .. i) end`, 0, idOf(0), idOf(COLD_IDS - 1))
+    await redis.client.eval(
+      `for i = ARGV[1], ARGV[2] do redis.call('DEL', 'visitors:' .. i) end`,
+      0,
+      idOf(0),
+      idOf(COLD_IDS - 1),
+    )
     return figures
   })
 }
@@ -101,7 +106,8 @@ function pipelined(client, lists, size) {
 function* listsOf(sets) {
   for (const [id, set] of sets) {
     const members = [...set]
-    for (let first = 0; first < members.length; first += LIST) yield [`visitors:${id}`, members.slice(first, first + LIST)]
+    for (let first = 0; first < members.length; first += LIST)
+      yield [`visitors:${id}`, members.slice(first, first + LIST)]
   }
 }
 
@@ -127,12 +133,20 @@ export const cases = {
 
   'auto-pipelined PFADD, ioredis'(bench) {
     const client = bench.redis.connect({ enableAutoPipelining: true })
-    return timeAdds(bench, 10_000, oneByOne((key, member) => client.pfadd(key, member)))
+    return timeAdds(
+      bench,
+      10_000,
+      oneByOne((key, member) => client.pfadd(key, member)),
+    )
   },
 
   async 'auto-pipelined PFADD, node-redis'(bench) {
     const client = await createClient({ url: bench.redis.url }).connect()
-    return timeAdds(bench, 10_000, oneByOne((key, member) => client.pfAdd(key, member)))
+    return timeAdds(
+      bench,
+      10_000,
+      oneByOne((key, member) => client.pfAdd(key, member)),
+    )
   },
 
   async 'hotlane, a million members of one id'({ redis }) {
@@ -167,7 +181,9 @@ export const cases = {
     }),
 
   'a Set and a pipelined PFADD for each of 100,000 ids': ({ redis }) =>
-    coldIds(redis, 4, (members, idOf) => pipelined(redis.client, listsOf(inSets(members, idOf)), PIPELINE / MEMBERS_EACH)),
+    coldIds(redis, 4, (members, idOf) =>
+      pipelined(redis.client, listsOf(inSets(members, idOf)), PIPELINE / MEMBERS_EACH),
+    ),
 
   /** What the process keeps is compared after the third million and the tenth, when its heaps have their working size. */
   async 'hotlane, 10M members of one id'({ redis }) {
@@ -188,14 +204,22 @@ export const cases = {
       redis.call('PFADD', KEYS[1], unpack(list)) end`
     for (let n = 0; n < 10 * MILLION; n += MILLION) await redis.client.eval(addThere, 1, 'plain', n, n + MILLION - 1)
     assert.equal(count, await redis.client.pfcount('plain'))
-    return { residentMib: residentMib[9], growth: residentMib[9] / residentMib[2], errorPercent: (count / 1e7 - 1) * 100 }
+    return {
+      residentMib: residentMib[9],
+      growth: residentMib[9] / residentMib[2],
+      errorPercent: (count / 1e7 - 1) * 100,
+    }
   },
 }
 
 export const targets = [
   { case: 'hotlane, an add to a hot id', versus: 'auto-pipelined PFADD, ioredis', atLeast: 30 },
   { case: 'hotlane, an add to a hot id', versus: 'auto-pipelined PFADD, node-redis' },
-  { case: 'hotlane, a million members of one id', versus: 'a Set in lists of 1,000, a million members of one id', atLeast: 2 },
+  {
+    case: 'hotlane, a million members of one id',
+    versus: 'a Set in lists of 1,000, a million members of one id',
+    atLeast: 2,
+  },
   { case: 'hotlane, a million members of one id', figure: 'shareSent', atMost: 0.1 },
   { case: 'hotlane, 100,000 ids', versus: 'pipelined PFADD, 100,000 ids', atLeast: 1 },
   { case: 'hotlane, 100,000 ids', versus: 'a Set and a pipelined PFADD for each of 100,000 ids' },

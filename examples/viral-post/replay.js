@@ -54,7 +54,9 @@ async function report(counters, read) {
   const paths = await readBack(counters, [...read.paths])
   paths.sort((a, b) => b.requests - a.requests || (a.path < b.path ? -1 : 1))
   const row = (requests, visitors, third, last) =>
-    console.log(`${requests.padStart(11)}${read.hasVisitors ? visitors.padStart(11) : ''}${third.padStart(17)}  ${last}`)
+    console.log(
+      `${requests.padStart(11)}${read.hasVisitors ? visitors.padStart(11) : ''}${third.padStart(17)}  ${last}`,
+    )
   row('requests', 'visitors', 'bytes', 'path')
   for (const { requests, bytes, path } of paths.slice(0, SHOWN)) {
     row(figure(requests), figure(await counters.visitors.count(path)), figure(bytes), printable(path))

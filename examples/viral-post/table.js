@@ -14,7 +14,7 @@ import {
   whenAndWho,
   withoutQuery,
 } from './fields.js'
-import { timeReader } from './times.js'
+import { SERIAL, timeReader } from './times.js'
 import { printable } from './view.js'
 
 const DELIMITERS = ['\t', ',', ';', '|']
@@ -73,7 +73,8 @@ function guessLayout(delimiter, all) {
     return numbers.every((number) => number < MAX_GUESSED_BYTES) && !numbers.every(isStatus)
   })
   const readTime = timeReader()
-  const date = mostly((cell) => readTime(cell).at !== undefined) ?? -1
+  // With no header to say otherwise, a number of five digits is a size.
+  const date = mostly((cell) => !SERIAL.test(cell) && readTime(cell).at !== undefined) ?? -1
   const time = mostly((cell) => /^\d\d?:\d\d(:[\d.]+)?$/.test(cell)) ?? date
   const others = { time, date, address: mostly(ipIn) ?? -1 }
   return { delimiter, path, bytes: sizes.length === 1 ? sizes[0] : -1, ...others, width, line: 0, end: 0 }

@@ -2,9 +2,13 @@
 import { DateTime } from 'luxon'
 
 const UTC = { zone: 'utc', locale: 'en-US' }
-const CLOCK = /^(.*?)(?:[T ,:]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)? ?([AP]M)? ?(?:Z|UTC|GMT)? ?([+-]\d\d(?::?\d\d)?)?)?$/i
+const CLOCK =
+  /^(.*?)(?:[T ,:]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)? ?([AP]M)? ?(?:Z|UTC|GMT)? ?([+-]\d\d(?::?\d\d)?)?)?$/i
 /** With every separator as a space. A date of numbers that ends in the year is not among them, since its order varies. */
 const DATE_FORMATS = ['yyyy M d', 'd MMM yyyy', 'd MMM yy', 'd MMMM yyyy', 'MMM d yyyy', 'MMMM d yyyy', 'yyyyMMdd']
+/** A spreadsheet's days since 1899-12-30, here from 1982 on. */
+export const SERIAL = /^[3-5]\d{4}([.,]\d+)?$/
+const SERIAL_OF_1970 = 25_569
 const WEEKDAY = /^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? /i
 
 const UNREADABLE = { fault: 'a time that cannot be read (write it as 2015-05-17T10:05:03Z)' }
@@ -35,6 +39,7 @@ export function timeReader() {
   function read(text) {
     // Epoch seconds, or any finer unit.
     if (/^1\d{9}(\.\d+|(\d{3})*)$/.test(text)) return { at: Number(text.slice(0, 10)) * 1000 }
+    if (SERIAL.test(text)) return { at: Math.round((text.replace(',', '.') - SERIAL_OF_1970) * 86_400) * 1000 }
     const [, date = '', hour = 0, minute = 0, second = 0, half, offset = '+00'] = CLOCK.exec(text) ?? []
     if (date !== last.date) last = { date, day: readDate(date) }
     if (last.day.fault) return last.day

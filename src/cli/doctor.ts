@@ -65,7 +65,8 @@ export const doctor: Command = {
     const findings = reports.flatMap((report) => report.findings)
     findings.sort((a, b) => Number(b.severity === 'problem') - Number(a.severity === 'problem'))
     const skipped = reports.flatMap((report) => report.skipped)
-    if (!targets.some(([role]) => role === 'store')) skipped.push('Redis as a store, since neither --redis nor REDIS_URL names one')
+    if (!targets.some(([role]) => role === 'store'))
+      skipped.push('Redis as a store, since neither --redis nor REDIS_URL names one')
     if (!database) skipped.push('the database; if you count into SQL, give --sql, or --table with DATABASE_URL')
     const failed = findings.some(({ severity }) => severity === 'problem' || given.has('strict'))
     return {

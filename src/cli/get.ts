@@ -26,7 +26,10 @@ export const get: Command = {
   operands: ['NAME', 'ID'],
   flags: {
     last: { value: 'TIME', help: 'how much history to chart (default 24h)' },
-    from: { value: 'DATE', help: "chart from this time on, such as 2026-12-01 or 2026-12-01T09:00, in the counter's zone" },
+    from: {
+      value: 'DATE',
+      help: "chart from this time on, such as 2026-12-01 or 2026-12-01T09:00, in the counter's zone",
+    },
     to: { value: 'DATE', help: 'up to this time, which is left out (default: now)' },
     step: { value: 'STEP', help: 'minute, hour or day (default: what suits the span)' },
     ...COUNTER_FLAGS,
@@ -83,7 +86,9 @@ async function rangeOf(history: History, given: Given, askedStep: Step | undefin
   const [from, to] = [read('from'), given.has('to') ? read('to') : undefined]
   if ((to ?? nowMs) <= from) throw invalid('--from', `must be before ${to === undefined ? 'now' : '--to'}`)
   const steps = askedStep ? [askedStep] : STEPS.filter((step) => history.retentionMs[step] !== 0)
-  const aligned = steps.filter((step) => [from, to ?? from].every((ms) => calendar.isEdge(step, Math.floor(ms / MINUTE_MS))))
+  const aligned = steps.filter((step) =>
+    [from, to ?? from].every((ms) => calendar.isEdge(step, Math.floor(ms / MINUTE_MS))),
+  )
   const suits = (step: Step): boolean =>
     nowMs - from <= (history.retentionMs[step] ?? Infinity) && ((to ?? nowMs) - from) / STEP_MS[step] <= MAX_BUCKETS
   const step = aligned.find(suits) ?? aligned.at(-1) ?? steps[0]

@@ -145,7 +145,11 @@ class KeyReader {
         : (await reader.buckets(keys, plainId(id), all)).map((count) => exact(count, keys, id))
       const count = distinct
         ? await countMembers(store.sketches, keys, [id], all)
-        : exact(counts.reduce<Delta>((sum, each) => plus(sum, each), 0), keys, id)
+        : exact(
+            counts.reduce<Delta>((sum, each) => plus(sum, each), 0),
+            keys,
+            id,
+          )
       const buckets = points.map(({ start }, i) => ({
         start: new Date(start * MINUTE_MS),
         label: calendar.label(step, start),

@@ -36,7 +36,8 @@ export const top: Command = {
   },
   async run(given) {
     const limit = given.has('limit') ? valueOf(given, 'limit', readLimit) : undefined
-    const kind = given.has('kind') && valueOf(given, 'kind', (flag, text) => checkChoice(flag, text.toLowerCase(), KINDS))
+    const kind =
+      given.has('kind') && valueOf(given, 'kind', (flag, text) => checkChoice(flag, text.toLowerCase(), KINDS))
     const context = contextOf(given)
     const redis = await openRedis(given, context)
     const store = new RedisHotStore(context.prefix, redis)
@@ -99,7 +100,9 @@ function describe({ engines, keys }: Ranking, place: string, columns: number): s
   const heading = paint('bold', shortened(`Hot keys of ${counted(engines, 'engine')} at ${printable(place)}`, columns))
   if (keys.length > 0) return [heading, '', ...tabulate(keys, columns)]
   const reason =
-    engines > 0 ? 'No such key is in use.' : 'No engine is sharing. Give engines shareHotKeys: true, and check --prefix.'
+    engines > 0
+      ? 'No such key is in use.'
+      : 'No engine is sharing. Give engines shareHotKeys: true, and check --prefix.'
   return [heading, '', ...wrapped(reason, columns)]
 }
 

@@ -44,51 +44,74 @@ onEachStore(
       await bucket.take('a*', { cost: 2 })
       for (const limiter of [window, longer]) await limiter.take('b:a*')
       const { accounts } = await jsonOf(context, 'limiter get log:ins a*')
-      assert.deepEqual(accounts.map(({ kind, used }) => `${kind} ${used}`), ['window 5', 'bucket 2', 'window 3'])
+      assert.deepEqual(
+        accounts.map(({ kind, used }) => `${kind} ${used}`),
+        ['window 5', 'bucket 2', 'window 3'],
+      )
       assert.ok(Math.abs(Date.parse(accounts[0].resetAt) - resetAt) <= 1)
 
       assert.match((await run(context, 'limiter reset log:ins a*', '')).stdout, /^log:ins a\*: reset; 5 used\n/)
-      const remaining = (id) => Promise.all([window, longer, bucket].map(async (each) => (await each.get(id)).remaining))
-      assert.deepEqual([await remaining('a*'), await remaining('b:a*')], [[5, 5, 5], [4, 4, 5]])
+      const remaining = (id) =>
+        Promise.all([window, longer, bucket].map(async (each) => (await each.get(id)).remaining))
+      assert.deepEqual(
+        [await remaining('a*'), await remaining('b:a*')],
+        [
+          [5, 5, 5],
+          [4, 4, 5],
+        ],
+      )
       assert.match((await run(context, 'limiter get log:ins a*')).stdout, /nothing is used/)
     })
 
-    test('get charts the time from --from to --to, of a counter or a distinct count', async (context) => {
-      const engine = context.open()
-      const [views, visitors] = [engine.counter('views', FOR_EVER), engine.distinct('visitors', FOR_EVER)]
-      const visits = { '2025-05-31T23:59': 'cy', '2025-06-01T00:00': 'ada', '2025-06-01T09:00': 'bob', '2025-06-02T09:00': 'ada', '2025-06-03T00:00': 'di' }
-      for (const [at, member] of Object.entries(visits)) {
-        views.incrAt(at, 'home')
-        visitors.add('home', member, { at })
-      }
-      await engine.flush()
-      await eventually(async () => (await jsonOf(context, 'list')).entries.length === 2, { timeoutMs: 25_000 })
-      const days = '--from 2025-06-01 --to 2025-06-03'
-      const [{ count, history }, { stdout }] = await Promise.all([
-        jsonOf(context, `get views home ${days}`),
-        run(context, `get visitors home ${days} --step day`),
-      ])
-      assert.deepEqual([count, history.count, history.step, history.buckets.length], [5, 3, 'hour', 48])
-      assert.match(stdout, /^visitors home: about 4\n[^]*About 2 in 2 days from 2025-06-01\. A bar is 1 day, in Asia\/Tokyo/)
-      if (kind === 'cluster') return
+    test(
+      'get charts the time from --from to --to, of a counter or a distinct count',
+      async (context) => {
+        const engine = context.open()
+        const [views, visitors] = [engine.counter('views', FOR_EVER), engine.distinct('visitors', FOR_EVER)]
+        const visits = {
+          '2025-05-31T23:59': 'cy',
+          '2025-06-01T00:00': 'ada',
+          '2025-06-01T09:00': 'bob',
+          '2025-06-02T09:00': 'ada',
+          '2025-06-03T00:00': 'di',
+        }
+        for (const [at, member] of Object.entries(visits)) {
+          views.incrAt(at, 'home')
+          visitors.add('home', member, { at })
+        }
+        await engine.flush()
+        await eventually(async () => (await jsonOf(context, 'list')).entries.length === 2, { timeoutMs: 25_000 })
+        const days = '--from 2025-06-01 --to 2025-06-03'
+        const [{ count, history }, { stdout }] = await Promise.all([
+          jsonOf(context, `get views home ${days}`),
+          run(context, `get visitors home ${days} --step day`),
+        ])
+        assert.deepEqual([count, history.count, history.step, history.buckets.length], [5, 3, 'hour', 48])
+        assert.match(
+          stdout,
+          /^visitors home: about 4\n[^]*About 2 in 2 days from 2025-06-01\. A bar is 1 day, in Asia\/Tokyo/,
+        )
+        if (kind === 'cluster') return
 
-      const open = (await jsonOf(context, 'get views home --from 2025-06-02')).history
-      assert.deepEqual([open.count, open.step], [2, 'day'])
-      const slips = {
-        'get views home --to 2025-06-01': /--to: goes with --from/,
-        'get views home --from 1/6/2025': /--from: cannot read '1\/6\/2025'/,
-        'get views home --from 2025-06-02 --to 2025-06-01': /--from: must be before --to/,
-        'get visitors home --from 2025-06-01T09:30': /not the start of any hour/,
-        'export visitors': /is a distinct count/,
-        'get zebra 1': /under that name; see hotlane list/,
-        'top --from 1': /'--from': unknown flag\n/,
-        frobnicate: /command: expected one of/,
-      }
-      for (const [words, message] of Object.entries(slips)) {
-        const { status, stderr } = await run(context, words)
-        assert.deepEqual([status, message.test(stderr)], [2, true], stderr)
-      }
-    }, { timeoutMs: 120_000 })
+        const open = (await jsonOf(context, 'get views home --from 2025-06-02')).history
+        assert.deepEqual([open.count, open.step], [2, 'day'])
+        const slips = {
+          'get views home --to 2025-06-01': /--to: goes with --from/,
+          'get views home --from 1/6/2025': /--from: cannot read '1\/6\/2025'/,
+          'get views home --from 2025-06-02 --to 2025-06-01': /--from: must be before --to/,
+          'get visitors home --from 2025-06-01T09:30': /not the start of any hour/,
+          'export visitors': /is a distinct count/,
+          'get zebra 1': /under that name; see hotlane list/,
+          'top --from 1': /'--from': unknown flag\n/,
+          frobnicate: /command: expected one of/,
+        }
+        for (const [words, message] of Object.entries(slips)) {
+          const { status, stderr } = await run(context, words)
+          assert.deepEqual([status, message.test(stderr)], [2, true], stderr)
+        }
+      },
+      { timeoutMs: 120_000 },
+    )
   },
   ['redis', 'cluster'],
 )

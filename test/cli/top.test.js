@@ -54,24 +54,32 @@ test('off a terminal it prints the ranking once, as text or as JSON that is exac
   assert.match(none.stdout, /No engine is sharing.*shareHotKeys/)
 })
 
-test('names take turns, so that cents do not bury requests, and --kind keeps one kind', async ({ redis }) => {
-  const engine = openEngine({ redis: redis.url, prefix: 'money:', shareHotKeys: true })
-  const customers = Array.from({ length: 6000 }, (_, id) => id)
-  const load = setInterval(() => {
-    engine.counter('cents').incrMany(customers, 1e6)
-    engine.counter('requests').incrMany(['home', 'about'], [4, 1])
-    engine.limiter('api', { limit: 1e9, per: '1h' }).take('ada').catch(() => {})
-  }, 100)
-  defer(() => clearInterval(load))
-  const ranking = async (flags) => {
-    const { stdout } = await hotlane(`top --redis ${redis.url} --prefix money: --json ${flags}`)
-    return JSON.parse(stdout).keys.map(({ name, id }) => (name === 'cents' ? name : id))
-  }
-  const shows = (flags, keys) => eventually(async () => assert.deepEqual(await ranking(flags), keys), { timeoutMs: 50_000 })
-  await shows('--kind Counter --limit 5', ['cents', 'home', 'cents', 'about', 'cents'])
-  await shows('--kind limiter', ['ada'])
-  assert.match((await hotlane('top --kind lock')).stderr, /--kind: expected one of 'counter', 'cache', 'limiter'/)
-}, { timeoutMs: 120_000 })
+test(
+  'names take turns, so that cents do not bury requests, and --kind keeps one kind',
+  async ({ redis }) => {
+    const engine = openEngine({ redis: redis.url, prefix: 'money:', shareHotKeys: true })
+    const customers = Array.from({ length: 6000 }, (_, id) => id)
+    const load = setInterval(() => {
+      engine.counter('cents').incrMany(customers, 1e6)
+      engine.counter('requests').incrMany(['home', 'about'], [4, 1])
+      engine
+        .limiter('api', { limit: 1e9, per: '1h' })
+        .take('ada')
+        .catch(() => {})
+    }, 100)
+    defer(() => clearInterval(load))
+    const ranking = async (flags) => {
+      const { stdout } = await hotlane(`top --redis ${redis.url} --prefix money: --json ${flags}`)
+      return JSON.parse(stdout).keys.map(({ name, id }) => (name === 'cents' ? name : id))
+    }
+    const shows = (flags, keys) =>
+      eventually(async () => assert.deepEqual(await ranking(flags), keys), { timeoutMs: 50_000 })
+    await shows('--kind Counter --limit 5', ['cents', 'home', 'cents', 'about', 'cents'])
+    await shows('--kind limiter', ['ada'])
+    assert.match((await hotlane('top --kind lock')).stderr, /--kind: expected one of 'counter', 'cache', 'limiter'/)
+  },
+  { timeoutMs: 120_000 },
+)
 
 test('in a terminal it follows a resize, the store and an outage, and Ctrl-C restores all', async ({ redis }) => {
   const proxy = await startProxy(redis)

@@ -19,12 +19,17 @@ const open = ({ url }) => openEngine({ redis: url, prefix: 'app:' }).distinct('p
 
 test('format 1 is read, added to and deleted whole', async ({ redis }) => {
   for (const [key, value] of Object.entries(FIXTURE)) {
-    await (Array.isArray(value) ? redis.client.zadd(key, ...value.toReversed()) : redis.client.set(key, Buffer.from(value, 'base64')))
+    await (Array.isArray(value)
+      ? redis.client.zadd(key, ...value.toReversed())
+      : redis.client.set(key, Buffer.from(value, 'base64')))
   }
   const visitors = open(redis)
   visitors.add('a:b', 'cy', { at: '2025-06-01T10:45' })
   const hours = await visitors.series('a:b', { from: '2025-06-01T10:00', to: '2025-06-01T12:00', step: 'hour' })
-  assert.deepEqual(hours.map(({ count }) => count), [3, 1])
+  assert.deepEqual(
+    hours.map(({ count }) => count),
+    [3, 1],
+  )
   assert.equal(await visitors.count('a:b', { from: '2025-06-01', to: '2025-06-02' }), 3)
   assert.equal(await visitors.count('a:b'), 3)
   await visitors.delete('a:b')

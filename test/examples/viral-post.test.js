@@ -45,16 +45,25 @@ test('a log replayed into Redis is printed busiest first, and leaves only counts
 
   await redis.client.flushall()
   const visits = ['a 17 /x', 'b 18 /x', 'a 18 /x', 'a 17 /y', 'c 99 /y'].map((visit) => visit.split(' '))
-  const lines = visits.map(([host, day, path]) => `${host}.test - - [${day}/May/2015:10:05:03 +0000] "GET ${path} HTTP/1.1" 200 5`)
+  const lines = visits.map(
+    ([host, day, path]) => `${host}.test - - [${day}/May/2015:10:05:03 +0000] "GET ${path} HTTP/1.1" 200 5`,
+  )
   writeFileSync(file, lines.join('\n'))
   const dated = await start([file], redis.url)
-  assert.match(dated.stdout, /3 +2 +15  \/x\n +2 +2 +10  \/y\n[^]* 2 +1 +1  2015-05-17\n +2 +2 +2  2015-05-18\n\n.*about 3 unique/)
+  assert.match(
+    dated.stdout,
+    /3 +2 +15  \/x\n +2 +2 +10  \/y\n[^]* 2 +1 +1  2015-05-17\n +2 +2 +2  2015-05-18\n\n.*about 3 unique/,
+  )
   assert.match(dated.stderr, /in no day .*cannot be read.*: 1, the first on line 5/)
-  assert.deepEqual((await redis.client.keys('*')).filter((name) => /\/|:all/.test(name) && !name.includes(':bytes:')), [])
+  assert.deepEqual(
+    (await redis.client.keys('*')).filter((name) => /\/|:all/.test(name) && !name.includes(':bytes:')),
+    [],
+  )
 })
 
 test("a request's time, address and size are found in every format", async () => {
-  const aws = '2015-05-17T10:05:03.945958Z lb 10.0.0.7:2817 10.9.9.9:80 0.000073 0.001048 0.000057 200 200 34 29 "GET /a HTTP/1.1" "curl" - -'
+  const aws =
+    '2015-05-17T10:05:03.945958Z lb 10.0.0.7:2817 10.9.9.9:80 0.000073 0.001048 0.000057 200 200 34 29 "GET /a HTTP/1.1" "curl" - -'
   const logs = [
     aws,
     `https ${aws.replace('10.9.9.9:80 0.000073 0.001048 0.000057 200 200', '- -1 -1 -1 503 -')}`,
@@ -65,6 +74,7 @@ test("a request's time, address and size are found in every format", async () =>
     'Date;Time;IP address;Path;Bytes\n17.05.2015;10:05:03;10.0.0.7;/a;29',
     'time,ip,path,bytes\n5/17/15 10:05:03 AM,10.0.0.7,/a,29',
     'time,ip,path,bytes\n"Sun, 17 May 2015 10:05:03 GMT",10.0.0.7,/a,29',
+    'time,ip,path,bytes\n42141.4201736111,10.0.0.7,/a,29',
     '2015-05-17 12:05:03+02,10.0.0.7,/a,29',
   ]
   const requestsIn = async (content) => {
@@ -74,7 +84,11 @@ test("a request's time, address and size are found in every format", async () =>
     return requests
   }
   for (const log of logs) {
-    assert.deepEqual(await requestsIn(log), [{ path: '/a', bytes: 29, at: 1_431_857_103_000, address: '10.0.0.7' }], log)
+    assert.deepEqual(
+      await requestsIn(log),
+      [{ path: '/a', bytes: 29, at: 1_431_857_103_000, address: '10.0.0.7' }],
+      log,
+    )
   }
   const unsure = 'time,path\n05/06/2015,/a\n13/06/2015,/a\n05/06/2015,/a\n2999-01-01,/a\n0.25,/a'
   assert.deepEqual(

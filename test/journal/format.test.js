@@ -64,7 +64,9 @@ test('format 2: its log gives a count that was handed back too', async ({ scene 
   assert.equal(await scene.totals('acknowledged', 'held', 'open', 'event', 7, 'été'), [0, 9, 2, 3, 4, -5])
 })
 
-test('format 3: its log gives members and dated counts, and within the same boot so does its arena', async ({ scene }) => {
+test('format 3: its log gives members and dated counts, and within the same boot so does its arena', async ({
+  scene,
+}) => {
   const fixture = new URL('format-3/', import.meta.url)
   const journal = join(scene.dir, `${WRITER}.${WRITER}`)
   cpSync(fixture, journal, { recursive: true })

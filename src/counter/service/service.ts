@@ -62,7 +62,14 @@ export class CounterService implements Service {
   #pushing: Timer | undefined
   #closing: Promise<void> | undefined
 
-  constructor(context: ServiceContext, store: CounterStore, memory: CounterMemory, flushMs: number, observe: Observer, latencies?: Latencies) {
+  constructor(
+    context: ServiceContext,
+    store: CounterStore,
+    memory: CounterMemory,
+    flushMs: number,
+    observe: Observer,
+    latencies?: Latencies,
+  ) {
     const { clock, report } = (this.#context = context)
     this.#activity = new Activity(clock, latencies)
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }

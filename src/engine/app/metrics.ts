@@ -129,7 +129,9 @@ export function toPrometheus(stats: Stats, latencies: Latencies): string {
   const calls = CALLERS.map((feature): Sample<Histogram> => [`feature="${feature}"`, latencies.read(feature)])
   return (
     write(FAMILIES, [['', stats]], 'hotlane_') +
-    histogram('hotlane_flush_duration_seconds', 'How long a send of a batch of counts took.', [['', latencies.read('flush')]]) +
+    histogram('hotlane_flush_duration_seconds', 'How long a send of a batch of counts took.', [
+      ['', latencies.read('flush')],
+    ]) +
     histogram('hotlane_call_duration_seconds', 'How long a call took that memory could not answer.', calls)
   )
 }

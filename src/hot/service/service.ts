@@ -30,7 +30,8 @@ export class HotService implements Service {
       await catchUp?.()
       return this.top(limit, order)
     }
-    if (fleet?.store && fleet.shares) this.#reporter = new Reporter(fleet.context, fleet.store, (limit) => own(limit, inTurns))
+    if (fleet?.store && fleet.shares)
+      this.#reporter = new Reporter(fleet.context, fleet.store, (limit) => own(limit, inTurns))
     this.calls = {
       async top(_, limit, ofFleet) {
         if (ofFleet && fleet?.store) return fleet.store.top(limit)

@@ -34,7 +34,6 @@ interface Contest {
 
 type Answers = (Decision | undefined)[]
 
-
 export class JointTakes {
   readonly #context: ChannelContext
   readonly #channels: ReadonlyMap<Limiter, Channel>
@@ -57,7 +56,9 @@ export class JointTakes {
         for (const { channel, request, needed } of parts) channel.getLocal(request, needed, now, true)
         return Promise.resolve(conclude(parts, looks.map(spentNothing), true))
       }
-      return new Tracer('limiter', undefined, this.#context.latencies).call('takeAll', takes, () => this.#contend(parts, answers))
+      return new Tracer('limiter', undefined, this.#context.latencies).call('takeAll', takes, () =>
+        this.#contend(parts, answers),
+      )
     } catch (error) {
       return Promise.reject(error)
     }

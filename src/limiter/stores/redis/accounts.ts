@@ -49,7 +49,8 @@ export class StoredAccounts {
     const heads = stems.map((stem, i) => `${this.#prefix}hl:r2:${slotTag(hashSlot(firsts[i]))}:${stem}`)
     const keys = new Set(firsts)
     for await (const key of this.#scan([`${this.#prefix}hl:r2:`, `:${id}`])) {
-      if (heads.some((head) => key.startsWith(head) && key.slice(key.indexOf(':', head.length) + 1) === id)) keys.add(key)
+      if (heads.some((head) => key.startsWith(head) && key.slice(key.indexOf(':', head.length) + 1) === id))
+        keys.add(key)
     }
     return [...keys]
   }
