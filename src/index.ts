@@ -19,6 +19,8 @@ export type {
   JournalStats,
   SqlStats,
   OneCounterStats,
+  Refused,
+  RefusedAmount,
 } from './counter/shared/types.js'
 export type { HotKey } from './hot/shared/protocol.js'
 export type { Engine } from './engine/app/engine.js'

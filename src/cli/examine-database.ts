@@ -57,7 +57,7 @@ async function* verdictsOn(link: Link, columns: SqlColumn[]): AsyncIterable<Verd
     const refusal = refusalIn(error)
     // Only a server that takes no writes both answers and loses its link.
     if (!link.open) return yield problem('replication', refusal, EVERY_COUNTER, 'name the primary')
-    const remedy = 'run what `hotlane schema` prints, and grant SELECT, INSERT, UPDATE and DELETE on both tables'
+    const remedy = 'run what `hotlane schema` prints, and grant SELECT, INSERT, UPDATE and DELETE on each table'
     yield problem('own tables', refusal, EVERY_COUNTER, remedy)
   }
   if (columns.length === 0) yield NO_COLUMN

@@ -10,6 +10,7 @@ import { list } from './list.js'
 import { planCache } from './plan-cache.js'
 import { planCounter } from './plan-counter.js'
 import { planSql } from './plan-sql.js'
+import { refused } from './refused.js'
 import { schema } from './schema.js'
 import { printable, table, toJson } from './text.js'
 import { top } from './top.js'
@@ -24,6 +25,7 @@ const COMMANDS = new Map<string, Command>([
   ['top', top],
   ['get', get],
   ['export', exportCounter],
+  ['refused', refused],
   ['limiter get', limiterGet],
   ['limiter reset', limiterReset],
 ])

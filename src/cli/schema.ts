@@ -20,7 +20,7 @@ export const schema: Command = {
     // In a statement it cannot be escaped, and a terminal would obey it.
     if (printable(tables[0]) !== tables[0]) throw invalid('table', `${show(tables[0])} holds a control character`)
     const statements = schemaOf(dialect, placement)
-    const heading = `-- hotlane's tables, format ${FORMAT}. The application needs SELECT, INSERT, UPDATE and DELETE on both.`
+    const heading = `-- hotlane's tables, format ${FORMAT}. The application needs SELECT, INSERT, UPDATE and DELETE on each.`
     return {
       text: [heading, ...statements.map((statement) => `${statement};`)].join('\n\n'),
       json: { dialect, format: FORMAT, tables, statements },

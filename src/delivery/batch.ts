@@ -8,8 +8,8 @@ export const BOARD = -1
 export const HISTORY = -2
 /** Likewise: their counter had no definition when they were made, so they have yet to be split into the others. */
 export const PARKED = -3
-/** Those before it are enough for the slots of a Cluster. */
-export const LAST_PARTITION = 16_384
+/** Enough for the slots of a Cluster, and after them for the tables of a database. */
+export const LAST_PARTITION = 1_000_000
 
 /** The first character of an answer to a command. A total, or for REFUSED the reason, may follow. */
 export const Answer = { YES: '+', NO: '-', SHARDED: '~', REFUSED: '!' } as const

@@ -5,7 +5,7 @@ import type { BatchLimit } from './batch-size.js'
 import type { Batch, Command, CounterInfo, Part } from './batch.js'
 
 /**
- * Where counts go. A partition is the part of it that one step can change: a server, a Cluster's node or slot, a database.
+ * Where counts go. A partition is the part of it that one step can change: a server, a Cluster's node or slot, a table.
  * In each partition it keeps a marker for every writer, which is the number of that writer's last batch.
  *
  * test/delivery/contract.test.js holds every destination to these rules.
@@ -114,10 +114,12 @@ export interface Outcome {
    * One that was handed back with STORE_UNAVAILABLE is tried again.
    */
   answers: readonly (string | HotlaneError)[]
-  /** Counts that it did not apply and may take later, by their places in the batch. */
-  handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined }[]
+  /** Counts that it did not apply and may take later, by their places in the batch. Those that are `due` need no pause first. */
+  handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined; due?: true }[]
   /** Counts that it will never take. */
   dropped: readonly { size: number; reason: HotlaneError }[]
+  /** Counts that it did not apply, and has kept for a later try of its own. Each reason lists those of one counter. */
+  setAside?: readonly { size: number; reason: HotlaneError }[]
 }
 
 /** The destination's answer to a writer whose journal another engine has adopted. */

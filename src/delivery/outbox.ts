@@ -1,7 +1,7 @@
 import { Amounts } from '../base/amounts.js'
 import type { Delta, PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
-import { BatchSize } from './batch-size.js'
+import { type BatchLimit, BatchSize } from './batch-size.js'
 import {
   amountOf,
   amountsOf,
@@ -34,6 +34,7 @@ interface Queue {
   cursor: Iterator<Lane, undefined>
   /** Keys in flight, with `REQUEST_WEIGHT` for each request. */
   load: number
+  batchSize: BatchLimit
 }
 
 /** Enough to keep a node busy, and few enough that a read behind them waits only milliseconds. */
@@ -402,7 +403,8 @@ export class Outbox implements LaneOwner {
     if (!node?.session || !lane.hasWork || lane.partition < 0) return undefined
     if (!this.#queues.has(node)) {
       const lanes = new Set<Lane>()
-      this.#queues.set(node, { lanes, cursor: lanes.values(), load: 0 })
+      const batchSize = this.context.destination.batchLimitOf?.(lane.partition) ?? this.batchSize
+      this.#queues.set(node, { lanes, cursor: lanes.values(), load: 0, batchSize })
     }
     return this.#queues.get(node)
   }
@@ -417,7 +419,7 @@ export class Outbox implements LaneOwner {
     if (this.#stopped) return
     for (const lane of this.#urgent) if (this.#urgent.delete(lane)) this.#turn(lane)
     for (const [node, queue] of this.#queues) {
-      while (queue.load < BATCHES_IN_FLIGHT * this.batchSize.limit && queue.lanes.size > 0) {
+      while (queue.load < BATCHES_IN_FLIGHT * queue.batchSize.limit && queue.lanes.size > 0) {
         const lane = queue.cursor.next().value!
         queue.lanes.delete(lane)
         this.#turn(lane)

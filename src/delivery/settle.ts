@@ -53,6 +53,7 @@ interface Range {
   part: number
   from: number
   to: number
+  due?: true
 }
 
 export interface Settlement {
@@ -70,12 +71,14 @@ const DISPLACED =
 /** Moves the chain past its first open batch, answers that batch's commands, and takes back what was not applied. */
 export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, accounts: Accounts): Settlement {
   const { context, recorder, replayBuffer, backlog } = accounts
-  const { cancelled, dropped, answers } = outcome
+  const { cancelled, dropped, setAside = [], answers } = outcome
   const ranges = cancelled
     ? batch.parts.map(({ ids }, part) => ({ part, from: 0, to: ids.length }))
     : outcome.handedBack
   const handedBack =
-    cancelled || ranges.length + dropped.length > 0 || answers.some((answer) => typeof answer !== 'string')
+    cancelled ||
+    ranges.length + dropped.length + setAside.length > 0 ||
+    answers.some((answer) => typeof answer !== 'string')
   const isNews = batch.acknowledgedAt === undefined
 
   // No command may overtake what has come back. Those behind it were turned away, so they can be cut again.
@@ -99,6 +102,7 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
     context.observer?.applied(batch, outcome)
   }
   for (const { size, reason } of dropped) lose(size, reason, context)
+  for (const { reason } of setAside) context.report(reason)
   for (const { reason } of outcome.handedBack) if (reason && isLasting(reason)) context.report(reason)
   if (!handedBack) accounts.onApplied?.(batch)
   lane.chain.advance()
@@ -110,7 +114,7 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
     handedBack,
     requeued: again.length > 0,
     heldKeys: cancelled ? 0 : heldKeys,
-    reason: outcome.handedBack[0]?.reason,
+    reason: outcome.handedBack.find(({ due }) => !due)?.reason,
   }
 }
 
@@ -245,7 +249,7 @@ function takeBack(
   let [keys, size] = [0, 0]
   /** The size of those that a `set` displaces, although it leaves their minute's history and boards alone. */
   let displaced: number | undefined
-  for (const { part: index, from, to } of ranges) {
+  for (const { part: index, from, to, due } of ranges) {
     const part: Part | undefined = batch.parts[index]
     invariant(part && to <= part.ids.length, 'the destination hands back only what it was sent')
     const { counter, minute, shard, ids, deltas } = part
@@ -262,7 +266,7 @@ function takeBack(
         if (minute !== 0) displaced = (displaced ?? 0) + amount
         continue
       }
-      if (accounts.belongs(batch.partition, part, ids[i])) pending.takeBack(part, ids[i], delta, since, hold)
+      if (accounts.belongs(batch.partition, part, ids[i])) pending.takeBack(part, ids[i], delta, since, hold && !due)
       else accounts.forward(batch.partition, part, ids[i], delta, since)
       accounts.recorder?.counted(counter, minute, shard, ids[i], delta)
       keys++

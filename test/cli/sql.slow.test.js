@@ -49,7 +49,7 @@ onEachDatabase('the command line', (test, isPostgres) => {
 
     const { stdout: migration } = await hotlane('schema --marker-table migrated', { env: { DATABASE_URL: url } })
     for (let run = 0; run < 2; run++) await db.query(migration)
-    for (const table of ['migrated', 'migrated_events']) {
+    for (const table of ['migrated', 'migrated_events', 'migrated_refused']) {
       await db.query(`GRANT SELECT, INSERT, UPDATE, DELETE ON ${table} TO app`)
     }
     assert.deepEqual((await doctor(url, flags)).found, [])
@@ -136,6 +136,7 @@ onEachDatabase('the command line', (test, isPostgres) => {
     assert.deepEqual((await json('--dialect MariaDB', 'file:dev.db')).tables, [
       '`hotlane_markers`',
       '`hotlane_markers_events`',
+      '`hotlane_markers_refused`',
     ])
     assert.equal((await json('', 'postgresql://127.0.0.1/app?schema=blog')).tables[0], '"blog"."hotlane_markers"')
   })

@@ -139,7 +139,7 @@ test('names past the hundredth count only in the totals', async () => {
     'named_cache_misses_total{cache="n99"}': 1,
     'named_limiter_allowed_total{limiter="n99"}': 1,
   })
-  assert.equal([...series.keys()].filter((name) => name.startsWith('hotlane_named_')).length, 1700)
+  assert.equal([...series.keys()].filter((name) => name.startsWith('hotlane_named_')).length, 1800)
 })
 
 test("a seat's next thread keeps its rows of takes, and takes that find no row still count", () => {
@@ -168,14 +168,14 @@ test('they show the counter that Redis refuses, and count a batch once however o
   await redis.client.acl('setuser', 'default', 'resetkeys', '~hl:*', '~likes:*')
   engine.counter('likes').incrMany([1, 2])
   engine.counter('views').incrMany([1, 2, 3])
-  await assertShares({ pendingKeys: 0, writes: 2 }, { pendingKeys: 3, writes: 0 })
+  await assertShares({ pendingKeys: 0, writes: 2, refused: 0 }, { pendingKeys: 3, writes: 0, refused: 0 })
   await redis.client.acl('setuser', 'default', 'allkeys')
-  await assertShares({ pendingKeys: 0, writes: 2 }, { pendingKeys: 0, writes: 3 })
+  await assertShares({ pendingKeys: 0, writes: 2, refused: 0 }, { pendingKeys: 0, writes: 3, refused: 0 })
 
   const cut = proxy.cutReply(/likes:7/)
   engine.counter('likes').incr(7)
   await cut
-  await assertShares({ pendingKeys: 0, writes: 3 }, { pendingKeys: 0, writes: 3 })
+  await assertShares({ pendingKeys: 0, writes: 3, refused: 0 }, { pendingKeys: 0, writes: 3, refused: 0 })
 })
 
 test.run()

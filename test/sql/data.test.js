@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import fc from 'fast-check'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'
-import { droppedIds, onEachDatabase, POSTS, range } from './tables.js'
+import { onEachDatabase, POSTS, range, refusedIds, setAside } from './tables.js'
 
 const UUID = 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'
 const lost = async (engine) => (await engine.stats()).lostCounts
@@ -24,8 +24,9 @@ onEachDatabase('data', (test, isPostgres) => {
       const expected = { ...Object.fromEntries(ids.map((id) => [id, 1])), 3: 2 ** 31 - 1, 4: 0 }
       delete expected[2]
       assert.deepEqual(await db.column(), expected)
-      assert.deepEqual(droppedIds(errors).sort(), [2, 3, 4, ...bad].map(String).sort())
-      assert.equal(await lost(engine), 1 + 1 + 5 + bad.length)
+      assert.deepEqual(refusedIds(errors), [2, 3, 4, ...bad].map(String).sort())
+      const kept = { 2: 1, 3: 1, 4: -5, ...Object.fromEntries(bad.map((id) => [id, 1])) }
+      assert.deepEqual([await setAside(engine), await lost(engine)], [kept, 0])
       assert.deepEqual(await likes.getMany([1, 2, 4, 2 ** 32 + 7]), [1, 0, 0, 0])
       await rejects(likes.get('7abc'), 'STORE_REJECTED', 'integer')
     })
@@ -47,8 +48,8 @@ onEachDatabase('data', (test, isPostgres) => {
         await db.column(),
         Object.fromEntries(range(size).map((id) => [id, id === 5 || id === 6 ? 0 : 1])),
       )
-      assert.deepEqual(droppedIds(errors), ['5', '6'])
-      assert.match(errors[0].message, /is archived/)
+      assert.deepEqual(refusedIds(errors), ['5', '6'])
+      assert.ok(errors.some(({ message }) => /id 5 .*is archived/.test(message)))
     })
 
     test(`among ${size} rows, ids that are one row all reach it`, async (db) => {
@@ -81,7 +82,7 @@ onEachDatabase('data', (test, isPostgres) => {
     likes.incrMany([...spellings, 'abc', `${UUID}0`])
     await engine.flush()
     assert.deepEqual([await db.column(), await likes.get(UUID)], [{ [UUID]: spellings.length }, spellings.length])
-    assert.deepEqual(droppedIds(errors), ['abc', `${UUID}0`])
+    assert.deepEqual(refusedIds(errors), [`${UUID}0`, 'abc'])
   })
 
   test('names and ids are never SQL', async (db) => {
@@ -129,7 +130,7 @@ onEachDatabase('data', (test, isPostgres) => {
       (await query('SELECT id FROM posts WHERE likes > 0')).map(({ id }) => id),
       ['é'],
     )
-    assert.deepEqual([errors.length, await lost(engine)], [3, 3])
+    assert.deepEqual([refusedIds(errors).length, await setAside(engine)], [3, { '🔥': 1, abcd: 1, 'a\0': 1 }])
   })
 
   test("the application's own adds and recounts are kept", async (db) => {
@@ -183,7 +184,10 @@ onEachDatabase('data', (test, isPostgres) => {
     views.incr(3, 2 ** 15)
     await engine.flush()
     assert.deepEqual(await db.column(), { 1: 2, 2: 1, 3: 1 })
-    assert.deepEqual([await db.column('posts', 'views'), droppedIds(errors)], [{ 1: 7, 2: null, 3: null }, ['3']])
+    assert.deepEqual(
+      [await db.column('posts', 'views'), refusedIds(errors)],
+      [{ 1: 7, 2: null, 3: 2 ** 15 - 1 }, ['3']],
+    )
   })
 
   test('every integer type counts down to its end, and no further', async (db) => {
@@ -220,8 +224,8 @@ onEachDatabase('data', (test, isPostgres) => {
     const { engine, likes } = db.open()
     for (const id of range(400)) likes.incr(id, id % 4 ? 2 : 1)
     await eventually(() => engine.flush(), { timeoutMs: 60_000 })
-    assert.deepEqual(await db.column(), Object.fromEntries(range(400).map((id) => [id, id % 4 ? 0 : 1])))
-    assert.equal(await lost(engine), 600)
+    assert.deepEqual(await db.column(), Object.fromEntries(range(400).map((id) => [id, 1])))
+    assert.deepEqual(await setAside(engine), Object.fromEntries(range(400).flatMap((id) => (id % 4 ? [[id, 1]] : []))))
   })
 
   if (!isPostgres) return
@@ -234,17 +238,17 @@ onEachDatabase('data', (test, isPostgres) => {
       INSERT INTO parts (id) VALUES (1), (2), (3)`)
     await db.create('posts', 'id integer PRIMARY KEY, likes integer UNIQUE DEFERRABLE INITIALLY DEFERRED', [1, 2, 3])
     const { engine, likes, errors } = db.open()
-    likes.incrMany([1, 2, 3], [5, 5, 6])
+    likes.incrMany([1, 2, 3], [1, 1, 6])
     await engine.flush()
     engine.counter('parts', { sql: { table: 'parts', column: 'likes' } }).incrMany([1, 2, 3], [1, 2, 100])
     await engine.flush()
     assert.deepEqual(
       [await db.column(), await db.column('parts')],
       [
-        { 1: 5, 2: null, 3: 6 },
-        { 1: 1, 2: 2, 3: 0 },
+        { 1: 1, 2: null, 3: 6 },
+        { 1: 1, 2: 2, 3: 99 },
       ],
     )
-    assert.deepEqual(droppedIds(errors), ['2', '3'])
+    assert.deepEqual(refusedIds(errors), ['2', '3'])
   })
 })

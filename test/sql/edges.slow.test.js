@@ -8,7 +8,7 @@ import { Database } from '../../dist/sql/database.js'
 import { checkTarget } from '../../dist/sql/shared/target.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'
-import { droppedIds, onEachDatabase, POSTS, range } from './tables.js'
+import { onEachDatabase, POSTS, range, refusedIds } from './tables.js'
 
 const PATIENCE = { timeoutMs: 40_000 }
 const DAY = 86_400_000
@@ -73,11 +73,28 @@ onEachDatabase('edges', (test, isPostgres) => {
     for (const day of range(8)) {
       skippedMs = day * DAY
       outbox.push()
-      await outbox.recheck(outbox.lane(destination.partitionOf()))
+      await outbox.recheck(outbox.lane(destination.partitionOf(counter)))
     }
-    await db.query(`DELETE FROM hotlane_markers WHERE writer = 'idle'`)
+    await db.query(`DELETE FROM hotlane_markers WHERE writer LIKE 'idle%'`)
     await count(1)
     assert.deepEqual([await db.column(), errors], [{ 1: 101 }, []])
+  })
+
+  test('a batch from a journal of 1.1, which spans tables, lands once, whether or not 1.1 had committed it', async (db) => {
+    for (const table of ['posts', 'users']) await db.create(table, POSTS, [1])
+    const { outbox, destination, counter, errors } = await outboxOf(db, 'adopter')
+    const users = new CounterKeys({ name: 'users', sql: { table: 'users', column: 'likes' } }, 1, destination.space)
+    const { incarnation } = await destination.readMarker(16_384, 'unsent')
+    await db.query(`INSERT INTO hotlane_markers VALUES ('committed', 1, 200, '', ${2 ** 50})`)
+    for (const [writer, by] of Object.entries({ unsent: 5, committed: 100 })) {
+      const numbers = { writer, partition: 16_384, incarnation, seq: 1, after: 0, countedBefore: 0, counted: 2 * by }
+      outbox.resume(
+        numbers,
+        [counter, users].map((each) => ({ counter: each, minute: 0, shard: 0, ids: [1], deltas: [by] })),
+      )
+      await outbox.flush()
+    }
+    assert.deepEqual([await db.column(), await db.column('users'), errors], [{ 1: 5 }, { 1: 5 }, []])
   })
 
   test('a COMMIT that is answered as interrupted is in doubt, and is never said to be unapplied', async (db) => {
@@ -124,7 +141,7 @@ onEachDatabase('edges', (test, isPostgres) => {
     const { engine, likes, errors } = db.open()
     likes.incrMany(range(3))
     await engine.flush()
-    assert.deepEqual([await db.column(), droppedIds(errors)], [{ 1: 1, 2: 0, 3: 1 }, ['2']])
+    assert.deepEqual([await db.column(), refusedIds(errors)], [{ 1: 1, 2: 0, 3: 1 }, ['2']])
   })
 
   test('no row is inserted until its id has a unique index', async (db) => {
@@ -158,16 +175,17 @@ onEachDatabase('edges', (test, isPostgres) => {
       assert.deepEqual([await likes.set(1, 7), await likes.set(1, 7), await db.column()], [true, true, { 1: 7 }])
     })
 
-    test('a policy that forbids an update is named, and its counts wait', async (db) => {
+    test('a policy that forbids an update is named, and its counts are set aside', async (db) => {
       await db.create('posts', POSTS, [1, 2])
       await db.query(`CREATE USER bound PASSWORD 'x'; GRANT ALL ON SCHEMA public TO bound; GRANT ALL ON posts TO bound;
         ALTER TABLE posts ENABLE ROW LEVEL SECURITY; CREATE POLICY reads ON posts FOR SELECT USING (true);
         CREATE POLICY writes ON posts FOR UPDATE USING (id = 1)`)
-      const { engine, likes } = db.open({}, { timeout: '1s', sql: { url: urlAs(db, 'bound'), markerTable: 'bound' } })
+      const { engine, likes, errors } = db.open({}, { sql: { url: urlAs(db, 'bound'), markerTable: 'bound' } })
       likes.incrMany([1, 2])
-      await eventually(() => rejects(engine.flush(), 'STORE_UNAVAILABLE', 'row-level security'), PATIENCE)
+      await engine.flush()
+      assert.match(errors[0].message, /id 2 .*row-level security/)
       await db.query('DROP POLICY writes ON posts; CREATE POLICY writes ON posts FOR UPDATE USING (true)')
-      await eventually(() => engine.flush(), PATIENCE)
+      assert.deepEqual(await engine.refused.retry(), { applied: 1, left: 0 })
       assert.deepEqual(await db.column(), { 1: 1, 2: 1 })
     })
   } else {

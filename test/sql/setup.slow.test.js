@@ -10,9 +10,10 @@ import { Link } from '../../dist/sql/link.js'
 import { checkTarget } from '../../dist/sql/shared/target.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'
-import { onEachDatabase, POSTS, range } from './tables.js'
+import { onEachDatabase, POSTS, range, setAside } from './tables.js'
 
 const FORMAT_1 = JSON.parse(readFileSync(new URL('format-1.json', import.meta.url), 'utf8'))
+const REFUSED_1 = JSON.parse(readFileSync(new URL('refused-1.json', import.meta.url), 'utf8'))
 const PATIENCE = { timeoutMs: 40_000 }
 
 onEachDatabase('setup', (test, isPostgres) => {
@@ -203,6 +204,46 @@ onEachDatabase('setup', (test, isPostgres) => {
       ['COUNTS_LOST'],
     )
     assert.match(errors[0].message, /\/app lacks up to 111 counts/)
+  })
+
+  test('a user with only the tables of 1.1 counts, and loses refused amounts until the third is granted', async (db) => {
+    await db.create('posts', POSTS, [1])
+    const sql = { url: await newUser(db, 'earlier'), markerTable: 'old' }
+    await db.query(`${FORMAT_1.schema[dialect].join(';').replaceAll('kept', 'old')};
+      GRANT ALL ON old TO earlier; GRANT ALL ON old_events TO earlier; GRANT UPDATE ON posts TO earlier`)
+    const { engine, likes, errors } = db.open({}, { sql })
+    await engine.ready()
+    likes.incrMany([1, 2], 5)
+    await engine.flush()
+    assert.deepEqual([await db.column(), (await engine.stats()).lostCounts, await setAside(engine)], [{ 1: 5 }, 5, {}])
+    assert.match(errors[0].message, /^dropped the counts for id 2 .*hotlane schema/)
+
+    await db.query(`${schemaOf(dialect, sql).join(';')}; GRANT ALL ON old_refused TO earlier`)
+    await engine.ready()
+    likes.incr(2, 3)
+    await engine.flush()
+    assert.deepEqual(await setAside(engine), { 2: 3 })
+  })
+
+  test('refused amounts of format 1 merge and land, old ones are reported, and a later format is left alone', async (db) => {
+    await db.create('posts', POSTS)
+    await db.query(REFUSED_1.schema[dialect].join(';'))
+    for (const row of REFUSED_1.rows) {
+      await db.query(
+        `INSERT INTO aside_refused VALUES (${row.map((_, at) => (isPostgres ? `$${at + 1}` : '?')).join()})`,
+        row,
+      )
+    }
+    const { engine, likes, errors } = db.open({}, { sql: targetOf(db, 'aside') })
+    assert.deepEqual(await setAside(engine), { 1: 7, 2: -4 })
+    likes.incr(1)
+    await engine.flush()
+    const { counts } = await eventually(() => errors.find(({ code }) => code === 'COUNTS_LOST') ?? false, PATIENCE)
+    assert.deepEqual(counts, [{ kind: 'counter', name: 'likes', id: '2', amount: -4 }])
+    assert.deepEqual([await setAside(engine), (await engine.stats()).lostCounts], [{ 1: 8 }, 4])
+    await db.query('INSERT INTO posts (id) VALUES (1), (3)')
+    assert.deepEqual(await engine.refused.retry(), { applied: 1, left: 0 })
+    assert.deepEqual([await db.column(), (await db.query('SELECT 1 FROM aside_refused')).length], [{ 1: 8, 3: 0 }, 1])
   })
 
   test('rows of format 1 are read, expired ones are pruned, and a later format is refused', async (db) => {

@@ -12,7 +12,11 @@ export function onEachDatabase(name, define) {
       server = await startSql(kind)
       defer(() => server.stop({ crash: true }))
     })
-    define((title, body) => test(title, () => body(new Tables(server))), kind === 'postgres')
+    const run = async (body) => {
+      await server.query('DROP TABLE IF EXISTS hotlane_markers_refused')
+      await body(new Tables(server))
+    }
+    define((title, body) => test(title, () => run(body)), kind === 'postgres')
     test.run()
   }
 }
@@ -49,6 +53,16 @@ class Tables {
     return { engine, likes, errors: engine.errors }
   }
 
+  /** Gives posts a trigger that runs before each row's update. The body is in the server's own language. */
+  trigger(body) {
+    return this.query(
+      this.server.kind === 'postgres'
+        ? `CREATE OR REPLACE FUNCTION on_update() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ${body}; RETURN NEW; END $$;
+           CREATE TRIGGER on_update BEFORE UPDATE ON posts FOR EACH ROW EXECUTE FUNCTION on_update()`
+        : `CREATE TRIGGER on_update BEFORE UPDATE ON posts FOR EACH ROW BEGIN ${body}; END`,
+    )
+  }
+
   /** One of the application's connections. */
   async session() {
     const session = await this.server.connect()
@@ -61,9 +75,15 @@ export const POSTS = 'id integer PRIMARY KEY, likes bigint NOT NULL DEFAULT 0'
 
 export const range = (last) => Array.from({ length: last }, (_, at) => at + 1)
 
-/** The ids that these events name as dropped. */
-export const droppedIds = (errors) =>
-  errors.map(
-    ({ code, message }) =>
-      (code === 'STORE_REJECTED' && /^dropped the counts for id '?(.*?)'? of /.exec(message)?.[1]) || message,
-  )
+/** The ids that these events name as refused, in order. Any other event stands for itself. */
+export const refusedIds = (errors) =>
+  errors
+    .flatMap(({ code, counts, message }) => (code === 'STORE_REJECTED' && counts?.map(({ id }) => id)) || message)
+    .sort()
+
+/** What is set aside, by id. */
+export async function setAside(engine, options) {
+  const amounts = {}
+  for await (const { id, amount } of engine.refused.list(options)) amounts[id] = amount
+  return amounts
+}

@@ -15,14 +15,16 @@ import {
   idleOptionOf,
 } from '../shared/definition.js'
 import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice } from '../shared/protocol.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../shared/types.js'
 import { ThreadCounter } from './counter.js'
 import { ThreadDistinct } from './distinct.js'
 import { FlushPublisher } from './flush-publisher.js'
+import { refusedOf } from './refused.js'
 import { Stripe } from './stripe.js'
 
 /** The counters and distinct counts of one thread. A name is one or the other, since both would have the same keys. */
 export class CounterClient implements Client {
+  readonly refused: Refused
   readonly #context: ClientContext
   readonly #memory: CounterMemory
   readonly #stripe: Stripe
@@ -39,6 +41,7 @@ export class CounterClient implements Client {
     const remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
     // Timed here and not by a tracer, so that a read which `maxAge` answers from memory is left out.
     this.#remote = { ...remote, call: (...args) => context.latencies.time('counter', remote.call(...args)) }
+    this.refused = refusedOf(remote, context.assertOpen)
     if (context.seat === OWNER_SEAT) this.#flushes = new FlushPublisher(context.clock, this.#remote)
   }
 

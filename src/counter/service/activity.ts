@@ -12,8 +12,8 @@ import type { CounterStats, OneCounterStats } from '../shared/types.js'
 
 /** What delivery does for each counter, as figures and as notices to a thread that traces. */
 export class Activity implements BatchObserver {
-  readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
-  readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0 })
+  readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
+  readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
   readonly #clock: Clock
   readonly #latencies: Latencies | undefined
   #watcher: Thread<FlushNotice> | undefined
@@ -39,7 +39,7 @@ export class Activity implements BatchObserver {
     const error =
       result instanceof HotlaneError
         ? result
-        : [...result.dropped, ...result.handedBack].find(({ reason }) => reason)?.reason
+        : [...result.dropped, ...(result.setAside ?? []), ...result.handedBack].find(({ reason }) => reason)?.reason
     this.#watcher.notify('counter', {
       startedAt: this.#clock.date() - durationMs,
       durationMs,
@@ -48,7 +48,8 @@ export class Activity implements BatchObserver {
     })
   }
 
-  applied({ parts, commands }: Batch, { handedBack }: Outcome): void {
+  applied({ parts, commands }: Batch, { handedBack, setAside = [] }: Outcome): void {
+    for (const { size, reason } of setAside) this.#figures.of(reason.counts![0].name).refused += size
     for (const { counter, ids } of parts) this.#of(counter).writes += ids.length
     for (const { part, from, to } of handedBack) this.#of(parts[part].counter).writes -= to - from
     for (const { counter } of commands) if (!isDistinct(counter)) this.#of(counter).writes++

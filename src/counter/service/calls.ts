@@ -72,6 +72,9 @@ export function counterCalls(
 
   return {
     flush,
+    listRefused: async (_, filter, after) => store.refused?.list(filter, after) ?? { amounts: [], next: undefined },
+    retryRefused: async (_, filter) => store.refused?.retry(filter) ?? { applied: 0, left: 0 },
+    discardRefused: async (_, filter) => store.refused?.discard(filter) ?? 0,
 
     async get(_, index, given) {
       const [counter, id] = [drain.counter(index), plainId(given)]

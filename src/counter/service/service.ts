@@ -1,4 +1,5 @@
 import type { Timer } from '../../base/clock.js'
+import type { PlainId } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError, messageOf } from '../../base/errors.js'
 import type { Batch, CounterInfo } from '../../delivery/batch.js'
@@ -122,6 +123,7 @@ export class CounterService implements Service {
       this.#journalDrains(this.#journal, journalContext.source, memory.folder)
       this.#adopter = new Adopter(journalContext, memory.folder, contextFor)
     }
+    if (store.refused) store.refused.around = this.#ranked.bind(this)
     this.#outbox.ownRoutes()
     store.watch(() => this.#outbox.reconnected())
     this.#timers = [
@@ -152,7 +154,7 @@ export class CounterService implements Service {
     return {
       pendingKeys: outboxes.reduce((keys, { backlog }) => keys + backlog.keys, 0),
       oldestPendingMs: Math.max(0, Math.ceil(this.#context.clock.now() - oldest)),
-      lostCounts,
+      lostCounts: lostCounts + (this.#store.refused?.lostCounts ?? 0),
       flush: { ...totals, pendingBytes: this.#outbox.backlog.bytes + pages * PAGE_COST_BYTES, pages },
       journal: {
         mode: this.#journal?.mode ?? 'off',
@@ -255,15 +257,32 @@ export class CounterService implements Service {
       return hopeless ? this.#outbox.trouble() : giveUp(owing, stalledMs)
     }
     try {
-      // Dead journals can wait for the next engine, so they get one try.
-      const flush = this.#flushOwn(away).then(() => this.#adopter?.flush(0).catch(this.#reportBug))
-      await bounded(flush.then(() => this.#allTime.flush()))
+      await bounded(this.#flushOwn(away).then(() => this.#tryTheRest()))
     } catch (error) {
       this.#reportBug(error)
       const { keys } = this.#outbox.backlog
       if (keys === 0 || (await journaled)) return
       const counts = `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'}`
       throw new HotlaneError('COUNTS_LOST', `${counts} never reached the store: ${messageOf(error)}`)
+    }
+  }
+
+  /** Dead journals and refused amounts can wait for the next engine, so they get one try. */
+  async #tryTheRest(): Promise<void> {
+    await this.#adopter?.flush(0).catch(this.#reportBug)
+    await this.#store.refused?.tryOnceMore()
+    await this.#allTime.flush()
+  }
+
+  /** A retry of refused amounts changes totals outside any batch, and their all-time board must follow. */
+  async #ranked<T>(name: string, ids: PlainId[], write: () => Promise<T>): Promise<T> {
+    const index = this.#arena.definitions.all().findIndex((definition) => definition.name === name)
+    const ranking = index < 0 ? undefined : this.#allTime.begin(this.#drain.counter(index))
+    try {
+      await ranking?.ready
+      return await write()
+    } finally {
+      ranking?.end(ids)
     }
   }
 

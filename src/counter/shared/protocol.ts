@@ -8,6 +8,7 @@ import type { Folder } from '../../delivery/shared/folder.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { ArenaMemory } from './arena.js'
 import type { Stores, Window } from './definition.js'
+import type { RefusedAmount } from './types.js'
 
 /** The counters' part of an engine's handle. */
 export interface CounterMemory {
@@ -32,6 +33,17 @@ export interface EntriesPage {
   next: unknown
 }
 
+export interface RefusedFilter {
+  name?: string
+  id?: string
+}
+
+export interface RefusedPage {
+  amounts: RefusedAmount[]
+  /** Where to go on from. Undefined after the last page. */
+  next: string | undefined
+}
+
 type Call<Args extends unknown[], Result> = (thread: Thread, counter: number, ...args: Args) => Promise<Result>
 
 export type FlushNotice = Omit<FlushMessage, 'error'> & { error: PlainError | undefined }
@@ -40,6 +52,9 @@ export interface CounterCalls {
   /** Starts or stops the notices. */
   watchFlushes(thread: Thread<FlushNotice>, wanted: boolean): void
   flush(thread: Thread): Promise<void>
+  listRefused(thread: Thread, filter: RefusedFilter, after: string | undefined): Promise<RefusedPage>
+  retryRefused(thread: Thread, filter: RefusedFilter): Promise<{ applied: number; left: number }>
+  discardRefused(thread: Thread, filter: RefusedFilter): Promise<number>
   get: Call<[id: string], number>
   getMany: Call<[ids: string[]], number[]>
   incrNow: Call<[id: PlainId, by: number], number>

@@ -1,4 +1,5 @@
 import type { Instant } from '../../base/calendar.js'
+import type { Amount } from '../../base/amounts.js'
 import type { Duration } from '../../base/duration.js'
 import type { Id } from '../../base/id.js'
 
@@ -168,6 +169,8 @@ export interface OneCounterStats {
   pendingKeys: number
   /** Its updates that the store has taken: one per id and batch, and one per awaited write. */
   writes: number
+  /** The size of its counts that SQL rows have refused, and that this engine has set aside. */
+  refused: number
 }
 
 export interface FlushStats {
@@ -206,4 +209,20 @@ export interface JournalStats {
   bytes: number
   /** Dead processes' journals that this engine has brought into the store. */
   adopted: number
+}
+
+/** All that one row has refused, with the latest reason and time. */
+export type RefusedAmount = Amount & { reason: string; at: Date }
+
+/** Amounts that a SQL row refused. The transaction that met the refusal kept them in the database, exactly once. */
+export interface Refused {
+  /** One entry for each counter and id, from every engine with this prefix, in no particular order. */
+  list(options?: { name?: string }): AsyncIterable<RefusedAmount>
+  /**
+   * Applies them again, as after a migration has widened a column. Exactly once, from however many processes.
+   * Both figures count entries; one that fits only in part is `left`.
+   */
+  retry(options?: { name?: string; id?: Id }): Promise<{ applied: number; left: number }>
+  /** Resolves to the number of entries. */
+  discard(options?: { name?: string; id?: Id }): Promise<number>
 }

@@ -8,11 +8,12 @@ import type { Fate, JournalStore } from '../../delivery/journal/context.js'
 import { isSqlName } from '../../sql/shared/target.js'
 import type { Definition } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
-import { SQL_PARTITION, type SqlCounterStore } from './sql/store.js'
+import { SQL_PARTITION } from './sql/own-tables.js'
+import type { SqlCounterStore } from './sql/store.js'
 import type { CounterStore, JournaledStore, Page, Query, Reading } from './store.js'
 
 /**
- * An engine's two stores as one. The totals of counters with the `sql` option are one more partition, and all else stays
+ * An engine's two stores as one. The totals of counters with the `sql` option are further partitions, and all else stays
  * in the store of keys. Each partition has its own lane, so neither store waits for the other.
  */
 export class SplitCounterStore implements CounterStore {
@@ -23,6 +24,7 @@ export class SplitCounterStore implements CounterStore {
   readonly sketches: CounterStore['sketches']
   readonly routes: Destination['routes']
   readonly journalStore: JournalStore
+  readonly refused: CounterStore['refused']
   readonly #keys: CounterStore
   readonly #sql: SqlCounterStore
 
@@ -34,11 +36,14 @@ export class SplitCounterStore implements CounterStore {
     this.boardState = keys.boardState
     this.sketches = keys.sketches
     this.routes = keys.routes
+    this.refused = sql.refused
     this.journalStore = keys.journalStore ? both(keys.journalStore, sql) : sql
   }
 
   partitionOf(counter: CounterKeys, shard: number, id: PlainId): number {
-    return counter.definition.sql && shard === 0 ? SQL_PARTITION : this.#keys.partitionOf(counter, shard, id)
+    return counter.definition.sql && shard === 0
+      ? this.#sql.partitionOf(counter)
+      : this.#keys.partitionOf(counter, shard, id)
   }
 
   apply(batch: Batch, attempt: Attempt): Promise<Outcome | undefined> {
@@ -90,8 +95,8 @@ export class SplitCounterStore implements CounterStore {
     return names.length > 1 ? this : isSqlName(names[0]) ? this.#sql : this.#keys
   }
 
-  mayHaveTotals(partition: number, { definition }: CounterKeys): boolean {
-    return (partition === SQL_PARTITION) === (definition.sql !== undefined)
+  mayHaveTotals(partition: number, counter: CounterKeys): boolean {
+    return counter.definition.sql ? partition === this.#sql.partitionOf(counter) : partition < SQL_PARTITION
   }
 
   ready(definitions: readonly Definition[]): Promise<void> {
@@ -99,7 +104,7 @@ export class SplitCounterStore implements CounterStore {
   }
 
   read(partition: number, query: Query): Promise<Reading | undefined> {
-    if (partition !== SQL_PARTITION) return this.#keys.read(partition, query)
+    if (partition < SQL_PARTITION) return this.#keys.read(partition, query)
     return this.#sql.read(query.counter, query.ids, query.writer)
   }
 
@@ -141,10 +146,11 @@ export class SplitCounterStore implements CounterStore {
 
   close(): void {
     this.#keys.close()
+    this.#sql.close()
   }
 
   #of(partition: number): Destination {
-    return partition === SQL_PARTITION ? this.#sql : this.#keys
+    return partition >= SQL_PARTITION ? this.#sql : this.#keys
   }
 }
 

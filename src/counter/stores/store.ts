@@ -5,6 +5,7 @@ import type { Destination } from '../../delivery/destination.js'
 import type { JournalStore } from '../../delivery/journal/context.js'
 import type { Definition } from '../shared/definition.js'
 import type { BoardState } from './board-state.js'
+import type { RefusedFilter, RefusedPage } from '../shared/protocol.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 
 /** What a journal's counts need of their store. */
@@ -23,6 +24,8 @@ export interface CounterStore extends JournaledStore {
   mayHaveTotals?(partition: number, counter: CounterKeys): boolean
   /** For one that can tell whether it will take these counters. It rejects if not. */
   ready?(definitions: readonly Definition[]): Promise<void>
+  /** For a store that sets aside what its rows refuse. */
+  readonly refused?: RefusedStore
   /** For a store that other processes use too. */
   readonly registry?: CounterRegistry
   readonly boardState?: BoardState
@@ -71,6 +74,18 @@ export interface CounterRegistry {
   borrow(own: Definition): Promise<Definition>
   /** Forgets every retention of a name but the one that this process has announced. */
   shorten(name: string): Promise<void>
+}
+
+export interface RefusedStore {
+  /** The size of the amounts that were set aside and have since been lost. */
+  readonly lostCounts: number
+  /** Runs each transaction of a retry, for whoever must know which totals may change. */
+  around: <T>(name: string, ids: PlainId[], write: () => Promise<T>) => Promise<T>
+  list(filter: RefusedFilter, after?: string): Promise<RefusedPage>
+  retry(filter: RefusedFilter): Promise<{ applied: number; left: number }>
+  discard(filter: RefusedFilter): Promise<number>
+  /** For the end of an engine, whose last batch may have been the like for which another engine's unlike waits. */
+  tryOnceMore(): Promise<void>
 }
 
 /** One step of a scan, which begins with no cursor. A scan has all that was there throughout, some of it perhaps twice. */

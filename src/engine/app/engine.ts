@@ -6,7 +6,7 @@ import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/e
 import { Latencies } from '../../base/latencies.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../../counter/shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
@@ -24,6 +24,8 @@ export interface Engine extends AsyncDisposable {
   /** Survives structured cloning, so it fits in workerData or a task. */
   readonly handle: EngineHandle
   readonly locks: Locks
+  /** Amounts that SQL rows refused, which are kept in the database. Empty without `sql`. */
+  readonly refused: Refused
   /**
    * Cheap to call again, from any thread.
    * Without options, it takes the definition that the name has in this process, or else in Redis, less `expireAfter`.
@@ -100,6 +102,10 @@ export abstract class ThreadEngine implements Engine {
 
   get locks(): Locks {
     return this.#clients.locks.locks
+  }
+
+  get refused(): Refused {
+    return this.#clients.counter.refused
   }
 
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {

@@ -116,6 +116,7 @@ const FAMILIES: Families<Stats> = {
   byCounter: byName('counter', {
     pendingKeys: gauge('pending_keys', 'Keys with counts that the store does not have yet.'),
     writes: counter('flush_writes', 'Updates that the store has taken, one per id and batch.'),
+    refused: counter('refused_counts', 'The size of the counts that SQL rows refused, and that were set aside.'),
   }),
   byDistinct: byName('distinct', {
     pendingMembers: gauge('pending_members', 'Members that the store does not have yet.'),

@@ -3,10 +3,13 @@ import { HotlaneError } from '../../../base/errors.js'
 import { isRefusal, type Link, Refusal } from '../../../sql/link.js'
 import type { SqlColumn } from '../../shared/definition.js'
 import { inspectColumn, inspectOwnTables, type Shape } from './inspect.js'
+import { hasRefusedTable } from './refused-table.js'
 import { ownTables, schemaOf } from './schema.js'
 
 /** A migration that fails no statement, such as a new index, is noticed this late at most. */
 const SHAPE_LIFETIME_MS = 30_000
+/** So is a migration that adds the table of refused amounts. */
+const ABSENCE_MS = 5000
 
 /** What is known of the database's tables. It is found out when first needed, and again after a failure. */
 export class Catalog {
@@ -14,6 +17,7 @@ export class Catalog {
   readonly #inspect: typeof inspectColumn
   #shapes = new WeakMap<SqlColumn, { shape: Shape; at: number }>()
   #hasOwnTables = false
+  #refused = { exists: false, at: -Infinity }
 
   constructor(clock: Clock, inspect: typeof inspectColumn = inspectColumn) {
     this.#inspect = inspect
@@ -38,7 +42,16 @@ export class Catalog {
     this.#hasOwnTables = true
   }
 
+  /** Creates the table of refused amounts if it is missing and this user may. */
+  async hasRefusedTable(link: Link): Promise<boolean> {
+    const at = this.#clock.now()
+    if (!this.#refused.exists && at - this.#refused.at > ABSENCE_MS)
+      this.#refused = { exists: await hasRefusedTable(link, true), at }
+    return this.#refused.exists
+  }
+
   forget(): void {
+    this.#refused = { exists: false, at: -Infinity }
     this.#shapes = new WeakMap()
     this.#hasOwnTables = false
   }

@@ -18,13 +18,18 @@ export const mysql: Syntax = {
   begin: `SET SESSION wait_timeout = ${MAX_IDLE_SECONDS}; START TRANSACTION`,
   commit: 'COMMIT; SET SESSION wait_timeout = DEFAULT',
   rollback: 'ROLLBACK; SET SESSION wait_timeout = DEFAULT',
-  checkAtOnce: undefined,
-  addsBlindly: false,
-  impatient: undefined,
+  checkNow: [],
+  hasBounds: false,
+  limit: () => [],
+  bounded: (statement) => statement,
+  updateIfPlain: undefined,
+  briefly: (statement) => statement,
   alone: (statement) => statement,
 
   onConflict: (key, replaced) =>
     `ON DUPLICATE KEY UPDATE ${replaced ? `${replaced} = VALUES(${replaced})` : `${key} = ${key}`}`,
+
+  merge: (_, assignments) => `ON DUPLICATE KEY UPDATE ${assignments((column) => `VALUES(${column})`)}`,
 
   total,
   select,
@@ -51,12 +56,18 @@ export const mysql: Syntax = {
     // Writers that take the same order cannot deadlock.
     return `INSERT INTO ${table.name} (${table.id}, ${columns.join(', ')}) VALUES ${rows.sort().join()}`
   },
+
+  lenient: (method, table, ids, amounts) => mysql[method](table, ids, amounts).replace(' ', ' IGNORE '),
 }
 
 /** MariaDB 10.6, which has no `OF`, and another way to give a statement a time limit. */
 export const mariadb: Syntax = {
   ...mysql,
-  impatient: (statement) => `SET STATEMENT innodb_lock_wait_timeout = 0 FOR ${statement}`,
+  hasBounds: true,
+  bounded(statement, limitMs, impatient) {
+    const seconds = `IF(@@max_statement_time > 0, LEAST(@@max_statement_time, ${limitMs / 1000}), ${limitMs / 1000})`
+    return `SET STATEMENT max_statement_time = ${seconds}${impatient ? ', innodb_lock_wait_timeout = 0' : ''} FOR ${statement}`
+  },
   lock(table, ids, columns, waitMs) {
     const locking = `${select(table, ids, columns)} FOR UPDATE`
     if (!waitMs) return `${locking} SKIP LOCKED`

@@ -1,7 +1,7 @@
 import { HotlaneError } from '../../../base/errors.js'
 import { MARKER_LIFETIME_MS, type Marker } from '../../../delivery/destination.js'
-import type { Row } from '../../../sql/driver.js'
-import { DRIVERS, type Link } from '../../../sql/link.js'
+import type { Result, Row } from '../../../sql/driver.js'
+import { DRIVERS, isRefusal, type Link } from '../../../sql/link.js'
 import { syntaxOf } from './inspect.js'
 import { FORMAT, HEADER, ownTables } from './schema.js'
 import type { Syntax } from './syntax.js'
@@ -13,6 +13,12 @@ interface StoredMarker extends Omit<Marker, 'incarnation'> {
   fenced: boolean
   nowMs: number
 }
+
+/**
+ * Each table is a partition of its own, and they follow this one, which lies past every slot of a Cluster. Release 1.1 had
+ * all tables in this one, so only its journals have batches here.
+ */
+export const SQL_PARTITION = 16_384
 
 const PRUNED_AT_ONCE = 5000
 /** Goes before a writer's name, in that of the row which shuts it out. */
@@ -37,27 +43,47 @@ export class OwnTables {
    * `offer` becomes the incarnation if the table has none. That makes this a write, which a replica refuses: its marker
    * may be behind, and would pass for a loss.
    */
-  async readMarker(writer: string, offer: string): Promise<Marker> {
+  async readMarker(writer: string, partition: number, offer: string): Promise<Marker> {
     const header = this.#insert(HEADER, FORMAT, offer, String(Number.MAX_SAFE_INTEGER))
-    const rows = await this.link.rows(this.syntax.alone(`${header}; ${this.#select(writer)}`))
+    const rows = await this.link.rows(this.syntax.alone(`${header}; ${this.#select(writer, partition)}`))
     const { incarnation = '', seq, counted } = this.#markerIn(rows)
     return { incarnation, seq, counted }
   }
 
-  /** Opens a transaction that holds the writer's row. It waits for an earlier send that is still committing. */
-  async begin(writer: string): Promise<StoredMarker> {
-    const { begin, now } = this.syntax
-    const lock = `SELECT 1 FROM ${this.#markers} WHERE writer = ${this.#text(writer)} FOR UPDATE`
-    const own = this.#insert(writer, 0, '', `${now} + ${MARKER_LIFETIME_MS}`)
-    return this.#markerIn(await this.link.rows(`${begin}; ${own}; ${lock}; ${this.#select(writer)}`))
+  /** Before a chain's first batch, and outside its transaction, so that `fence` finds every row that may be held. */
+  async addMarker(writer: string, partition: number): Promise<void> {
+    await this.link.query(this.syntax.alone(this.#insertNote(markerOf(writer, partition), '')))
   }
 
-  /** Moves the marker, and ends the transaction. */
-  async commit(writer: string, seq: number, counted: number, outcome: string): Promise<void> {
-    const { commit, now } = this.syntax
-    await this.link.query(`UPDATE ${this.#markers} SET seq = ${seq}, counted = ${counted},
-      outcome = ${this.#text(outcome)}, expires_at = ${now} + ${MARKER_LIFETIME_MS}
-      WHERE writer = ${this.#text(writer)}; ${commit}`)
+  /** Opens a transaction that holds a marker. It waits for an earlier send that is still committing. */
+  async begin(writer: string, partition: number, limitMs: number): Promise<StoredMarker> {
+    const name = markerOf(writer, partition)
+    const lock = `SELECT 1 FROM ${this.#markers} WHERE writer = ${this.#text(name)} FOR UPDATE`
+    const statements = [this.#opening(limitMs), this.#insertNote(name, ''), lock, this.#select(writer, partition)]
+    return this.#markerIn(await this.link.rows(statements.join('; ')))
+  }
+
+  /** For work that is no batch. */
+  async beginUnmarked(limitMs: number): Promise<void> {
+    await this.link.query(this.#opening(limitMs))
+  }
+
+  /** The statement that does so. */
+  moveMarker(writer: string, partition: number, to: Pick<StoredMarker, 'seq' | 'counted' | 'outcome'>): string {
+    return `UPDATE ${this.#markers} SET seq = ${to.seq}, counted = ${to.counted}, outcome = ${this.#text(to.outcome)},
+      expires_at = ${this.syntax.now} + ${MARKER_LIFETIME_MS} WHERE writer = ${this.#text(markerOf(writer, partition))}`
+  }
+
+  /** Runs these last statements, ends the transaction, and resolves to the result of the first. */
+  async commit(statements: string[], report: (error: unknown) => void): Promise<Result> {
+    try {
+      return (await this.link.query([...statements, this.syntax.commit].join('; ')))[0]
+    } catch (error) {
+      // A failure within COMMIT, as of the disk, or an interruption may come after the point of no return.
+      if (!isRefusal(error, 'other', 'too large', 'conflict')) throw error
+      if (error.reason === 'other') report(error)
+      throw new HotlaneError('OUTCOME_UNKNOWN', error.message)
+    }
   }
 
   /** A connection that cannot even do this is closed, which comes to the same. */
@@ -66,9 +92,9 @@ export class OwnTables {
   }
 
   /** Goes after a `Syntax.select` of one column. Its row has place 0, the writer's number and the start of its outcome. */
-  unionWithMarker(writer: string): string {
+  unionWithMarker(writer: string, partition: number): string {
     return `UNION ALL SELECT 0, concat(seq), CAST(left(outcome, 1) AS char(1))
-      FROM ${this.#markers} WHERE writer = ${this.#text(writer)}`
+      FROM ${this.#markers} WHERE writer = ${this.#text(markerOf(writer, partition))}`
   }
 
   /** Those of the fingerprints that are remembered at this time. */
@@ -92,14 +118,15 @@ export class OwnTables {
     return rows.at(0)?.[0] ?? undefined
   }
 
-  /** It holds the writer's row meanwhile, so each of that writer's transactions either ends first or sees the fence. */
+  /** It then waits for each of the writer's markers, so every transaction of that writer has either ended or seen the fence. */
   async fence(writer: string): Promise<void> {
+    const { link, syntax } = this
+    await link.query(syntax.alone(this.#insertNote(FENCE + writer, '')))
+    const markers = `writer = ${this.#text(writer)} OR writer BETWEEN ${this.#text(`${writer}:`)} AND ${this.#text(`${writer}:~`)}`
     try {
-      await this.begin(writer)
-      await this.link.query(`${this.#insertNote(FENCE + writer, '')}; ${this.syntax.commit}`)
-    } catch (error) {
+      await link.query(`${syntax.begin}; SELECT 1 FROM ${this.#markers} WHERE ${markers} FOR UPDATE`)
+    } finally {
       await this.rollBack()
-      throw error
     }
   }
 
@@ -135,9 +162,13 @@ export class OwnTables {
     return this.#insert(name, 0, text, `${this.syntax.now} + ${MARKER_LIFETIME_MS}`)
   }
 
-  #select(writer: string): string {
+  #opening(limitMs: number): string {
+    return [this.syntax.begin, ...this.syntax.limit(limitMs)].join('; ')
+  }
+
+  #select(writer: string, partition: number): string {
     return `SELECT writer, seq, counted, outcome, ${this.syntax.now} FROM ${this.#markers}
-      WHERE writer IN ('${HEADER}', ${this.#text(writer)}, ${this.#text(FENCE + writer)})`
+      WHERE writer IN ('${HEADER}', ${this.#text(markerOf(writer, partition))}, ${this.#text(FENCE + writer)})`
   }
 
   #markerIn(rows: Row[]): StoredMarker {
@@ -157,4 +188,8 @@ export class OwnTables {
       nowMs: Number(nowMs),
     }
   }
+}
+
+function markerOf(writer: string, partition: number): string {
+  return partition === SQL_PARTITION ? writer : `${writer}:${partition - SQL_PARTITION}`
 }

@@ -6,6 +6,10 @@ const { text } = driver
 
 /** To `lock_timeout`, 0 means for ever. */
 const LEAST_WAIT_MS = 5
+/** A bit of `pg_trigger.tgtype`. */
+const FIRES_ON_UPDATE = 16
+/** How many rows a lenient write tries together before it tries each. */
+const LENIENT_ROWS = 16
 
 const waitAtMost = (ms: number): string => `SET LOCAL lock_timeout = ${Math.ceil(ms)}`
 
@@ -16,9 +20,14 @@ export const postgres: Syntax = {
     SET LOCAL idle_in_transaction_session_timeout = ${MAX_IDLE_SECONDS * 1000}`,
   commit: 'COMMIT',
   rollback: 'ROLLBACK',
-  checkAtOnce: 'SET CONSTRAINTS ALL IMMEDIATE',
-  addsBlindly: true,
-  impatient: (statement) => `${waitAtMost(LEAST_WAIT_MS)}; ${statement}`,
+  checkNow: ['SET CONSTRAINTS ALL IMMEDIATE', 'SET CONSTRAINTS ALL DEFERRED'],
+  hasBounds: true,
+  limit: (limitMs) => [
+    `SELECT set_config('statement_timeout', '${limitMs}', true)
+      WHERE current_setting('statement_timeout')::interval NOT BETWEEN '1 ms' AND '${limitMs} ms'`,
+  ],
+  briefly: (statement) => `${waitAtMost(BRIEF_WAIT_MS)}; ${statement}`,
+  bounded: (statement, _, impatient) => `${waitAtMost(impatient ? LEAST_WAIT_MS : BRIEF_WAIT_MS)}; ${statement}`,
 
   // Statements that are sent together are one transaction.
   alone: (statement) =>
@@ -26,6 +35,8 @@ export const postgres: Syntax = {
 
   onConflict: (key, replaced) =>
     `ON CONFLICT (${key}) DO ${replaced ? `UPDATE SET ${replaced} = excluded.${replaced}` : 'NOTHING'}`,
+
+  merge: (key, assignments) => `ON CONFLICT (${key}) DO UPDATE SET ${assignments((column) => `excluded.${column}`)}`,
 
   total,
   select,
@@ -36,18 +47,53 @@ export const postgres: Syntax = {
     return waitMs ? `${waitAtMost(waitMs)}; ${locking}` : `${waitAtMost(BRIEF_WAIT_MS)}; ${locking} SKIP LOCKED`
   },
 
-  update(table, ids, amounts) {
+  update: (table, ids, amounts) => WRITES.update(table, amounts, arraysOf(table, ids, amounts)),
+  insert: (table, ids, amounts) => WRITES.insert(table, amounts, arraysOf(table, ids, amounts)),
+
+  // The UPDATE locks its table before it reads the catalogue, so no trigger can be added in between.
+  updateIfPlain(table, ids, amounts) {
+    const relation = `${text(table.name)}::regclass`
+    return `${postgres.update(table, ids, amounts)} AND NOT EXISTS (
+      SELECT FROM pg_class WHERE oid = ${relation} AND (relhasrules OR (relhassubclass AND relkind <> 'p'))
+      UNION ALL SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & ${FIRES_ON_UPDATE} <> 0
+        AND tgrelid = ANY (${relation} || ARRAY(SELECT relid FROM pg_partition_tree(${relation}))))`
+  },
+
+  // On the server, since a round trip for each try would take many times as long.
+  lenient(method, table, ids, amounts) {
+    const arrays = arraysOf(table, ids, amounts)
+    const types = [table.idType, ...Array.from(amounts.keys(), ({ deltaType }) => deltaType)]
+    const write = (slice: string): string =>
+      WRITES[method](
+        table,
+        amounts,
+        arrays.map((_, i) => `list${i}[${slice}]`),
+      )
+    return `DO ${text(`#variable_conflict use_variable
+      DECLARE ${arrays.map((array, i) => `list${i} ${types[i]}[] := ${array};`).join(' ')}
+      BEGIN FOR head IN 1..${ids.length} BY ${LENIENT_ROWS} LOOP
+        BEGIN ${write(`head:head + ${LENIENT_ROWS - 1}`)};
+        EXCEPTION WHEN OTHERS THEN FOR one IN head..head + ${LENIENT_ROWS - 1} LOOP
+          BEGIN ${write('one:one')}; EXCEPTION WHEN OTHERS THEN NULL; END;
+        END LOOP; END;
+      END LOOP; END`)}`
+  },
+}
+
+/** `arrays` are expressions: the ids, and then each column's amounts. */
+const WRITES = {
+  update(table: Table, amounts: Amounts, arrays: string[]): string {
     const sums = [...amounts.keys()].map(
       (column, i) => `${column.name} = COALESCE(COALESCE(t.${column.name}, 0) + v.d${i}, t.${column.name})`,
     )
-    return `UPDATE ${table.name} AS t SET ${sums.join(', ')} FROM ${unnest(table, ids, amounts)} WHERE t.${table.id} = v.id`
+    return `UPDATE ${table.name} AS t SET ${sums.join(', ')} FROM ${unnest(table, arrays)} WHERE t.${table.id} = v.id`
   },
 
-  insert(table, ids, amounts) {
+  insert(table: Table, amounts: Amounts, arrays: string[]): string {
     const columns = [...amounts.keys()]
     return `INSERT INTO ${table.name} (${table.id}, ${columns.map((column) => column.name).join(', ')})
       OVERRIDING SYSTEM VALUE SELECT v.id, ${columns.map((_, i) => `COALESCE(v.d${i}, 0)`).join(', ')}
-      FROM ${unnest(table, ids, amounts)} ORDER BY v.id`
+      FROM ${unnest(table, arrays)} ORDER BY v.id`
   },
 }
 
@@ -60,12 +106,16 @@ function select(table: Table, ids: Key[], columns: Column[]): string {
     FROM unnest(${unsized(table, idsOf(table, ids))}) WITH ORDINALITY AS v (id, place) JOIN ${table.name} AS t ON t.${table.id} = v.id`
 }
 
-function unnest(table: Table, ids: Key[], amounts: Amounts): string {
+function arraysOf(table: Table, ids: Key[], amounts: Amounts): string[] {
   const arrays = Array.from(amounts, ([{ deltaType }, deltas]) => {
     return `'{${ids.map((_, i) => deltas[i] ?? 'NULL').join()}}'::${deltaType}[]`
   })
-  const all = [idsOf(table, ids), ...arrays].map((array) => unsized(table, array))
-  return `unnest(${all.join(', ')}) AS v (id, ${arrays.map((_, i) => `d${i}`).join(', ')})`
+  return [idsOf(table, ids), ...arrays]
+}
+
+function unnest(table: Table, arrays: string[]): string {
+  const names = arrays.map((_, i) => (i === 0 ? 'id' : `d${i - 1}`))
+  return `unnest(${arrays.map((array) => unsized(table, array)).join(', ')}) AS v (${names.join(', ')})`
 }
 
 /**

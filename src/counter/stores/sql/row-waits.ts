@@ -8,7 +8,6 @@ const REST = 3
 const MAX_ROWS = 1000
 
 export interface Wait {
-  readonly table: string
   readonly key: Key
   readonly ms: number
 }
@@ -22,7 +21,7 @@ export class RowWaits {
   readonly #clock: Clock
   readonly #maxMs: number
   /** The rows that were found busy, by their turns. */
-  readonly #rows = new Map<string, Wait>()
+  readonly #rows = new Map<Key, Wait>()
   #restsUntil = -Infinity
 
   constructor(clock: Clock, timeoutMs: number) {
@@ -31,32 +30,27 @@ export class RowWaits {
   }
 
   /** Among the rows that are `wanted`. If none was busy before, it is the `urgent` one. */
-  choose(wanted: (table: string, key: Key) => boolean, urgent: Omit<Wait, 'ms'> | undefined): Wait | undefined {
+  choose(wanted: (key: Key) => boolean, urgent: Key | undefined): Wait | undefined {
     const rested = this.#clock.now() >= this.#restsUntil
     for (const row of this.#rows.values()) {
-      if ((rested || row.ms === FIRST_WAIT_MS) && wanted(row.table, row.key)) return row
+      if ((rested || row.ms === FIRST_WAIT_MS) && wanted(row.key)) return row
     }
-    return urgent && !this.#rows.has(nameOf(urgent.table, urgent.key)) ? { ...urgent, ms: FIRST_WAIT_MS } : undefined
+    return urgent !== undefined && !this.#rows.has(urgent) ? { key: urgent, ms: FIRST_WAIT_MS } : undefined
   }
 
-  wasInVain({ table, key, ms }: Wait): void {
+  wasInVain({ key, ms }: Wait): void {
     if (ms > FIRST_WAIT_MS) this.#restsUntil = this.#clock.now() + REST * ms
-    this.wasFree(table, key)
-    this.wasBusy(table, key, Math.min(2 * ms, this.#maxMs))
+    this.wasFree(key)
+    this.wasBusy(key, Math.min(2 * ms, this.#maxMs))
   }
 
-  wasBusy(table: string, key: Key, ms: number = FIRST_WAIT_MS): void {
-    const name = nameOf(table, key)
-    if (this.#rows.has(name)) return
+  wasBusy(key: Key, ms: number = FIRST_WAIT_MS): void {
+    if (this.#rows.has(key)) return
     if (this.#rows.size === MAX_ROWS) this.#rows.delete(this.#rows.keys().next().value!)
-    this.#rows.set(name, { table, key, ms })
+    this.#rows.set(key, { key, ms })
   }
 
-  wasFree(table: string, key: Key): void {
-    if (this.#rows.size > 0) this.#rows.delete(nameOf(table, key))
+  wasFree(key: Key): void {
+    this.#rows.delete(key)
   }
-}
-
-function nameOf(table: string, key: Key): string {
-  return `${table}\0${key}`
 }

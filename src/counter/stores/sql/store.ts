@@ -1,7 +1,7 @@
 import type { PlainId } from '../../../base/count.js'
 import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError, messageOf } from '../../../base/errors.js'
-import { type Batch, LAST_PARTITION } from '../../../delivery/batch.js'
+import type { Batch } from '../../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../../delivery/destination.js'
 import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
@@ -11,41 +11,57 @@ import type { SqlColumn } from '../../shared/definition.js'
 import type { SqlStats } from '../../shared/types.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
 import type { Page, Reading } from '../store.js'
-import { TransactionSize } from './batch-size.js'
+import type { TransactionSize } from './batch-size.js'
 import { Catalog } from './catalog.js'
-import { OwnTables } from './own-tables.js'
+import { OwnTables, SQL_PARTITION } from './own-tables.js'
 import { outcomeOf } from './receipt.js'
-import { RowWaits } from './row-waits.js'
+import { RefusedTable, type Tables } from './refused-table.js'
+import { RefusedAmounts } from './refused.js'
 import { pageOfRows } from './rows.js'
+import type { WriterContext } from './table-job.js'
+import { TableState } from './table-state.js'
 import { Totals } from './totals.js'
-import { Transaction, type TransactionContext } from './transaction.js'
-
-/** The database is one partition, and lies past every slot of a Cluster. */
-export const SQL_PARTITION = LAST_PARTITION
+import { Transaction } from './transaction.js'
+import { Turns } from './turns.js'
 
 const PRUNE_MS = MINUTE_MS
 const MAX_READ_BACKOFF_MS = 100
 
-/** Totals in the application's own rows. A batch is one transaction, and a marker is a row of hotlane's own table. */
+/**
+ * Totals in the application's own rows. A batch is one transaction, and a marker is a row of hotlane's own table. Each table
+ * is a partition with a node of its own, and so has its own lane, queue and batch size.
+ */
 export class SqlCounterStore implements Destination, JournalStore {
   readonly forgetful = true
   readonly journalStore: JournalStore = this
   readonly space: Keyspace
-  readonly #context: TransactionContext
+  readonly refused: RefusedAmounts
+  readonly #context: WriterContext
+  readonly #turns: Turns
   readonly #database: Database
   readonly #totals: Totals
   readonly #node: { session: Node['session']; pooled: true } = { session: undefined, pooled: true }
+  /** By partition. An adopted batch keeps the number that its writer gave its table, so some have no table here. */
+  readonly #partitions = new Map<number, { node: Node; state: TableState }>()
+  /** The partition of each table, by its name and that of its id; and the same by counter, which is asked for each count. */
+  readonly #tables = new Map<string, number>()
+  readonly #homes = new WeakMap<SqlColumn, number>()
   readonly #figures = { transactions: 0, rollbacks: 0, handedBack: 0 }
   #pruneAt = -Infinity
 
   constructor(context: ServiceContext, database: Database) {
-    const { clock, prefix, timeoutMs } = context
+    const { clock, prefix } = context
     const catalog = new Catalog(clock)
-    const [waits, size] = [new RowWaits(clock, timeoutMs), new TransactionSize()]
     this.space = new Keyspace(prefix, false)
-    this.#context = { ...context, catalog, waits, size, uneven: new Set(), totals: this.#figures }
+    this.#context = { ...context, catalog, totals: this.#figures }
     this.#database = database
-    this.#totals = new Totals(database, catalog, clock)
+    this.#turns = new Turns(database, clock)
+    this.#totals = new Totals(this.#turns, catalog, clock)
+    this.refused = new RefusedAmounts(this.#context, {
+      stateOf: (target) => this.#stateOf(target),
+      write: (state, task) => this.#write(state?.partition, task),
+      persist: (task) => this.#persist(task),
+    })
     const changed = (): void => {
       if (!database.session) catalog.forget()
       // A marker and its rows share every transaction, so it never matters which server this is.
@@ -59,12 +75,12 @@ export class SqlCounterStore implements Destination, JournalStore {
     return { connected: this.#node.session !== undefined, ...this.#figures }
   }
 
-  partitionOf(): number {
-    return SQL_PARTITION
+  partitionOf({ definition }: CounterKeys): number {
+    return this.#homeOf(definition.sql!)
   }
 
-  nodeOf(): Node {
-    return this.#node
+  nodeOf(partition: number): Node {
+    return this.#partition(partition).node
   }
 
   watch(watcher: () => void): void {
@@ -75,8 +91,8 @@ export class SqlCounterStore implements Destination, JournalStore {
     return this.#database.failure
   }
 
-  batchLimitOf(): TransactionSize {
-    return this.#context.size
+  batchLimitOf(partition: number): TransactionSize {
+    return this.#partition(partition).state.size
   }
 
   describeLoss(_: number, size: number): string {
@@ -86,7 +102,15 @@ export class SqlCounterStore implements Destination, JournalStore {
 
   async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
     this.#database.wrote()
-    const receipt = await this.#write((own) => new Transaction(this.#context, own, batch, attempt).run())
+    const counters = new Set([...batch.parts, ...batch.commands].map(({ counter }) => counter))
+    const [first] = counters
+    const state = counters.size > 0 ? this.#stateOf(first.definition.sql!) : this.#partition(batch.partition).state
+    const receipt = await this.#write(state.partition, async (tables) => {
+      const transaction = new Transaction(this.#context, tables, state, batch, attempt)
+      const text = await transaction.run()
+      if (transaction.mayRetry) for (const counter of counters) this.refused.stir(counter)
+      return text
+    })
     if (receipt === undefined) return undefined
     const outcome = outcomeOf(receipt)
     this.#figures.transactions++
@@ -95,35 +119,20 @@ export class SqlCounterStore implements Destination, JournalStore {
     return outcome
   }
 
-  readMarker(_: number, writer: string): Promise<Marker> {
-    return this.#write((own) => own.readMarker(writer, this.#context.clock.uniqueId()))
+  readMarker(partition: number, writer: string): Promise<Marker> {
+    return this.#write(partition, ({ own }) => own.readMarker(writer, partition, this.#context.clock.uniqueId()))
   }
 
   read(counter: CounterKeys, ids: PlainId[], writer: string): Promise<Reading> {
-    return this.#persist((deadline) => this.#totals.read(counter, ids, writer, deadline))
+    const chain = { writer, partition: this.partitionOf(counter) }
+    return this.#read((deadline) => this.#totals.read(counter, ids, chain, deadline))
   }
 
-  scanRows({ definition }: CounterKeys, after: string | undefined): Promise<Page<[string, string | null]>> {
-    const { catalog } = this.#context
-    return this.#persist(() => this.#database.read((link) => pageOfRows(link, catalog, definition.sql!, after)))
-  }
-
-  /** Tries again for `timeoutMs`, through an outage or a migration. */
-  async #persist<T>(read: (deadline: number) => Promise<T>): Promise<T> {
-    const { clock, timeoutMs, catalog } = this.#context
-    const deadline = clock.now() + timeoutMs
-    let cause = `${this.#database.target.place} did not answer in ${timeoutMs} ms`
-    const late = (): Error => new HotlaneError('STORE_UNAVAILABLE', cause)
-    for (let tries = 0; clock.now() < deadline; await clock.sleep(clock.backoffMs(tries++, MAX_READ_BACKOFF_MS))) {
-      try {
-        return await clock.within(read(deadline), deadline - clock.now(), late)
-      } catch (error) {
-        if (error instanceof Refusal) catalog.forget()
-        if (!passes(error) && !hasCode(error, 'STORE_UNAVAILABLE') && !hasCode(error, 'OUTCOME_UNKNOWN')) throw error
-        cause = messageOf(error)
-      }
-    }
-    throw late()
+  scanRows(counter: CounterKeys, after: string | undefined): Promise<Page<[string, string | null]>> {
+    const [{ catalog }, given] = [this.#context, counter.definition.sql!]
+    return this.#read(() =>
+      this.#turns.run('read', this.#homeOf(given), (link) => pageOfRows(link, catalog, given, after)),
+    )
   }
 
   /** Resolves once the database answers, and rejects if it cannot take one of these counters. */
@@ -131,36 +140,95 @@ export class SqlCounterStore implements Destination, JournalStore {
     const { catalog, clock } = this.#context
     await this.#database.connected()
     catalog.forget()
-    await this.#write(async (own) => {
-      await own.readMarker('', clock.uniqueId())
+    await this.#write(undefined, async ({ own }) => {
+      await own.readMarker('', SQL_PARTITION, clock.uniqueId())
       for (const given of columns) await catalog.shapeOf(own.link, given)
     })
   }
 
   time(): Promise<number> {
-    return this.#database.write((link) => new OwnTables(link).time())
+    return this.#turns.run('write', undefined, (link) => new OwnTables(link).time())
   }
 
   async fateOf(writer: string, epoch: number, offer?: Fate): Promise<Fate | undefined> {
-    const fate = await this.#write((own) => own.note(`void:${writer}:${epoch}`, offer))
+    const fate = await this.#write(undefined, ({ own }) => own.note(`void:${writer}:${epoch}`, offer))
     return fate === undefined || fate === 'adopted' ? fate : 'void'
   }
 
   fence(_: number, writer: string): Promise<void> {
-    return this.#write((own) => own.fence(writer))
+    return this.#write(undefined, ({ own }) => own.fence(writer))
   }
 
-  async #write<T>(task: (own: OwnTables) => Promise<T>): Promise<T> {
-    const { catalog } = this.#context
+  close(): void {
+    this.refused.close()
+  }
+
+  #homeOf(given: SqlColumn): number {
+    let partition = this.#homes.get(given)
+    if (partition !== undefined) return partition
+    const table = JSON.stringify([given.table, given.id ?? 'id'])
+    partition = this.#tables.get(table) ?? SQL_PARTITION + this.#tables.size + 1
+    this.#tables.set(table, partition)
+    this.#homes.set(given, partition)
+    return partition
+  }
+
+  #stateOf(given: SqlColumn): TableState {
+    return this.#partition(this.#homeOf(given)).state
+  }
+
+  #partition(partition: number): { node: Node; state: TableState } {
+    if (!this.#partitions.has(partition)) {
+      const state = new TableState(partition, this.#context.clock, this.#context.timeoutMs)
+      // The outbox bounds what is in flight for each node, and one table's batches must not use up another's share.
+      this.#partitions.set(partition, { node: Object.create(this.#node) as Node, state })
+    }
+    return this.#partitions.get(partition)!
+  }
+
+  #read<T>(read: (deadline: number) => Promise<T>): Promise<T> {
+    const { clock } = this.#context
+    return this.#persist((deadline, late) => clock.within(read(deadline), deadline - clock.now(), late))
+  }
+
+  /** Tries again for `timeoutMs`, through an outage or a migration. */
+  async #persist<T>(task: (deadline: number, late: () => Error) => Promise<T>): Promise<T> {
+    const { clock, timeoutMs } = this.#context
+    const deadline = clock.now() + timeoutMs
+    let cause = `${this.#database.target.place} did not answer in ${timeoutMs} ms`
+    const late = (): Error => new HotlaneError('STORE_UNAVAILABLE', cause)
+    for (let tries = 0; clock.now() < deadline; await clock.sleep(clock.backoffMs(tries++, MAX_READ_BACKOFF_MS))) {
+      try {
+        return await task(deadline, late)
+      } catch (error) {
+        this.#learn(error)
+        if (!passes(error) && !hasCode(error, 'STORE_UNAVAILABLE') && !hasCode(error, 'OUTCOME_UNKNOWN')) throw error
+        cause = messageOf(error)
+      }
+    }
+    throw late()
+  }
+
+  /** Runs the task in the turn of a table's partition, or of none. */
+  async #write<T>(partition: number | undefined, task: (tables: Tables) => Promise<T>): Promise<T> {
+    const { catalog, prefix } = this.#context
     try {
-      return await this.#database.write(async (link) => {
+      return await this.#turns.run('write', partition, async (link) => {
         await catalog.requireOwnTables(link)
-        return task(new OwnTables(link))
+        const refused = new RefusedTable(link, prefix, await catalog.hasRefusedTable(link))
+        return task({ own: new OwnTables(link), refused })
       })
     } catch (error) {
-      if (error instanceof Refusal) catalog.forget()
-      throw passes(error) ? new HotlaneError('STORE_UNAVAILABLE', error.message) : error
+      this.#learn(error)
+      throw passes(error) || isRefusal(error, 'too large')
+        ? new HotlaneError('STORE_UNAVAILABLE', error.message)
+        : error
     }
+  }
+
+  /** A lock says nothing of the schema, and one locked table must not have all the others looked up again and again. */
+  #learn(error: unknown): void {
+    if (error instanceof Refusal && error.reason !== 'locked') this.#context.catalog.forget()
   }
 
   /** Only an engine that writes prunes, so an idle one lets the database sleep. Batches get their turns in between. */
@@ -168,7 +236,8 @@ export class SqlCounterStore implements Destination, JournalStore {
     const { clock, report } = this.#context
     this.#pruneAt = Infinity
     try {
-      while (await this.#write((own) => own.prune()));
+      while (await this.#write(undefined, ({ own }) => own.prune()));
+      await this.refused.prune()
     } catch (error) {
       if (!(error instanceof HotlaneError) || error.code === 'STORE_REJECTED') report(error)
     }

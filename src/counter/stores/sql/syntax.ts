@@ -36,16 +36,22 @@ export interface Syntax {
   readonly begin: string
   readonly commit: string
   readonly rollback: string
-  /** Has constraints checked by the statement that breaks them. Undefined where they always are. */
-  readonly checkAtOnce: string | undefined
-  /** Whether a plain UPDATE is worth a try before its rows are locked. */
-  readonly addsBlindly: boolean
-  /** Makes a write give up on a lock at once. Undefined where it waits a second at least. */
-  readonly impatient: ((statement: string) => string) | undefined
+  /** The statements that check deferred constraints, so that a write fails by itself and not at COMMIT. */
+  readonly checkNow: string[]
+  /** Whether `bounded` has any effect. If not, a write waits a second for a lock, and only another session can stop it. */
+  readonly hasBounds: boolean
+  /** Goes after `begin`, where a time limit is set for a whole transaction. A lower limit of the server's stands. */
+  limit(limitMs: number): string[]
+  /** Gives a write that limit where it is set for one statement. An impatient write gives up on a lock at once. */
+  bounded(statement: string, limitMs: number, impatient: boolean): string
+  /** Makes a statement within a transaction wait only briefly for a lock. */
+  briefly(statement: string): string
   /** Makes a statement outside a transaction wait only briefly, whatever the server's defaults. */
   alone(statement: string): string
   /** Ends an INSERT. A row whose `key` exists keeps its values, but for `replaced`. */
   onConflict(key: string, replaced?: string): string
+  /** The same, with assignments. `offered` gives the value that the INSERT had for a column. */
+  merge(key: string, assignments: (offered: (column: string) => string) => string): string
 
   /** The column of `t` as text, without the zeros that its type may put around an integer. */
   total(column: Column): string
@@ -57,4 +63,11 @@ export interface Syntax {
   update(table: Table, ids: Key[], amounts: Amounts): string
   /** Takes undefined for 0. */
   insert(table: Table, ids: Key[], amounts: Amounts): string
+  /**
+   * An `update` that needs no reading back, since it matches no row unless the table has nothing that could alter it.
+   * Undefined where that is not worth a try before the rows are locked.
+   */
+  readonly updateIfPlain: Syntax['update'] | undefined
+  /** A write that carries on past rows that fail, and may leave anything in them. It is for finding those, and must be undone. */
+  lenient(method: 'update' | 'insert', table: Table, ids: Key[], amounts: Amounts): string
 }

@@ -1,280 +1,330 @@
-import { show } from '../../../base/check.js'
+import type { Clock } from '../../../base/clock.js'
 import { type Delta, parseDelta, plus } from '../../../base/count.js'
 import { HotlaneError } from '../../../base/errors.js'
 import { Answer } from '../../../delivery/batch.js'
-import type { Row as Found } from '../../../sql/driver.js'
-import { isRefusal, type Refusal } from '../../../sql/link.js'
-import { DEFAULT_DEDUPE_MS } from '../../shared/definition.js'
-import type { Key } from './ids.js'
-import type { Shape } from './inspect.js'
-import type { OwnTables } from './own-tables.js'
-import type { RowWaits, Wait } from './row-waits.js'
-import type { Amounts, Column, Table } from './syntax.js'
-import { effectOf, eventOf, refusal, type Write } from './write.js'
+import { isRefusal, Refusal } from '../../../sql/link.js'
+import { type Change, Draft, type Entry, type Verdict } from './draft.js'
+import type { Steps } from './steps.js'
+import type { Amounts, Column, Syntax, Table } from './syntax.js'
+import { DOUBLE, piecesOf, type Row, type Value, valuesByPlace } from './table-rows.js'
+import type { TableState } from './table-state.js'
+import { type Cause, POSTPONED, refuse, rowsOf } from './write.js'
 
-/** What the tables of one try at a transaction share. */
+/** What one try at writing a table works with. */
 export interface Round {
-  readonly own: OwnTables
-  readonly waits: RowWaits
-  readonly prefix: string
-  /** On the server's clock. */
-  readonly nowMs: number
-  /** Whether a statement that fails is undone alone, and split until the write to blame is found. */
-  readonly isolating: boolean
-  /** Whether that search has gone on for long enough. */
-  isLate(): boolean
-}
-
-/** A write, with its id as it is sent and the place of its column. */
-interface Entry {
-  readonly write: Write
-  readonly key: Key
-  readonly column: number
-}
-
-interface Row {
-  readonly key: Key
-  /** 'busy' if another transaction holds it. A row that this transaction has inserted is 'new'. */
-  state: 'held' | 'busy' | 'missing' | 'new'
-  /** By column. Null stands for NULL, and undefined for what is no integer. */
-  values: (Delta | null | undefined)[]
-}
-
-/** What some writes come to, until the server has taken them. */
-interface Draft {
-  verdicts: (string | HotlaneError)[]
-  /** By column. Undefined where nothing changes. */
-  rows: Map<Row, (Delta | undefined)[]>
-  /** Fingerprints, with their expiry. */
-  events: Map<string, number>
-}
-
-/** The server passed over a row without an error, as when a trigger returns NULL. */
-class Skipped extends Error {}
-
-/** Whether a failure may be that of one row. */
-export function concernsRow(error: unknown): error is Refusal | Skipped {
-  return error instanceof Skipped || isRefusal(error, 'data', 'duplicate', 'locked')
-}
-
-/** A batch's writes to one table. All its columns go in one statement, since each UPDATE makes a new version of a row. */
-export class TableWrites {
+  readonly clock: Clock
+  readonly syntax: Syntax
+  readonly steps: Steps
+  readonly state: TableState
   readonly table: Table
-  /** The table's name as the user gave it. */
-  readonly given: string
-  readonly entries: Entry[] = []
-  readonly #columns: Column[] = []
-  /** The columns whose counters may insert rows. */
-  readonly #inserting = new Set<Column>()
-  /** The place of each key among them all. */
-  readonly #places = new Map<Key, number>()
-  readonly #busy: HotlaneError
-  /** By key. Ids that the server takes for the same share a row. */
-  #rows = new Map<Key, Row>()
-  #events = new Set<string>()
+  readonly columns: Column[]
+  /** The time limit of each statement. */
+  readonly limitMs: number
+  /** How long the search for rows that fail may go on, before the writes that it has not reached are handed back. */
+  readonly searchMs: number
+  /** The events that have been counted. It adds to them. */
+  readonly events: Set<string>
+}
 
-  constructor({ table, given, filtered }: Shape) {
-    this.table = table
-    this.given = given.table
-    // A row that a policy lets this user read but not update is passed over just as a locked one is.
-    const cause = `locked by another transaction${filtered ? ' or closed to updates by row-level security' : ''}`
-    const problem = `some rows of ${show(given.table)} are ${cause}, and their counts wait`
-    this.#busy = new HotlaneError('STORE_UNAVAILABLE', problem)
-  }
+/** Reading back has shown that a statement did something else than it was told, to these rows if it is known which. */
+export class Surprise extends Error {
+  readonly rows: Set<Row>
 
-  get rowCount(): number {
-    return this.#places.size
-  }
-
-  has(key: Key): boolean {
-    return this.#places.has(key)
-  }
-
-  add(write: Write, key: Key, shape: Shape): void {
-    let column = this.#columns.findIndex(({ name }) => name === shape.column.name)
-    if (column < 0) column = this.#columns.push(shape.column) - 1
-    if (shape.given.missing === 'insert') this.#inserting.add(this.#columns[column])
-    if (!this.#places.has(key)) this.#places.set(key, this.#places.size)
-    this.entries.push({ write, key, column })
-  }
-
-  /**
-   * Adds counts without locking their rows first, which halves the work. It throws unless each id is one row of its own,
-   * and the transaction must then be undone.
-   */
-  async addBlindly({ own: { link, syntax } }: Round): Promise<void> {
-    const deltas = this.#columns.map((): (Delta | undefined)[] => [])
-    for (const { write, key, column } of this.entries) {
-      const place = this.#places.get(key)!
-      deltas[column][place] = plus(deltas[column][place] ?? 0, write.delta)
-      write.verdict = Answer.YES
-    }
-    const amounts: Amounts = new Map(this.#columns.map((column, i) => [column, deltas[i]]))
-    const results = await link.query(syntax.impatient!(syntax.update(this.table, [...this.#places.keys()], amounts)))
-    if (results.at(-1)!.affected !== this.rowCount) throw new Skipped()
-  }
-
-  /** Queues for one row, and holds it from then on. */
-  async waitFor({ own: { link, syntax } }: Round, { key, ms }: Wait): Promise<Found[]> {
-    return link.rows(syntax.lock(this.table, [key], this.#columns, ms))
-  }
-
-  /** Locks the rows that are free, and tells the others that are busy from those that are missing. */
-  async lock(round: Round, waitedFor: Found[] | undefined): Promise<void> {
-    const { own, waits, prefix, nowMs } = round
-    const keys = [...this.#places.keys()]
-    this.#rows = new Map()
-    if (waitedFor && keys.length === 1) this.#take(keys, waitedFor, 'held')
-    else await this.#lookUp(round, keys, 'held')
-    const others = keys.filter((key) => !this.#rows.has(key))
-    if (others.length > 0) await this.#lookUp(round, others, 'busy')
-    for (const key of keys) {
-      if (!this.#rows.has(key)) this.#rows.set(key, { key, state: 'missing', values: this.#columns.map(() => null) })
-      if (this.#rows.get(key)!.state === 'busy') waits.wasBusy(this.table.name, key)
-      else waits.wasFree(this.table.name, key)
-    }
-    // An event is of one row, so whoever holds that row is the only one to write its fingerprint.
-    const events = this.entries.flatMap(({ write }) => eventOf(write, prefix) ?? [])
-    this.#events = events.length > 0 ? await own.knownEvents(events, nowMs) : new Set()
-  }
-
-  /** Whether `addBlindly` would have done, by what `lock` has found and `write` has met. */
-  get wasPlain(): boolean {
-    const isPlain = ({ write, key }: Entry): boolean =>
-      write.verdict === Answer.YES && this.#rows.get(key)!.state === 'held' && this.#rows.get(key)!.key === key
-    return this.entries.every(isPlain)
-  }
-
-  /** Gives each write its verdict. Halves run in order, so a write still comes after those before it. */
-  async write(round: Round, entries: Entry[] = this.entries): Promise<void> {
-    const draft = this.#draft(round, entries)
-    const failure = await this.#try(round, () => this.#store(round, draft))
-    if (!failure) return this.#accept(entries, draft)
-    if (entries.length === 1) return this.#blame(round, entries[0], failure)
-    const [first, second] = halves(entries)
-    await this.write(round, first)
-    // However slow the link, each batch gets further, even one of two writes whose first is handed back.
-    if (round.isLate() && second.length > 1) this.#accept(second, this.#postponed(second))
-    else await this.write(round, second)
-  }
-
-  async #lookUp(round: Round, keys: Key[], state: 'held' | 'busy'): Promise<void> {
-    const { link, syntax } = round.own
-    const statement = syntax[state === 'held' ? 'lock' : 'select'](this.table, keys, this.#columns)
-    const failure = await this.#try(round, async () => this.#take(keys, await link.rows(statement), state))
-    if (failure && !isRefusal(failure, 'data')) throw failure
-    // An id that the server cannot even read, as one outside its encoding, has no row.
-    if (failure && keys.length > 1) for (const half of halves(keys)) await this.#lookUp(round, half, state)
-  }
-
-  #take(keys: Key[], found: Found[], state: Row['state']): void {
-    const byOwnId = new Map<string | null, Row>()
-    for (const [place, ownId, ...texts] of found) {
-      const key = keys[Number(place) - 1]
-      if (this.#rows.has(key)) continue
-      const row = byOwnId.get(ownId) ?? {
-        key,
-        state,
-        values: texts.map((text) => (text === null ? null : parseDelta(text))),
-      }
-      byOwnId.set(ownId, row)
-      this.#rows.set(key, row)
-    }
-  }
-
-  /** Resolves to the failure of a step that has been undone. Unless the round is isolating, it throws that. */
-  async #try({ own: { link }, isolating }: Round, step: () => Promise<void>): Promise<Refusal | Skipped | undefined> {
-    if (!isolating) return void (await step())
-    await link.query('SAVEPOINT step')
-    try {
-      await step()
-      return void (await link.query('RELEASE SAVEPOINT step'))
-    } catch (error) {
-      if (!concernsRow(error)) throw error
-      await link.query('ROLLBACK TO SAVEPOINT step; RELEASE SAVEPOINT step')
-      return error
-    }
-  }
-
-  #draft(round: Round, entries: Entry[]): Draft {
-    const draft: Draft = { verdicts: [], rows: new Map(), events: new Map() }
-    for (const entry of entries) draft.verdicts.push(this.#decide(round, entry, draft))
-    return draft
-  }
-
-  #decide({ prefix, nowMs }: Round, { write, key, column }: Entry, draft: Draft): string | HotlaneError {
-    const { action, counter } = write
-    const row = this.#rows.get(key)!
-    if (row.state === 'busy') return this.#busy
-    const event = eventOf(write, prefix)
-    if (event && (this.#events.has(event) || draft.events.has(event))) return Answer.NO
-    const value = draft.rows.get(row)?.[column] ?? row.values[column]
-    if (value === undefined) return refusal(write, 'it holds something that is not an integer')
-    const [answer, next] = effectOf(write, value)
-    if (row.state !== 'held') {
-      if (action?.kind === 'remove' && value === null) return answer
-      if (counter.definition.sql!.missing !== 'insert') return refusal(write, 'there is no such row')
-    }
-    if (next === undefined) return answer
-    if (!draft.rows.has(row)) draft.rows.set(row, [])
-    draft.rows.get(row)![column] = next
-    if (event)
-      draft.events.set(event, Math.min(Math.ceil(nowMs + (counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS)), 2 ** 53))
-    return answer
-  }
-
-  /** The rows are held, so adding the difference also serves `set` and `delete`. */
-  async #store({ own, isolating }: Round, draft: Draft): Promise<void> {
-    for (const method of ['update', 'insert'] as const) {
-      const rows = [...draft.rows].filter(
-        ([{ state, values }, next]) =>
-          (state === 'missing') === (method === 'insert') &&
-          next.some((value, i) => value !== undefined && value !== values[i]),
-      )
-      if (rows.length === 0) continue
-      const amounts: Amounts = new Map()
-      this.#columns.forEach((column, i) => {
-        const deltas = rows.map(([{ values }, next]) =>
-          next[i] === undefined ? undefined : plus(next[i], -(values[i] ?? 0)),
-        )
-        if (method === 'insert' ? this.#inserting.has(column) : deltas.some((delta) => delta !== undefined))
-          amounts.set(column, deltas)
-      })
-      const keys = rows.map(([{ key }]) => key)
-      const statement = own.syntax[method](this.table, keys, amounts)
-      // A search that waited at every split would hold the other rows for that long, and never get to them.
-      const { affected } = (await own.link.query((isolating && own.syntax.impatient?.(statement)) || statement)).at(-1)!
-      if (affected < rows.length) throw new Skipped('a trigger or a policy made the server pass over its row')
-    }
-    if (draft.events.size > 0) await own.rememberEvents(draft.events)
-  }
-
-  #accept(entries: Entry[], { verdicts, rows, events }: Draft): void {
-    entries.forEach(({ write }, i) => (write.verdict = verdicts[i]))
-    for (const event of events.keys()) this.#events.add(event)
-    for (const [row, next] of rows) {
-      if (row.state === 'missing') row.state = 'new'
-      row.values = row.values.map((value, i) => next[i] ?? value)
-    }
-  }
-
-  #postponed(entries: Entry[]): Draft {
-    for (const { key } of entries) this.#rows.get(key)!.state = 'busy'
-    const problem = `${show(this.given)} refuses so many writes that the others wait for their turn`
-    const reason = new HotlaneError('STORE_UNAVAILABLE', problem)
-    return { verdicts: entries.map(() => reason), rows: new Map(), events: new Map() }
-  }
-
-  async #blame({ own: { link, syntax } }: Round, { write, key }: Entry, failure: Refusal | Skipped): Promise<void> {
-    const row = this.#rows.get(key)!
-    // Another process may have inserted the row meanwhile, or this one under another spelling.
-    const raced = row.state === 'missing' && isRefusal(failure, 'duplicate')
-    const exists = raced && (await link.rows(syntax.select(this.table, [key], this.#columns))).length > 0
-    if (exists || isRefusal(failure, 'locked')) [row.state, write.verdict] = ['busy', this.#busy]
-    else write.verdict = refusal(write, failure instanceof Skipped ? failure.message : failure.reply)
+  constructor(rows: Set<Row> = new Set()) {
+    super('the rows did not take what they were given')
+    this.rows = rows
   }
 }
 
-function halves<T>(list: T[]): T[][] {
-  return [list.slice(0, list.length >> 1), list.slice(list.length >> 1)]
+export type Trouble = Refusal | Surprise
+
+/** What a statement did. The lists are by the place of an id, and have the values of every row that has that id. */
+interface Effect {
+  affected: number
+  before: Value[][][]
+  after: Value[][][]
+}
+
+/** A try that is given up costs its whole time limit, so such a search takes few levels. */
+const SLOW_PIECES = 32
+/** Halving this few rows takes no more round trips than a lenient write and its sequel. */
+const SIFT_FROM = 8
+const MAX_PROBES = 64
+const ALTERED: Cause = { why: 'a trigger or a rule changed what its row took', fate: 'dropped' }
+const SKIPPED: Cause = { why: 'a trigger or a rule passed over its row', fate: 'dropped' }
+
+/**
+ * Gives each write to a table its verdict, by what the server really does. All writes are first tried together, with all
+ * columns in one statement, since each UPDATE makes a new version of a row. If that fails, or reading back shows other
+ * values than expected, it is undone and the rows are tried apart. Only a write that ran alone is ever blamed.
+ */
+export class TableWrites {
+  /** How long the slowest statement took that no single row is to blame for. */
+  slowestMs = 0
+  readonly #round: Round
+  readonly #busy: Entry[] = []
+  #searchUntil = Infinity
+  #timedOutMs = 0
+  /** Whether a statement has been kept or a write refused; and whether a row has turned out to wait for a lock. */
+  #moved = false
+  #blocked = false
+  #sifted = false
+  #tableChecked = false
+
+  constructor(round: Round) {
+    this.#round = round
+  }
+
+  /** `known` is what an earlier try at the same writes met. Unless the steps are isolating, it throws any `Trouble`. */
+  async write(entries: Entry[], known: Trouble | undefined): Promise<void> {
+    const { clock, state, searchMs, limitMs, steps } = this.#round
+    if (steps.isolating) this.#searchUntil = clock.now() + searchMs
+    if (isRefusal(known, 'too large')) this.#timedOutMs = limitMs
+    const suspects = new Set(entries.flatMap(({ row }) => (state.isSuspect(row.key) ? row : [])))
+    if (steps.isolating && suspects.size > 0) await this.#settleEach(apart(entries, suspects))
+    else if (known instanceof Refusal && entries.length > 1) await this.#search(entries, known)
+    else await this.#settle(entries)
+    this.slowestMs = Math.max(this.slowestMs, this.#timedOutMs)
+    if (this.#busy.length === 0) return
+    const rows = rowsOf(this.#busy[0].write, new Set(this.#busy.map(({ row }) => row)).size)
+    const reason = new HotlaneError('STORE_UNAVAILABLE', `the counts for ${rows} wait: locked by another transaction`)
+    for (const { write } of this.#busy) write.verdict = reason
+  }
+
+  async #settle(entries: Entry[]): Promise<void> {
+    const { clock, steps } = this.#round
+    // However slow the link, each transaction gets further than the last.
+    if ((this.#moved || this.#blocked) && clock.now() > this.#searchUntil) {
+      for (const { row } of entries) row.barred ??= this.#moved ? POSTPONED : 'busy'
+    }
+    if (entries.length === 1 && steps.isolating) return this.#alone(entries[0])
+    const draft = new Draft(entries, this.#round.events)
+    const trouble = await this.#together(draft)
+    if (trouble) await this.#search(entries, trouble)
+    else if (draft.later.length > 0) await this.#settle(draft.later)
+  }
+
+  async #settleEach(pieces: Entry[][]): Promise<void> {
+    for (const piece of pieces) await this.#settle(piece)
+  }
+
+  /** The writes of one row stay in their order. */
+  async #search(entries: Entry[], trouble: Trouble): Promise<void> {
+    this.#round.state.needed('isolating')
+    if (trouble instanceof Refusal) await this.#checkTable(entries[0].column)
+    const rows = [...byRow(entries).values()]
+    if (rows.length === 1) return this.#settleEach(piecesOf(entries, this.#wasSlow(trouble) ? SLOW_PIECES : 2))
+    const maySift = !this.#sifted && rows.length >= SIFT_FROM && !isRefusal(trouble, 'too large', 'locked', 'conflict')
+    const suspects = trouble instanceof Surprise ? trouble.rows : maySift ? await this.#sift(entries) : undefined
+    if (suspects?.size) return this.#settleEach(apart(entries, suspects))
+    await this.#settleEach(piecesOf(rows, this.#wasSlow(trouble) ? SLOW_PIECES : 2).map((piece) => piece.flat()))
+  }
+
+  /** A statement that fails without any row, as for a right that is gone, is no row's fault. This throws its failure. */
+  async #checkTable(column: number): Promise<void> {
+    if (this.#tableChecked) return
+    this.#tableChecked = true
+    const { syntax, steps, table, columns, limitMs } = this.#round
+    const results = await steps.run([
+      syntax.bounded(syntax.update(table, [], new Map([[columns[column], []]])), limitMs, false),
+    ])
+    if (results instanceof Refusal) throw results
+    steps.undo()
+  }
+
+  /** The rows that would probably fail. It is only a hint, which saves the round trips of halving. */
+  async #sift(entries: Entry[]): Promise<Set<Row>> {
+    this.#sifted = true
+    const suspects = new Set<Row>()
+    for (const change of new Draft(entries, this.#round.events).changes) {
+      const effect = await this.#run(change, 'lenient')
+      if (effect instanceof Refusal) break
+      for (const row of differing(change, effect)) suspects.add(row)
+    }
+    this.#round.steps.undo()
+    return suspects
+  }
+
+  /** Applies the whole draft, or nothing of it. */
+  async #together(draft: Draft): Promise<Trouble | undefined> {
+    const { steps, state } = this.#round
+    const found = new Map<Row, Value[]>()
+    for (const change of draft.changes) {
+      const effect = await this.#run(change, 'together')
+      if (effect instanceof Refusal) return effect
+      const surprise = differing(change, effect)
+      if (surprise.size > 0 || effect.affected > change.rows.length) {
+        if (!steps.isolating) throw new Surprise(surprise)
+        steps.undo()
+        return new Surprise(surprise)
+      }
+      change.rows.forEach((row, place) => found.set(row, effect.after[place][0]))
+    }
+    if (draft.changes.length > 0) await this.#keep()
+    for (const [row, values] of found) row.values = values
+    if (found.size === 1) state.acquit(draft.changes[0].rows[0].key)
+    for (const [entry, verdict] of draft.verdicts) this.#give(entry, verdict)
+    return undefined
+  }
+
+  /** The row is read before the statement too, since another row's trigger may have changed it. */
+  async #alone(entry: Entry, isFresh: boolean = false): Promise<void> {
+    const { clock, steps, state, events } = this.#round
+    const { row, column } = entry
+    const { verdicts, changes } = new Draft([entry], events)
+    if (changes.length === 0) return this.#give(entry, verdicts[0][1])
+    const startedAt = clock.now()
+    const effect = await this.#run(changes[0], 'alone')
+    state.acquit(row.key)
+    if (effect instanceof Refusal) return this.#blame(entry, effect, clock.now() - startedAt)
+    const [before = [], after = []] = [effect.before.at(0), effect.after.at(0)]
+    if (Math.max(before.length, after.length, effect.affected) > 1) {
+      steps.undo()
+      return this.#give(entry, (row.barred = DOUBLE))
+    }
+    if (!isFresh && before.at(0)?.[column] !== row.values?.[column]) {
+      steps.undo()
+      row.values = before.at(0)
+      return this.#alone(entry, true)
+    }
+    await this.#believe(entry, verdicts[0][1], changes[0].expected[column][0]!, effect.affected, after.at(0))
+  }
+
+  /** Judges one write by what its row holds now. A trigger may have had effects, so what it altered is never repeated. */
+  async #believe(
+    entry: Entry,
+    verdict: Verdict,
+    expected: Delta,
+    affected: number,
+    after: Value[] | undefined,
+  ): Promise<void> {
+    const { write, row, column } = entry
+    const { action } = write
+    const was = row.values?.[column] ?? 0
+    // A row may take its amount and then go out of sight, as when a trigger deletes it at 0.
+    const holds = after ? (after[column] ?? 0) : affected > 0 ? expected : was
+    const [least, most] = (action?.kind === 'incr' && action.bounds) || []
+    if ((holds < was && holds < least!) || (holds > was && holds > most!)) {
+      this.#round.steps.undo()
+      return this.#give(entry, Answer.NO + was)
+    }
+    await this.#keep()
+    row.values = after
+    if (holds === expected) return this.#give(entry, verdict)
+    this.#round.state.needed('isolating')
+    if (holds === was && affected === 0) return this.#give(entry, SKIPPED)
+    if (holds === was && least !== undefined) return this.#give(entry, Answer.NO + was)
+    this.#give(entry, action?.kind === 'incr' ? Answer.YES + holds : verdict)
+    write.shortfall = { ...ALTERED, amount: plus(expected, -holds) }
+  }
+
+  async #blame(entry: Entry, failure: Refusal, tookMs: number): Promise<void> {
+    const { state } = this.#round
+    const { write, row, column } = entry
+    state.needed('isolating')
+    await this.#checkTable(column)
+    if (isRefusal(failure, 'locked', 'conflict') || (await this.#wasRaced(row, failure))) {
+      this.#blocked = true
+      if (this.#wasSlow(failure)) state.rest(row.key, tookMs / 4, 'busy')
+      return this.#give(entry, (row.barred = 'busy'))
+    }
+    this.#moved = true
+    if (this.#wasSlow(failure)) {
+      row.barred = { why: `its write took too long: ${failure.reply}`, fate: 'retried' }
+      state.rest(row.key, tookMs, row.barred)
+      this.#timedOutMs = 0
+      return this.#give(entry, row.barred)
+    }
+    const cause: Cause = { why: failure.reply, fate: 'retried' }
+    const left = write.action ? 0 : await this.#fit(entry)
+    if (write.action || left !== 0) refuse(write, cause, left)
+    else this.#give(entry, Answer.YES)
+  }
+
+  /** Another process may have inserted the row meanwhile, or this one under another spelling. */
+  async #wasRaced({ key, values }: Row, failure: Refusal): Promise<boolean> {
+    if (values || !isRefusal(failure, 'duplicate')) return false
+    const { syntax, steps, table, columns } = this.#round
+    const results = await steps.run([syntax.select(table, [key], columns)])
+    return !(results instanceof Refusal) && results[0].rows.length > 0
+  }
+
+  /** Applies as much of a refused sum as its row takes, as single clicks would have. Resolves to what is left. */
+  async #fit({ write, ...entry }: Entry): Promise<Delta> {
+    const sign = write.delta < 0 ? -1n : 1n
+    let left = write.delta
+    /** The least size that the row, as it stands, is known to refuse. */
+    let refused = sign * BigInt(left)
+    // Most rows that refuse are at their end already, which one click shows.
+    for (let size = 1n, probes = 0; refused > 1n && probes < MAX_PROBES; size = refused / 2n, probes++) {
+      const delta = parseDelta(String(sign * size))!
+      const trouble = await this.#together(new Draft([{ ...entry, write: { ...write, delta } }], this.#round.events))
+      if (trouble && this.#wasSlow(trouble)) break
+      refused = trouble ? size : refused - size
+      if (!trouble) left = plus(left, -delta)
+    }
+    return left
+  }
+
+  /** Runs a statement and reads its rows back, in one round trip. */
+  async #run({ method, rows, deltas }: Change, how: 'together' | 'alone' | 'lenient'): Promise<Effect | Refusal> {
+    const { clock, syntax, steps, table, columns, limitMs } = this.#round
+    const keys = rows.map(({ key }) => key)
+    const amounts: Amounts = new Map()
+    deltas.forEach((list, column) => amounts.set(columns[column], list))
+    const write =
+      how === 'lenient' ? syntax.lenient(method, table, keys, amounts) : syntax[method](table, keys, amounts)
+    const select = syntax.select(table, keys, columns)
+    const sequel = [...(how === 'lenient' ? [] : syntax.checkNow), select]
+    const startedAt = clock.now()
+    // A search that waited at every split would hold the other rows for that long, and never get to them.
+    const bounded = syntax.bounded(write, limitMs, steps.isolating)
+    const results = await steps.run([...(how === 'alone' ? [select] : []), bounded, ...sequel])
+    const tookMs = clock.now() - startedAt
+    if (!(results instanceof Refusal)) {
+      if (how === 'together') this.slowestMs = Math.max(this.slowestMs, tookMs)
+      const before = how === 'alone' ? valuesByPlace(results[0].rows) : []
+      return { affected: results.at(-1 - sequel.length)!.affected, before, after: valuesByPlace(results.at(-1)!.rows) }
+    }
+    // Otherwise the search would end just as it closes in on a slow row.
+    if (how !== 'alone' && this.#wasSlow(results)) this.#searchUntil += tookMs
+    if (how === 'together' && isRefusal(results, 'too large')) this.#timedOutMs = tookMs
+    return results
+  }
+
+  async #keep(): Promise<void> {
+    await this.#round.steps.keep()
+    this.#moved = true
+  }
+
+  #give(entry: Entry, verdict: Verdict): void {
+    const { write, event } = entry
+    if (verdict === 'busy') this.#busy.push(entry)
+    else if (typeof verdict === 'string' || verdict instanceof HotlaneError) write.verdict = verdict
+    else refuse(write, verdict)
+    if (event && verdict === Answer.YES) this.#round.events.add(event)
+  }
+
+  #wasSlow(trouble: Trouble): boolean {
+    return isRefusal(trouble, 'too large') || (isRefusal(trouble, 'locked') && !this.#round.syntax.hasBounds)
+  }
+}
+
+function differing({ rows, expected }: Change, { after }: Effect): Set<Row> {
+  const isAsExpected = (place: number): boolean =>
+    after[place]?.length === 1 &&
+    expected.every((values, column) => values[place] === undefined || values[place] === after[place][0][column])
+  return new Set(rows.filter((_, place) => !isAsExpected(place)))
+}
+
+function byRow(entries: Entry[]): Map<Row, Entry[]> {
+  const rows = new Map<Row, Entry[]>()
+  for (const entry of entries) if (!rows.get(entry.row)?.push(entry)) rows.set(entry.row, [entry])
+  return rows
+}
+
+/** The writes of all other rows together, and then those of each suspect. */
+function apart(entries: Entry[], suspects: Set<Row>): Entry[][] {
+  const others = entries.filter(({ row }) => !suspects.has(row))
+  return [...(others.length > 0 ? [others] : []), ...byRow(entries.filter(({ row }) => suspects.has(row))).values()]
 }

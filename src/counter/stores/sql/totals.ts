@@ -1,7 +1,8 @@
 import type { Clock } from '../../../base/clock.js'
 import type { PlainId } from '../../../base/count.js'
 import { HotlaneError } from '../../../base/errors.js'
-import type { Database } from '../../../sql/database.js'
+import type { Numbers } from '../../../delivery/batch.js'
+import type { Row } from '../../../sql/driver.js'
 import type { Link } from '../../../sql/link.js'
 import type { CounterKeys } from '../keys.js'
 import { HANDED_BACK } from '../operations.js'
@@ -9,9 +10,14 @@ import type { Reading } from '../store.js'
 import type { Catalog } from './catalog.js'
 import { ID_KINDS, keyOf } from './ids.js'
 import { OwnTables } from './own-tables.js'
-import { refusal } from './write.js'
+import { DOUBLE } from './table-rows.js'
+import type { Turns } from './turns.js'
+import { rowOf } from './write.js'
 
 const MAX_IDS = 2000
+
+/** Whose marker is read with the values. */
+type ChainName = Pick<Numbers, 'writer' | 'partition'>
 
 /** A statement that waits for its turn, until the last of its callers gives up at `deadline`. */
 interface Shared {
@@ -22,37 +28,37 @@ interface Shared {
 
 /** Reads totals. Those of a counter that are asked for while the connection is busy share its next statement. */
 export class Totals {
-  readonly #database: Database
+  readonly #turns: Turns
   readonly #catalog: Catalog
   readonly #clock: Clock
   readonly #waiting = new Map<CounterKeys, Shared>()
 
-  constructor(database: Database, catalog: Catalog, clock: Clock) {
+  constructor(turns: Turns, catalog: Catalog, clock: Clock) {
     this.#clock = clock
-    this.#database = database
+    this.#turns = turns
     this.#catalog = catalog
   }
 
   /** A counter has one writer, which is the engine's own. */
-  async read(counter: CounterKeys, ids: PlainId[], writer: string, deadline: number): Promise<Reading> {
+  async read(counter: CounterKeys, ids: PlainId[], chain: ChainName, deadline: number): Promise<Reading> {
     const waiting = this.#waiting.get(counter)
-    const shared = waiting && waiting.ids.length + ids.length <= MAX_IDS ? waiting : this.#queue(counter, writer)
+    const shared = waiting && waiting.ids.length + ids.length <= MAX_IDS ? waiting : this.#queue(counter, chain)
     shared.deadline = Math.max(shared.deadline, deadline)
     const end = shared.ids.push(...ids)
     const reading = await shared.reading
     return { ...reading, values: reading.values.slice(end - ids.length, end) }
   }
 
-  #queue(counter: CounterKeys, writer: string): Shared {
+  #queue(counter: CounterKeys, chain: ChainName): Shared {
     const ids: PlainId[] = []
     const leave = (): unknown => this.#waiting.get(counter)?.ids === ids && this.#waiting.delete(counter)
-    const reading = this.#database
-      .read((link) => {
+    const reading = this.#turns
+      .run('read', chain.partition, (link) => {
         leave()
         // Behind a locked table, statements would otherwise gather faster than they fail.
         if (this.#clock.now() > shared.deadline)
           throw new HotlaneError('STORE_UNAVAILABLE', `${link.target.place} did not answer in time`)
-        return this.#select(link, counter, ids, writer)
+        return this.#select(link, counter, ids, chain)
       })
       .finally(leave)
     const shared: Shared = { ids, deadline: -Infinity, reading }
@@ -61,7 +67,7 @@ export class Totals {
   }
 
   /** One statement, so the values and the marker are of one moment. */
-  async #select(link: Link, counter: CounterKeys, ids: PlainId[], writer: string): Promise<Reading> {
+  async #select(link: Link, counter: CounterKeys, ids: PlainId[], { writer, partition }: ChainName): Promise<Reading> {
     await this.#catalog.requireOwnTables(link)
     const own = new OwnTables(link)
     const { table, column } = await this.#catalog.shapeOf(link, counter.definition.sql!)
@@ -71,16 +77,16 @@ export class Totals {
       keys.filter((key) => key !== undefined),
       [column],
     )
-    const rows = await link.rows(own.syntax.alone(`${select} ${own.unionWithMarker(writer)}`))
-    const byPlace = new Map(rows.map((row) => [Number(row[0]), row]))
-    const [, seq = 0, outcome] = byPlace.get(0) ?? []
+    const rows = await link.rows(own.syntax.alone(`${select} ${own.unionWithMarker(writer, partition)}`))
+    const byPlace: Row[][] = []
+    for (const row of rows) (byPlace[Number(row[0])] ??= []).push(row)
+    const [, seq = 0, outcome] = byPlace.at(0)?.[0] ?? []
     let place = 0
     const values = ids.map((id, i) => {
-      if (keys[i] !== undefined) return byPlace.get(++place)?.[2] ?? null
-      return new HotlaneError(
-        'STORE_REJECTED',
-        refusal({ counter, id }, `it is not ${ID_KINDS[table.idKind]}`).slice(1),
-      )
+      const found = keys[i] === undefined ? undefined : (byPlace.at(++place) ?? [])
+      if (found && found.length < 2) return found.at(0)?.[2] ?? null
+      const why = found ? DOUBLE.why : `it is not ${ID_KINDS[table.idKind]}`
+      return new HotlaneError('STORE_REJECTED', `${rowOf({ counter, id })}: ${why}`)
     })
     return { seq: Number(seq), handedBack: outcome === HANDED_BACK, shards: 1, values }
   }

@@ -2,20 +2,58 @@
 import { hash } from 'node:crypto'
 import { show } from '../../../base/check.js'
 import { type Delta, type PlainId, plus } from '../../../base/count.js'
-import { type HotlaneError, invariant } from '../../../base/errors.js'
+import { HotlaneError, invariant } from '../../../base/errors.js'
 import { type Action, Answer, type Batch } from '../../../delivery/batch.js'
 import type { CounterKeys } from '../keys.js'
 
+/** What the writer needs of a counter. One whose amounts are retried may be known only from the database. */
+export type SqlCounter = Pick<CounterKeys, 'definition'>
+
+/**
+ * What becomes of an amount that a row did not take. One that is `kept` is set aside until somebody asks for a retry, and
+ * one that is `retried` is also tried again for a while. One that is `dropped` is only reported.
+ */
+export type Fate = 'retried' | 'kept' | 'dropped'
+
+export interface Cause {
+  readonly why: string
+  readonly fate: Fate
+}
+
+export interface Shortfall extends Cause {
+  readonly amount: Delta
+}
+
 export interface Write {
-  readonly counter: CounterKeys
+  readonly counter: SqlCounter
   readonly id: PlainId
   /** Undefined for a count, which has a `delta` at a `place` in a `part` of the batch. */
   readonly action: Action | undefined
   readonly delta: Delta
   readonly part: number
   readonly place: number
-  /** Text that starts with an `Answer`, or why it is handed back. A count that is REFUSED is dropped. */
+  /** Text that starts with an `Answer`, or why it is handed back. */
   verdict: string | HotlaneError | undefined
+  shortfall: Shortfall | undefined
+  /** Its row's id in one spelling, whichever the write has. Only a write whose row was looked up has this. */
+  rowId: string | undefined
+}
+
+/** Hands back a write for which the transaction had no time left. Nothing is wrong with its row, so it is due at once. */
+export const POSTPONED: HotlaneError = new HotlaneError(
+  'STORE_UNAVAILABLE',
+  'its table refuses so many writes that the others wait for their turn',
+)
+
+export function newWrite(
+  counter: SqlCounter,
+  id: PlainId,
+  action: Action | undefined,
+  delta: Delta,
+  part: number = 0,
+  place: number = 0,
+): Write {
+  return { counter, id, action, delta, part, place, verdict: undefined, shortfall: undefined, rowId: undefined }
 }
 
 /** Counts first, as they are applied. One of 0 has left the batch. */
@@ -23,12 +61,11 @@ export function writesOf({ parts, commands }: Batch<CounterKeys>): Write[] {
   const writes: Write[] = []
   parts.forEach(({ counter, ids, deltas }, part) => {
     deltas.forEach((delta, place) => {
-      if (delta !== 0)
-        writes.push({ counter, id: ids[place], action: undefined, delta, part, place, verdict: undefined })
+      if (delta !== 0) writes.push(newWrite(counter, ids[place], undefined, delta, part, place))
     })
   })
   for (const { counter, id, action, withdrawn } of commands) {
-    if (!withdrawn) writes.push({ counter, id, action, delta: 0, part: 0, place: 0, verdict: undefined })
+    if (!withdrawn) writes.push(newWrite(counter, id, action, 0))
   }
   return writes
 }
@@ -53,7 +90,19 @@ export function eventOf({ counter, action }: Write, prefix: string): string | un
   return hash('sha256', JSON.stringify([prefix, counter.definition.name, action.fingerprint]), 'base64url').slice(0, 22)
 }
 
-export function refusal({ counter, id }: Pick<Write, 'counter' | 'id'>, why: string): string {
+/** An awaited write is rejected, and never lands later. A count meets the fate that its cause has. */
+export function refuse(write: Write, { why, fate }: Cause, amount: Delta = write.delta): void {
+  write.verdict = write.action ? `${Answer.REFUSED}${rowOf(write)}: ${why}` : Answer.YES
+  write.shortfall = write.action ? undefined : { why, fate, amount }
+}
+
+/** Names a row in a message. */
+export function rowOf({ counter, id }: Pick<Write, 'counter' | 'id'>): string {
   const { table, column } = counter.definition.sql!
-  return `${Answer.REFUSED}id ${show(id)} of ${show(`${table}.${column}`)}: ${why}`
+  return `id ${show(id)} of ${show(`${table}.${column}`)}`
+}
+
+/** The same for the first of several. */
+export function rowsOf(first: Pick<Write, 'counter' | 'id'>, count: number): string {
+  return rowOf(first) + (count > 1 ? ` and ${count - 1} more` : '')
 }
