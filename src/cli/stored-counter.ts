@@ -133,7 +133,7 @@ class KeyReader {
     const { name, retentionMs, distinct } = definition
     const keys = new CounterKeys(definition, 0, store.space)
     const reader = new CounterReader(store, this.#outbox)
-    const lister = new EntryLister(this.#context.clock, store, reader, () => [])
+    const lister = new EntryLister(this.#context, store, reader, () => [])
     const calendarOf = (): Promise<Calendar> => this.#calendarOf(keys)
     const series = async (id: string, span: Span, step: Step): Promise<Series> => {
       const calendar = await calendarOf()

@@ -81,8 +81,10 @@ export interface Numbers {
   readonly seq: number
   /** That of the markers which it is meant for. Missing in journals of format 1. */
   incarnation?: string
-  /** The only server that may apply it, or null once one that may have applied it is gone. */
+  /** The server that it was numbered for. On a Cluster no other applies it, unless as a replay. Null in some journals of 1.1. */
   serverId?: string | null
+  /** The `Lookout`'s when it was numbered. It is not journaled, since a dead writer has watched nothing. */
+  era?: number
   /** The batch it follows. It changes only to step over batches that are lost for good. */
   after: number
   /** The size of all that the writer had counted in this partition before it, and with it. */

@@ -64,12 +64,17 @@ export class Chain {
     return this.open.at(0)?.after ?? this.#tail
   }
 
+  /** The size of all that it has numbered, less what was handed back. */
+  get counted(): number {
+    return this.#counted
+  }
+
   /** False until the first `reconcile`, before which nothing may be numbered or sent. */
   get started(): boolean {
     return this.#incarnation !== undefined
   }
 
-  append(content: Content, serverId?: string): Batch {
+  append(content: Content, serverId?: string, era?: number): Batch {
     invariant(this.started, 'a chain numbers batches only once it has seen its marker')
     const countedBefore = this.#counted
     this.credit(sizeOf(content.parts, content.commands))
@@ -79,6 +84,7 @@ export class Chain {
       seq: ++this.#seq,
       incarnation: this.#incarnation,
       serverId,
+      era,
       after: this.#tail,
       countedBefore,
       counted: this.#counted,
@@ -135,13 +141,18 @@ export class Chain {
     return this.#beyond(this.#writer, seq)
   }
 
+  /** The batches of `writer` that its marker lacks. */
+  lackedBy(marker: Marker): Batch[] {
+    return this.#beyond(this.writer, marker.seq)
+  }
+
   /**
    * The batches that the destination may have although the marker lacks them, since it is not the marker that they moved:
    * that was evicted or flushed with its incarnation, or may have been pruned once the chain was `idleTooLong`.
    */
   inDoubt(marker: Marker, idleTooLong: boolean): Batch[] {
-    if (this.#isAhead(marker)) return []
-    const batches = this.#beyond(this.writer, marker.seq)
+    if (this.isAhead(marker)) return []
+    const batches = this.lackedBy(marker)
     const isInDoubt = ({ doubts, incarnation }: Batch): boolean => {
       if (doubts === 0) return false
       if (incarnation === undefined) return marker.seq === 0 && batches[0].after > 0
@@ -158,7 +169,7 @@ export class Chain {
     const { writer, acknowledged } = this
     const renewed = this.started && this.#incarnation !== marker.incarnation
     this.#incarnation = marker.incarnation
-    if (this.#isAhead(marker)) return undefined
+    if (this.isAhead(marker)) return undefined
 
     const due = this.#beyond(writer, marker.seq)
     const counted = writer === this.#writer ? this.#counted : (due.at(-1)?.counted ?? 0)
@@ -181,7 +192,7 @@ export class Chain {
   }
 
   /** Whether the destination has the first open batch, and only its reply is missing. */
-  #isAhead(marker: Marker): boolean {
+  isAhead(marker: Marker): boolean {
     return marker.seq >= (this.open.at(0)?.seq ?? Infinity)
   }
 
@@ -214,7 +225,7 @@ export function sizeOf(parts: Part[], commands: Command[]): number {
 }
 
 function batchOf(
-  { writer, partition, seq, incarnation, serverId, after, countedBefore, counted }: Numbers,
+  { writer, partition, seq, incarnation, serverId, era, after, countedBefore, counted }: Numbers,
   { parts, commands, since, heldSince }: Content,
   doubts: number,
 ): Batch {
@@ -229,6 +240,7 @@ function batchOf(
     seq,
     incarnation,
     serverId,
+    era,
     after,
     countedBefore,
     counted,

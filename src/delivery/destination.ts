@@ -3,6 +3,7 @@ import type { PlainId } from '../base/count.js'
 import { HotlaneError } from '../base/errors.js'
 import type { BatchLimit } from './batch-size.js'
 import type { Batch, Command, CounterInfo, Part } from './batch.js'
+import type { Lookout } from './lookout.js'
 
 /**
  * Where counts go. A partition is the part of it that one step can change: a server, a Cluster's node or slot, a table.
@@ -58,13 +59,10 @@ export interface Destination {
 export interface Routes {
   /** The partitions for which `partitionOf` would now give other answers, if it were renewed. */
   outdated(): Set<number>
-  /** Brings it up to date for one partition's keys. Returns the partitions that some have gone to. */
-  renew(partition: number): Set<number>
-  /**
-   * A server is gone once it has failed over or restarted, and intact while it answers or if it has given all its keys
-   * away. Undefined where a key and its marker cannot be rolled back apart, so that it does not matter.
-   */
-  standingOf(serverId: string): 'intact' | 'down' | 'gone' | undefined
+  /** Brings it up to date for one partition's keys. */
+  renew(partition: number): void
+  /** For a Cluster, where keys can move from one server to another. It covers every partition but a database's. */
+  readonly lookout?: Lookout
 }
 
 export interface Node {
@@ -93,10 +91,7 @@ export interface Attempt {
   awaited: boolean
   /** It is too large for the link, or meant for another server. Unless it has been applied, all is to be handed back unsent. */
   cancel: boolean
-  /**
-   * A server that is gone may have applied it. A key that has moved may have taken its count along, so what does not
-   * belong in this partition now is to be dropped, and not handed back.
-   */
+  /** It was acknowledged before, and is being replayed. So it must not be cancelled. */
   orphaned: boolean
   /**
    * It is replayed ahead of a `set` or a `delete`, which a count that is handed back would come after. The writer drops

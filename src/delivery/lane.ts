@@ -69,8 +69,6 @@ export class Lane {
   /** The connection on which the chain was last known to be right, and when. */
   #session: Node['session']
   #confirmedAt = -Infinity
-  /** The server on which its marker was last known to be with all its keys. */
-  #home: string | undefined
   /** When the destination last refused a whole request, for a cause that lasts. */
   #refusedAt = -Infinity
   /** The journal has news that must be on disk before the destination hears from this lane again. */
@@ -140,7 +138,7 @@ export class Lane {
 
   get hasWork(): boolean {
     if (this.#state !== 'sending' || this.#retired) return false
-    if (this.#suspect) return this.#inFlight === 0
+    if (this.#mustCheck()) return this.#inFlight === 0
     return !this.#mustWait() && (this.#sent < this.chain.open.length || this.#canCut())
   }
 
@@ -165,14 +163,6 @@ export class Lane {
     command.batch = undefined
     this.pending.enqueue(command)
     this.#age(command.since)
-  }
-
-  /** Its routes have changed. Returns the server that had its keys until then. */
-  resettle(): string | undefined {
-    const home = this.#home ?? this.#session?.serverId
-    this.#home = this.#currentSession()?.serverId
-    this.chain.revision++
-    return home
   }
 
   distrust(): void {
@@ -206,7 +196,7 @@ export class Lane {
   /** Begins its next request. Undefined if there turned out to be nothing to send. */
   step(): Step | undefined {
     invariant(this.hasWork, 'only a lane with work takes a step')
-    if (this.#suspect || !this.chain.started) return { size: 0, done: this.#check() }
+    if (this.#mustCheck() || !this.chain.started) return { size: 0, done: this.#check() }
     const batch = this.chain.open.at(this.#sent) ?? this.#cut()
     return batch && { size: batch.size, done: this.#send(batch) }
   }
@@ -222,6 +212,11 @@ export class Lane {
 
   #currentSession(): Node['session'] {
     return this.#destination.nodeOf(this.partition)?.session
+  }
+
+  #mustCheck(): boolean {
+    const next = this.chain.open.at(this.#sent)
+    return this.#suspect || (next !== undefined && !this.#markerCheck.allows(next, this.#currentSession()))
   }
 
   /**
@@ -249,7 +244,7 @@ export class Lane {
     const { dueBy, recorder } = this.#owner
     const content = this.pending.cut(Math.max(dueBy, this.#dueBy), this.#batchSize.limit)
     if (!content) return undefined
-    const batch = this.chain.append(content, this.#currentSession()?.serverId)
+    const batch = this.chain.append(content, this.#currentSession()?.serverId, this.#markerCheck.lookout?.era)
     for (const command of batch.commands) command.batch = batch
     this.#held.numbered(batch)
     // Commands are not recovered, so a batch of nothing else is not journaled.
@@ -278,7 +273,7 @@ export class Lane {
       if (outcome) this.#confirm(session)
       // Once something has been handed back, the batches behind it are expected to be turned away.
       else if (this.#state === 'sending') [this.#state, this.#suspect, this.#failed] = ['stopping', true, true]
-      for (let first; this.#outcomes.has((first = this.chain.open.at(0)!));) this.#acknowledge(first, session)
+      for (let first; this.#outcomes.has((first = this.chain.open.at(0)!));) this.#acknowledge(first)
     } catch (error) {
       this.#owner.context.totals.retries++
       this.#fail(error, batch)
@@ -303,15 +298,18 @@ export class Lane {
     // A replay's commands would come back behind later writes, so it goes whole or not at all.
     const isReplay = batch.acknowledgedAt !== undefined
     const awaited = !isReplay && (this.pending.hasCommands || Boolean(this.chain.open.last?.commands.length))
-    const course = this.#checkServer(batch, this.#currentSession())
-    if (course === 'wait') throw new HotlaneError('STORE_UNAVAILABLE', 'a server that may have applied a batch is down')
-    const orphaned = batch.serverId === null || isReplay
-    const cancel = !orphaned && (course === 'cancel' || (batch.doubts > 0 && batchSize.rulesOut(batch.size)))
+    const session = this.#currentSession()
+    if (!this.#markerCheck.allows(batch, session)) throw new HotlaneError('STORE_UNAVAILABLE', 'reconnected')
+    this.#markerCheck.sending(batch)
+    // The journal names one server, and an adopter would suspect no other. So for another the batch is cut again.
+    const strayed =
+      this.#markerCheck.lookout && session && batch.serverId !== undefined && batch.serverId !== session.serverId
+    const cancel = !isReplay && (strayed || (batch.doubts > 0 && batchSize.rulesOut(batch.size)))
     const overwritten = isReplay && batch.seq < this.#markerCheck.lastOverwrite
     const sentAt = this.#clock.now()
     batch.doubts++
     try {
-      const attempt = { adopted: batch.writer !== writer, heard, awaited, cancel, orphaned, overwritten }
+      const attempt = { adopted: batch.writer !== writer, heard, awaited, cancel, orphaned: isReplay, overwritten }
       const outcome = await this.#destination.apply(batch, attempt)
       if (!outcome) batch.doubts--
       else if (!cancel) batchSize.answered(batch.size, this.#clock.now() - sentAt)
@@ -325,28 +323,10 @@ export class Lane {
     }
   }
 
-  /**
-   * What to do with a batch whose marker may have left the server that it was numbered for. If that one may have applied
-   * it and has failed, the batch is an orphan for good. If it is intact the batch is cut again, since the journal names
-   * that server, and an adopter would suspect no other.
-   */
-  #checkServer(batch: Batch, session: Node['session']): 'send' | 'cancel' | 'wait' {
-    const [first, current] = [batch.serverId, session?.serverId]
-    if (first === null || current === undefined || first === current) return 'send'
-    const standing = first && this.#destination.routes?.standingOf(first)
-    if (standing === 'down' && batch.doubts > 0) return 'wait'
-    if (standing === 'down' || standing === 'intact') return 'cancel'
-    batch.serverId = standing === 'gone' && batch.doubts > 0 ? null : current
-    return 'send'
-  }
-
-  #acknowledge(batch: Batch, session: Node['session']): void {
+  #acknowledge(batch: Batch): void {
     invariant(--this.#sent >= 0, 'only a batch that was sent is acknowledged')
     const outcome = this.#outcomes.get(batch)!
     this.#outcomes.delete(batch)
-    // Only the last batch can have commands that are unanswered, and if it is orphaned they must stay in it.
-    const last = this.chain.open.last!
-    if (last !== batch && last.commands.length > 0 && this.#checkServer(last, session) === 'wait') last.serverId = null
     const settlement = settleBatch(batch, outcome, this, this.#owner)
     this.#held.settled(batch, outcome, settlement)
     if (!settlement.handedBack) return
@@ -364,7 +344,7 @@ export class Lane {
       if (this.#retired) throw closedError()
       // If the connection changed meanwhile, there is no telling which server answered.
       if (session !== this.#currentSession()) throw new HotlaneError('STORE_UNAVAILABLE', 'reconnected')
-      this.#markerCheck.repair(finding)
+      this.#markerCheck.repair(finding, session)
       this.#suspect = false
       // A server may read the marker and refuse the batch. Taking the read for progress would put off every deadline.
       if (this.chain.open.length > 0) this.#session = session
@@ -380,9 +360,6 @@ export class Lane {
     this.#session = session
     this.#confirmedAt = this.#clock.now()
     this.#failures = 0
-    const home = (this.#home ??= session?.serverId)
-    const succeeded = home && home !== session?.serverId && this.#destination.routes?.standingOf(home) === 'gone'
-    if (succeeded && !this.#owner.holds(this)) this.#home = session?.serverId
     // A deposed primary may answer after its successor is known, and what it took is about to be forgotten.
     if (session !== this.#currentSession()) this.#suspect = true
   }

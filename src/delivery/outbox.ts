@@ -20,6 +20,7 @@ import { sizeOf } from './chain.js'
 import { Commands } from './commands.js'
 import { type DeliveryContext, Fenced, isLasting, type Node } from './destination.js'
 import { Lane, type LaneOwner } from './lane.js'
+import { MovedCounts } from './moved-counts.js'
 import { Parking } from './parking.js'
 import { PooledLanes } from './pooled-lanes.js'
 import { KEEP_MS, ReplayBuffer } from './replay-buffer.js'
@@ -76,6 +77,7 @@ export class Outbox implements LaneOwner {
   readonly #urgent = new Set<Lane>()
   /** Only one outbox may change its destination's routes. */
   #rerouter: Rerouter | undefined
+  #movedCounts: MovedCounts | undefined
   #scheduled = false
   #stopped = false
   /** How often delivering has itself made more to deliver. */
@@ -161,8 +163,8 @@ export class Outbox implements LaneOwner {
     this.dueBy = clock.now()
     this.#pooled.probe()
     for (const lane of this.#busy) this.#wake(lane)
-    // What is kept also tells how much a failover may have cost keys that have moved.
-    if (destination.outage() || this.#rerouter?.lagging) return
+    this.#movedCounts?.verify()
+    if (destination.outage()) return
     this.replayBuffer.trim(this.dueBy - (destination.forgetful ? KEEP_MS : 0))
   }
 
@@ -237,6 +239,7 @@ export class Outbox implements LaneOwner {
   ownRoutes(): void {
     const { routes } = this.context.destination
     if (routes) this.#rerouter = new Rerouter(this, routes)
+    this.#movedCounts = routes?.lookout && new MovedCounts(this.context, routes.lookout, this.lanes)
   }
 
   holds(lane: Lane): boolean {
@@ -267,6 +270,7 @@ export class Outbox implements LaneOwner {
 
   /** To be called when nodes come or go, or keys move. */
   reconnected(): void {
+    this.#movedCounts?.update()
     this.#rerouter?.update()
     this.parking.reconnected()
     for (const lane of this.lanes.values()) {
@@ -296,6 +300,7 @@ export class Outbox implements LaneOwner {
 
   stop(): void {
     this.#stopped = true
+    this.#movedCounts = undefined
     this.commands.abandon()
     this.parking.stop()
     for (const lane of this.lanes.values()) lane.close()

@@ -1,6 +1,6 @@
 import type { PlainId } from '../base/count.js'
 import { heapBytes } from '../base/heap.js'
-import type { Action, Batch, Command, CounterInfo, Group } from './batch.js'
+import type { Action, Batch, Command, CounterInfo } from './batch.js'
 import type { Chain } from './chain.js'
 
 /** Acknowledged batches are kept this long while the destination is up, for a failover to forget. */
@@ -46,21 +46,6 @@ export class ReplayBuffer {
   commandsOf(batch: Batch): Command[] {
     const packed = this.#batches.get(batch)
     return packed ? unpack(packed, batch) : batch.commands
-  }
-
-  /** The size of what the chain's kept batches counted for the ids that `matches` picks. */
-  keptSize(chain: Chain, matches: (group: Group, id: PlainId) => boolean): number {
-    let size = 0
-    for (const batch of chain.kept) {
-      for (const part of batch.parts) {
-        part.ids.forEach((id, i) => (size += matches(part, id) ? Math.abs(Number(part.deltas[i])) : 0))
-      }
-      for (const command of this.commandsOf(batch)) {
-        if (!command.withdrawn && 'by' in command.action && matches(command, command.id))
-          size += Math.abs(command.action.by)
-      }
-    }
-    return size
   }
 
   /** Makes a batch whole again, to be sent once more. False if it was not kept. */

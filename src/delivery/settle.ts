@@ -86,8 +86,7 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
     if (later === batch && !cancelled) continue
     later.since = Math.min(later.since, batch.since)
     if (later.commands.length === 0 || later.acknowledgedAt !== undefined) continue
-    if (later.serverId !== null) takeBackCommands(later, later.commands.splice(0), lane, accounts)
-    else withdrawOvertakers(later, batch, ranges)
+    takeBackCommands(later, later.commands.splice(0), lane, accounts)
   }
   const asked = batch.commands.filter((command) => !command.withdrawn)
   const again = isNews ? answer(asked, answers, lane.chain, context) : []
@@ -157,23 +156,6 @@ export function charge(backlog: Backlog, { keys, bytes }: Batch, sign: 1 | -1): 
 function lose(size: number, reason: HotlaneError, { totals, report }: DeliveryContext): void {
   totals.lostCounts += size
   report(reason)
-}
-
-/** A server that is gone may have applied an orphan's commands, so they cannot go again in another batch. */
-function withdrawOvertakers(orphan: Batch, first: Batch, ranges: readonly Range[]): void {
-  const keyOf = (counter: CounterInfo, id: PlainId): string => `${counter.index} ${id}`
-  const returned = new Set(
-    ranges.flatMap(({ part, from, to }) => {
-      const { counter, ids } = first.parts[part]
-      return ids.slice(from, to).map((id) => keyOf(counter, id))
-    }),
-  )
-  const doubt = new HotlaneError('OUTCOME_UNKNOWN', 'sent to a server that failed before it answered')
-  for (const command of orphan.commands) {
-    if (command.withdrawn || (orphan !== first && !returned.has(keyOf(command.counter, command.id)))) continue
-    command.withdrawn = true
-    command.settle(command, doubt)
-  }
 }
 
 function tryAgain(batch: Batch, commands: Command[], lane: LaneContents, accounts: Accounts): void {

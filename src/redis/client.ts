@@ -78,6 +78,8 @@ export class RedisClient {
   readonly #nowhere = { failingMs: 0 }
   readonly #watchers = new Set<() => void>()
   readonly #subscriptions: Subscription[] = []
+  /** The server that each primary last was. Without the right to INFO, each new connection passes for another. */
+  readonly #servers = new WeakMap<Connection, string>()
   #outageReported = false
 
   /**
@@ -135,6 +137,12 @@ export class RedisClient {
   /** The primaries. Empty until a Cluster's slot map is known. */
   nodes(): Connection[] {
     return this.#topology.nodes()
+  }
+
+  /** Names the primaries, so that it changes with every failover or restart. Undefined while one is being learnt of. */
+  servers(): string | undefined {
+    const names = this.nodes().map((node) => this.#servers.get(node))
+    return this.#topology.strayed ? undefined : names.join()
   }
 
   /** Calls `watcher` whenever a node comes or goes, or slots move. */
@@ -314,6 +322,8 @@ export class RedisClient {
   }
 
   #changed(): void {
+    for (const node of this.nodes())
+      if (node.session) this.#servers.set(node, node.session.serverId || String(node.session.startedAtMs))
     const failure = this.outage()
     if (failure && !this.#outageReported) this.#context.report(failure)
     this.#outageReported = !this.connected && (this.#outageReported || failure !== undefined)

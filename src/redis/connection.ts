@@ -3,7 +3,7 @@ import type { Redis, RedisOptions } from 'ioredis'
 import type { Clock, Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
-import { parseInfo, shortfallOf, UPGRADE } from './product.js'
+import { parseInfo, serverIdOf, shortfallOf, UPGRADE } from './product.js'
 import type { Argument, Request, Script } from './script.js'
 import { placeOf } from './shared/target.js'
 import { Watchdog } from './watchdog.js'
@@ -27,7 +27,7 @@ export interface ConnectionOptions {
 
 /** One stay on one server. A new object after every reconnect, so identity tells that something may have changed. */
 export interface Session {
-  /** The server's run_id, which a restart changes. Empty where the user may not run INFO. */
+  /** See `serverIdOf`. Empty where the user may not run INFO. */
   serverId: string
   /** When the server started, by `clock.now()`. Never earlier than the truth. */
   startedAtMs: number
@@ -339,7 +339,10 @@ export class Connection {
     if (shortfall) throw new Error(`${shortfall}; ${UPGRADE}`)
     // Uptime is a difference of whole seconds, so it can overstate by one.
     const uptimeMs = Math.max(0, Number(field('uptime_in_seconds')) - 1) * 1000
-    return { serverId: field('run_id'), startedAtMs: this.#options.clock.now() - uptimeMs }
+    return {
+      serverId: serverIdOf(parseInfo(text), this.#options.cluster),
+      startedAtMs: this.#options.clock.now() - uptimeMs,
+    }
   }
 
   #drop(redis: Redis | undefined, reason: string): void {

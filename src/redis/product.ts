@@ -9,6 +9,14 @@ export function parseInfo(text: string): Info {
   return Object.fromEntries([...text.matchAll(/^(\w+):(.*)$/gm)].map(([, name, value]) => [name, value]))
 }
 
+/**
+ * A restart changes the run_id. A Cluster node that is demoted and promoted again keeps it, though it has lost data.
+ * So there the id also names the primary that the node last took over from.
+ */
+export function serverIdOf({ run_id = '', master_replid2 = '' }: Info, cluster: boolean): string {
+  return cluster && run_id ? `${run_id}/${master_replid2.slice(0, 8)}` : run_id
+}
+
 /** Valkey and Dragonfly give a version of Redis beside their own. */
 export function productOf(info: Info): string | undefined {
   if (info.valkey_version) return `Valkey ${info.valkey_version}`

@@ -33,7 +33,10 @@ export const RIGHTS: Record<Part, Rights> = {
       ping: 'a quiet ACL log: an idle connection pings, and takes a refusal for an answer',
     },
   },
-  cluster: { required: words('asking cluster|slots'), optional: { 'cluster|nodes': LISTING } },
+  cluster: {
+    required: words('asking cluster|slots'),
+    optional: { 'cluster|nodes': `replay after a failover, and ${LISTING}` },
+  },
   counters: {
     required: words(`get hget hincrby hmget hset incrby persist pexpire pexpireat pttl sadd set sismember srem unlink`),
     optional: {

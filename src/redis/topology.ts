@@ -19,6 +19,8 @@ export interface Topology {
   places(): Place[]
   /** Each slot's owner by the last whole map. Unlike `nodeOf`, it never shows half of a failover. */
   map(): readonly (Connection | undefined)[]
+  /** Whether a MOVED has led to a node that the map lacks, as it does just after a failover. */
+  readonly strayed?: boolean
   refresh(): void
   close(): void
 }
@@ -56,6 +58,7 @@ const MAP_TIMEOUT_MS = 1000
  * node is away, and hides which node a request is waiting for.
  */
 class ClusterTopology implements Topology {
+  strayed = false
   readonly #endpoint: Endpoint
   readonly #seeds: Place[]
   readonly #timing: Timing
@@ -102,6 +105,7 @@ class ClusterTopology implements Topology {
     const node = this.#connect(this.#placeFrom(from, host, Number(port)))
     if (kind === 'MOVED') {
       this.#owners[Number(slot)] = node
+      this.strayed ||= !this.#primaries.includes(node)
       this.#stale = true
     }
     return node
@@ -189,6 +193,7 @@ class ClusterTopology implements Topology {
       this.#owners.fill(this.#connect(this.#placeFrom(source, host, port)), first, last + 1)
     }
     this.#map = this.#owners.slice()
+    this.strayed = false
     this.#primaries = [...new Set(this.#owners)].filter((node) => node !== undefined)
     for (const node of this.#places.keys()) {
       if (this.#primaries.includes(node) || (node.session && node.unanswered > 0)) continue

@@ -35,6 +35,19 @@ test('markers that were evicted before a clean restart are reported, and nothing
   assert.deepEqual([await server.client.get('likes:1'), lossesOf(engine).length], ['101', 1])
 })
 
+test('counts that come back after FLUSHALL and a restart are reported', async () => {
+  const { server } = await start()
+  const engine = openEngine({ redis: server.url, timeout: '30s' })
+  const likes = engine.counter('likes')
+  likes.incr(1, 100)
+  await engine.flush()
+  await server.client.flushall()
+  await server.restart()
+  await likes.incrNow(2)
+  assert.equal(await server.client.get('likes:1'), '100')
+  await eventually(() => assert.match(lossesOf(engine)[0].message, /sent again, even if .* flushed/))
+})
+
 /** Counts 5 for ids 1 and 2, and then overwrites 1. Redis forgets both steps, and hands the counts back in the replay. */
 async function replayAheadOf(overwrite, options) {
   const { server } = await start()

@@ -10,10 +10,9 @@ import { RedisClient } from '../../dist/redis/client.js'
 import { checkTarget } from '../../dist/redis/shared/target.js'
 import { hashSlot } from '../../dist/redis/slots.js'
 import { Scene } from '../journal/scene.js'
-import { writeModule } from '../support/child.js'
+import { behindProxies } from '../support/cluster-proxies.js'
 import { startCluster } from '../support/cluster.js'
 import { eventually, rejects } from '../support/expect.js'
-import { startProxy } from '../support/proxy.js'
 import { startRedis } from '../support/redis.js'
 import { startShardingProxy } from '../support/sharding-proxy.js'
 import { openEngine } from '../support/stores.js'
@@ -33,19 +32,6 @@ const stored = (cluster, ids = IDS) =>
   Promise.all(ids.map(async (id) => Number(await cluster.client.get(`likes:${id}`))))
 const lossesOf = ({ errors }) => errors.flatMap(({ code, message }) => (code === 'STORE_UNAVAILABLE' ? [] : message))
 const markersOf = async (servers) => (await Promise.all(servers.map(({ client }) => client.keys('*:markers')))).flat()
-
-/** A target that reaches every node through a proxy of its own. */
-async function behindProxies(cluster) {
-  const proxies = await Promise.all(cluster.nodes.map(startProxy))
-  defer(() => Promise.all(proxies.map((proxy) => proxy.stop())))
-  const natMap = Object.fromEntries(
-    cluster.nodes.map(({ address }, i) => [address, { host: '127.0.0.1', port: proxies[i].port }]),
-  )
-  const module = writeModule(
-    `export default () => (${JSON.stringify({ cluster: cluster.addresses, options: { natMap } })})`,
-  )
-  return { target: { module }, proxies }
-}
 
 /** Counts, writes and reads while `fault` runs and replies are cut. Resolves to what each id must hold. */
 async function underLoad(engine, proxies, fault) {
@@ -135,7 +121,7 @@ for (const cancel of [false, true]) {
   test(`a ${cancel ? 'cancelled' : 'whole'} batch does not follow its marker before the slot map says where to`, async () => {
     const cluster = await start({ nodeTimeoutMs: 60_000 })
     // Without its ticks, the client reads the map only once.
-    const every = () => ({ cancel() {} })
+    const every = () => ({ cancel() {}, unref: every })
     const clock = new Proxy(systemClock, { get: (real, name) => (name === 'every' ? every : real[name].bind(real)) })
     const context = { clock, timeoutMs: 60_000, prefix: '', report: assert.ifError }
     const redis = await RedisClient.open(checkTarget('redis', cluster.target), context)
@@ -201,8 +187,8 @@ async function failOverAfterMove(lagging) {
   return likes.getMany([id, other])
 }
 
-test('a replay leaves out, and reports, a count whose key has moved away with it', async () => {
-  assert.deepEqual(await failOverAfterMove(0), [101, 101])
+test('a batch is reported, and not replayed, once one of its keys may have moved away with its count', async () => {
+  assert.deepEqual(await failOverAfterMove(0), [101, 1])
 })
 
 test('a failover of the node that a key has just moved to is reported', async () => {
@@ -256,6 +242,26 @@ test('where the probe fails, each slot has a script and a marker of its own', as
     [new Set(await stored(cluster)), (await markersOf(cluster.primaries)).length],
     [new Set([2, 3]), slots.size],
   )
+})
+
+test('a Cluster that is out of memory at the start gets a script for each node once it has room', async () => {
+  const cluster = await start({ nodeTimeoutMs: 60_000 })
+  const limit = (bytes) => Promise.all(cluster.nodes.map(({ client }) => client.config('SET', 'maxmemory', bytes)))
+  await limit(1)
+  const engine = open(cluster.target)
+  const likes = engine.counter('likes')
+  assert.equal(await likes.get(1), 0)
+  await limit(0)
+  let rounds = 0
+  const scriptsOfFlush = async () => {
+    const before = (await engine.stats()).flush.batches
+    likes.incrMany(IDS)
+    rounds++
+    await engine.flush()
+    return (await engine.stats()).flush.batches - before
+  }
+  await eventually(async () => (await scriptsOfFlush()) === 3, { timeoutMs: 60_000, intervalMs: 100 })
+  assert.deepEqual([new Set(await stored(cluster)), (await engine.stats()).lostCounts], [new Set([rounds]), 0])
 })
 
 test('a database that shards behind one address is exact, and every key is declared to it', async () => {

@@ -55,10 +55,11 @@ class Writers {
   }
 
   /** `lost` lists the size of each loss that every engine must have reported. */
-  assertReports({ lost = [], replayed }) {
+  assertReports({ lost = [], replayed, rebuilt = false }) {
     return this.each(async (engine) => {
       const { lostCounts, flush } = await engine.stats()
       const reports = engine.errors.filter(({ code }) => code === 'COUNTS_LOST')
+      if (rebuilt) assert.match(reports.shift().message, /came back empty/)
       assert.equal(
         reports.map(({ message }) => Number(/lacks up to (\d+) /.exec(message)[1])),
         lost,
@@ -189,7 +190,7 @@ test('a restart without data is made good by writers that still have their first
   await server.restart()
   await writers.flush(100)
   await writers.assertTotals(server.client)
-  await writers.assertReports({ replayed: true })
+  await writers.assertReports({ replayed: true, rebuilt: true })
 })
 
 test('FLUSHALL stays flushed, and is reported', async () => {

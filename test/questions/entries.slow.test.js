@@ -115,12 +115,13 @@ async function started(start) {
   return server
 }
 
-test('a restart, which orders the keys anew, makes it miss none', async () => {
+test('a restart, which orders the keys anew, makes it reject', async () => {
   const redis = await started(startRedis)
   const likes = openEngine({ redis: redis.url, timeout: '30s' }).counter('likes')
-  const totals = fill(likes, numbered(20_000))
+  const totals = fill(likes, numbered(30_000))
   const restart = () => redis.client.save().then(() => redis.restart())
-  assert.deepEqual(await listed(likes, {}, restart, 8000), totals)
+  await rejects(listed(likes, {}, restart, 1), 'STORE_UNAVAILABLE', 'restarted')
+  assert.deepEqual(await listed(likes), totals)
 })
 
 test('keys that move to a node that was scanned are found, and an unfinished move is refused', async () => {

@@ -36,22 +36,8 @@ export class Ledger {
     }
   }
 
-  /** A count whose marker is on another node can be traced only while its writer keeps the batch. */
-  forgot(id, amount, emptied = false) {
-    const { store, notes } = this.#world
-    for (const write of this.#writes[id].filter((each) => timesIn(amount, each) > 0)) {
-      write.forgotten = true
-      write.forgottenAt = this.#world.scheduler.now
-      write.untraceable ||= store.spans && notes.has('moved') && (emptied || notes.has('pause'))
-    }
-  }
-
-  /** All writers are about to drop their batches, though they may not have noticed the latest failover. */
-  paused() {
-    const { store, notes, scheduler, noticeMs } = this.#world
-    for (const write of this.#writes.flat()) {
-      write.untraceable ||= store.spans && notes.has('moved') && write.forgottenAt > scheduler.now - noticeMs
-    }
+  forgot(id, amount) {
+    for (const write of this.#writes[id]) write.forgotten ||= timesIn(amount, write) > 0
   }
 
   /** An awaited write is about to be applied. A dead writer's events come before its counts, as nobody waits. */
@@ -86,7 +72,18 @@ export class Ledger {
       )
     }
     const any = (...names) => names.some((name) => notes.has(name))
-    const strands = store.spans && any('moved') && any('failOver', 'restartServer')
+    const failed = any('failOver', 'restartServer', 'no INFO', 'emptied')
+    const unseen = any(
+      'freeze',
+      'cutOff',
+      'pause',
+      'skewClock',
+      'loseMessages',
+      'delayMessages',
+      'cutConnection',
+      'blackout',
+    )
+    const strands = store.spans && (any('moved', 'half moved') ? failed || unseen : failed && (unseen || any('death')))
     const mayLose = strands || any('evict', 'flushAll') || (any('failOver') && any('death', 'pause', 'handed back'))
     this.#check(
       mayLose || writers.every(({ totals }) => totals.lostCounts === 0),
@@ -100,8 +97,8 @@ export class Ledger {
 }
 
 /** The table "What each failure loses" in docs/durability.md. */
-function isLostByRight({ writer, forgotten, untraceable, synced }) {
-  if (writer.alive) return untraceable
+function isLostByRight({ writer, forgotten, synced }) {
+  if (writer.alive) return false
   return forgotten || writer.diedUnjournaled || writer.setAside || (writer.lostPower && !synced)
 }
 

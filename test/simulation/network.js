@@ -1,5 +1,9 @@
 // One process's way to the simulated store: a Destination and a JournalStore, over a network that misbehaves.
 import { HotlaneError } from '../../dist/base/errors.js'
+import { Lookout } from '../../dist/delivery/lookout.js'
+
+/** A lookout's. Its longest pause is 4 of them, and its longest gap 20. */
+export const TICK_MS = 20
 
 const unavailable = (why) => new HotlaneError('STORE_UNAVAILABLE', why)
 
@@ -8,8 +12,15 @@ export class Connection {
   #world
   #clock
   #watchers = []
-  /** What this process believes, which trails the truth: a node for each server, and each partition's node. */
-  #nodes
+  /** It reaches no server while this is above 0. */
+  cutOffs = 0
+  /** What this process believes, which trails the truth: a node for each primary's name, and each partition's node. */
+  #nodes = new Map()
+  #homes = new Map()
+  /** Whether its scripts span partitions, and whether it can tell servers apart. */
+  #spans
+  #hasInfo
+  #watching = false
   #owners = []
   /** For the ids of each partition, the partition that they are sent through, and the one that they should be. */
   #current
@@ -17,47 +28,69 @@ export class Connection {
   /** Doubled requests that may come once more at the worst time, which is right after another. */
   #echoes = new Set()
 
-  constructor(world, clock) {
+  constructor(world, clock, { spans = true, hasInfo = true } = {}) {
     this.#world = world
     this.#clock = clock
-    this.#nodes = new Map(world.store.servers.map((server) => [server, { server, session: undefined }]))
+    this.#spans = spans
+    this.#hasInfo = hasInfo
     this.#current = world.store.partitions.map((_, i) => i)
     this.#wanted = [...this.#current]
-    if (world.store.spans) this.routes = this.#routes
+    if (world.store.spans) this.routes = this.#routes()
     this.refresh()
   }
 
-  #routes = {
-    outdated: () => new Set(this.#current.filter((partition, i) => partition !== this.#wanted[i])),
-    renew: (partition) => {
-      const heirs = new Set(this.#wanted.filter((heir, i) => this.#current[i] === partition && heir !== partition))
-      this.#current = this.#current.map((old, i) => (old === partition ? this.#wanted[i] : old))
-      return heirs
-    },
-    standingOf: (serverId) => {
-      const node = [...this.#nodes.values()].find(({ lastId }) => lastId === serverId)
-      if (!node) return 'gone'
-      return node.session ? 'intact' : 'down'
-    },
+  #routes() {
+    const { store } = this.#world
+    const cluster = {
+      homes: () => this.#homes,
+      layoutOf: (node) => this.#send(node, 0, () => store.layout(node.server)),
+      identify: (node) => this.#send(node, 0, () => (this.#hasInfo ? node.server.id : '')),
+      isDown: (node) => !node.session,
+    }
+    return {
+      lookout: new Lookout(this.#clock, cluster, () => this.#tell(), TICK_MS),
+      outdated: () => new Set(this.#current.filter((partition, i) => partition !== this.#wanted[i])),
+      renew: (partition) =>
+        (this.#current = this.#current.map((old, i) => (old === partition ? this.#wanted[i] : old))),
+    }
   }
 
   /** Learns, a little later, which servers are up and what they hold. */
   refresh() {
     this.#clock.after(this.#world.chance() * this.#world.noticeMs, () => {
-      for (const [{ up, id }, node] of this.#nodes) {
-        if (node.session?.serverId !== id || !up) node.session = up ? { serverId: id } : undefined
-        if (up) node.lastId = id
-      }
-      this.#owners = this.#world.store.partitions.map(({ server }) => this.#nodes.get(server))
-      if (this.routes) this.#wanted = this.#owners.map((node) => this.#owners.lastIndexOf(node))
-      for (const watcher of this.#watchers) watcher()
+      if (this.cutOffs > 0) return
+      const known = this.#nodes
+      this.#nodes = new Map()
+      this.#owners = this.#world.store.partitions.map(({ server }) => {
+        const node = this.#nodes.get(server.name) ?? known.get(server.name) ?? { server, session: undefined }
+        if (!server.up) node.session = undefined
+        else if (node.session?.process !== server.process)
+          node.session = { serverId: this.#hasInfo ? server.id : '', process: server.process }
+        return this.#nodes.set(server.name, node).get(server.name)
+      })
+      this.#homes = new Map(this.#owners.map((node, partition) => [node, partition]))
+      if (this.routes && this.#spans) this.#wanted = this.#owners.map((node) => this.#homes.get(node))
+      this.routes?.lookout.update()
+      this.#tell()
+      if (this.routes && !this.#watching) this.#startWatching()
     })
   }
 
   /** Loses its connection to a server. What is under way may still arrive. */
   cut(server) {
-    this.#nodes.get(server).session = undefined
+    const node = this.#nodes.get(server.name)
+    if (node) node.session = undefined
     this.refresh()
+  }
+
+  #startWatching() {
+    const live = this.#owners.find(({ session }) => session)
+    const begin = () => ((this.#watching = true), this.#tell())
+    if (live) this.routes.lookout.start(live).then(begin, () => this.refresh())
+  }
+
+  #tell() {
+    for (const watcher of this.#watchers) watcher()
   }
 
   partitionOf(_counter, _shard, id) {
@@ -65,7 +98,7 @@ export class Connection {
   }
 
   nodeOf(partition) {
-    return this.#owners[partition]
+    return this.routes && !this.#watching ? undefined : this.#owners[partition]
   }
 
   watch(watcher) {
@@ -110,21 +143,35 @@ export class Connection {
     return this.#request(partition, 0, (found) => found.fence(writer))
   }
 
-  /** One try. A request arrives twice only if no reply says that it did nothing, as Destination promises. */
+  /** A request is lost once its partition has moved twice. docs/reference.md has the limit that this stands for. */
   #request(index, size, perform) {
-    const { store, network, scheduler, chance, timeoutMs, note } = this.#world
-    const [node, partition] = [this.#owners[index], store.partitions[index]]
+    const [node, partition] = [this.#owners[index], this.#world.store.partitions[index]]
+    const { moves } = partition
+    const isHere = () => partition.server === node.server
+    return this.#send(
+      node,
+      size,
+      () => (isHere() ? perform(partition) : unavailable('moved')),
+      () => partition.moves > moves + 1,
+    )
+  }
+
+  /** One try. A request arrives twice only if no reply says that it did nothing, as Destination promises. */
+  #send(node, size, perform, isTooLate = () => false) {
+    const { network, scheduler, chance, timeoutMs, note } = this.#world
     const session = node?.session
     if (!session || this.#clock.stopped) return Promise.reject(unavailable('not connected'))
+    const { server } = node
+    const { id } = server
     const delayMs = () => chance() * (chance() < network.late ? 3 * timeoutMs : network.latencyMs)
     return new Promise((resolve, reject) => {
       const doubled = chance() < network.doubled
       const timer = this.#clock.after(timeoutMs, () => reject(new HotlaneError('OUTCOME_UNKNOWN', 'no reply')))
-      const isThere = () => node.server.up && node.server.id === session.serverId
-      const echo = () => isThere() && partition.server === node.server && perform(partition)
+      const isThere = () => server.up && server.process === session.process && server.id === id && !isTooLate()
+      const echo = () => isThere() && perform()
       const arrive = () => {
         if (!isThere()) return
-        const reply = partition.server === node.server ? perform(partition) : unavailable('moved')
+        const reply = perform()
         for (const each of this.#echoes) each()
         const didNothing = reply === undefined || reply instanceof Error
         if ((doubled && didNothing) || chance() < network.lost) return

@@ -43,7 +43,7 @@ async function play(servers, partitions, scene) {
       async failOver(server, forgottenBatches) {
         store.partitions.find((each) => each.server === store.servers[server]).forget(forgottenBatches)
         world.note('failOver')
-        const bringBack = takeDown(world, store.servers[server])
+        const bringBack = takeDown(world, store.servers[server], 'failover')
         await settle()
         bringBack()
       },
@@ -96,6 +96,7 @@ test('a loss is reported though the keys left a server that failed twice unseen'
     store.partitions[0].forget(1)
     world.note('failOver')
     const bringBack = takeDown(world, store.servers[0])
+    await world.scheduler.sleep(20)
     await move(0, 2)
     bringBack()
   }).then(assertLossReported))
@@ -172,7 +173,7 @@ test('a count that has left with its key is not sent again, though a retry found
       }
     })
     await send(idIn(0))
-  }).then(({ notes }) => assert.ok(notes.has('stranded'))))
+  }).then(assertLossReported))
 
 test('a count that has left with its key is not sent again, though its old server is not yet known to have failed', () =>
   play(3, 7, async ({ store, world, writer, idIn, send, move }) => {
@@ -185,7 +186,7 @@ test('a count that has left with its key is not sent again, though its old serve
       await move(6, 2)
     })
     await send(idIn(0))
-  }).then(({ notes }) => assert.ok(notes.has('stranded'))))
+  }).then(assertLossReported))
 
 test('an adopter does not repeat a batch that followed its marker to a server that then failed', () =>
   play(3, 7, async ({ store, world, writer, idIn, send, move, failOver }) => {
@@ -203,6 +204,47 @@ test('an adopter does not repeat a batch that followed its marker to a server th
     await world.scheduler.sleep(100)
     assert.equal(store.partitions[0].server, store.servers[2])
   }).then(({ store }) => assert.deepEqual([...store.partitions[0].totals.values()], [0o11])))
+
+test('an ordinary failover is made good in silence, and a later move does not bring it up again', () =>
+  play(2, 5, async ({ idIn, send, move, failOver, world }) => {
+    await send(idIn(0), idIn(2))
+    await failOver(0, 1)
+    await world.scheduler.sleep(200)
+    await move(0, 1)
+  }).then(({ notes }) => assert.deepEqual([notes.has('replayed'), notes.has('COUNTS_LOST')], [true, false])))
+
+test('a move is reported at the first failover after it, and not at the second', () =>
+  play(2, 5, async ({ idIn, send, move, failOver, world, writer }) => {
+    await send(idIn(0))
+    await move(0, 1)
+    for (const _ of [1, 2]) {
+      await world.scheduler.sleep(200)
+      await send(idIn(2))
+      await failOver(0, 1)
+    }
+    await world.scheduler.sleep(200)
+    assert.deepEqual([writer.totals.lostCounts, writer.totals.replays], [2, 2])
+  }))
+
+test('a long freeze in which nothing changes, or a node only restarts, costs nothing', () =>
+  play(2, 4, async ({ store, world, writer, idIn, send }) => {
+    await send(idIn(0))
+    writer.clock.freeze()
+    store.partitions[0].forget(1)
+    takeDown(world, store.servers[0], 'restart')()
+    await world.scheduler.sleep(2000)
+    writer.clock.thaw()
+  }).then(({ notes }) => assert.deepEqual([notes.has('replayed'), notes.has('COUNTS_LOST')], [true, false])))
+
+test('keys that moved long ago are missed when their new node is flushed, though it never fails', () =>
+  play(2, 4, async ({ store, world, idIn, send, move }) => {
+    await send(idIn(0))
+    await move(0, 1)
+    await world.scheduler.sleep(31_000)
+    for (const partition of store.partitionsOn(store.servers[1])) partition.flushAll()
+    world.note('flushAll')
+    await world.scheduler.sleep(31_000)
+  }).then(assertLossReported))
 
 test('an adoption ends though asking about its batches takes longer than the timeout', () =>
   play(1, 1, async ({ store, network, world, writer, idIn, send }) => {

@@ -5,12 +5,13 @@ import { CountTable } from '../../dist/delivery/count-table.js'
 import { Journal } from '../../dist/delivery/journal/journal.js'
 import { LogFile } from '../../dist/delivery/journal/log-file.js'
 import { Lane } from '../../dist/delivery/lane.js'
+import { Lookout } from '../../dist/delivery/lookout.js'
+import { MovedCounts } from '../../dist/delivery/moved-counts.js'
 import { Pending } from '../../dist/delivery/pending.js'
-import { ReplayBuffer } from '../../dist/delivery/replay-buffer.js'
 import { defer, suite } from '../support/suite.js'
 import { FAULTS } from './faults.js'
 import { Connection } from './network.js'
-import { Partition } from './store.js'
+import { Partition, Store } from './store.js'
 import { simulate } from './world.js'
 
 const test = suite('the simulation', { timeoutMs: 300_000 })
@@ -22,7 +23,10 @@ const EFFECTS = [
   'handed back',
   'cancelled',
   'moved away',
-  'stranded',
+  'moved unseen',
+  'half moved',
+  'emptied',
+  'no INFO',
   'replayed',
   'journaled',
   'adopted',
@@ -80,16 +84,17 @@ const BUGS = {
   'replay without proof': { in: Chain, method: 'inDoubt', wrong: () => [], shows: /^over/ },
   'trust a new connection': { in: Lane, method: 'reconnected', wrong() {}, shows: /^short/ },
   'let an awaited write overtake counts': { in: CountTable, method: 'takeId', wrong() {}, shows: /^order/ },
-  'hand back a key that has moved, though it may have taken its count along': {
-    in: Partition,
-    method: 'apply',
-    wrong: (right, batch, attempt) => right(batch, { ...attempt, orphaned: false }),
+  "take a successor's marker for proof, whatever has moved": {
+    in: Lookout,
+    method: 'unproven',
+    wrong: async () => [],
     shows: /^over/,
   },
-  'say nothing of a failover that follows a move': {
-    in: ReplayBuffer,
-    method: 'keptSize',
-    wrong: () => 0,
+  'say nothing of a failover that follows a move': { in: MovedCounts, method: 'update', wrong() {}, shows: /^short/ },
+  'overlook a slot that is half moved': {
+    in: Store,
+    method: 'layout',
+    wrong: (right, asked) => ({ ...right(asked), moving: false }),
     shows: /^short/,
   },
   'leave counts in the lane that their keys have left': { in: Pending, method: 'expel', wrong() {}, shows: /^order/ },

@@ -8,10 +8,38 @@ const NO_MARKER = { seq: 0, counted: 0, outcome: NOTHING }
 const handsBack = ({ cancelled, handedBack, dropped, answers }) =>
   cancelled || handedBack.length + dropped.length > 0 || answers.some((answer) => typeof answer !== 'string')
 
+/** A primary and its successors. */
+class Server {
+  up = true
+  /** It rejects whole batches. */
+  full = false
+  /** How many half-moved partitions it is importing. */
+  importing = 0
+  undo = []
+  /** When it last came back, and when it last got its first partition. */
+  returnedAt = -Infinity
+  filledAt = -Infinity
+  #store
+
+  constructor(store) {
+    this.#store = store
+    this.succeed('failover')
+  }
+
+  /** A replica has another `name`, as its address. A primary that is promoted again is the same `process`, and keeps its connections. */
+  succeed(how) {
+    const id = `s${++this.#store.lastId}.`
+    this.id = id
+    if (how !== 'failback') this.process = id
+    if (how === 'failover') this.name = id
+    if (how !== 'restart') this.epoch = ++this.#store.epoch
+  }
+}
+
 export class Partition {
   totals = new Map()
-  /** The partitions that it may not meet again. docs/durability.md has this limit. */
-  estranged = new Set()
+  moves = 0
+  movedAt = -Infinity
   #events = new Map()
   #markers = new Map()
   #store
@@ -45,14 +73,14 @@ export class Partition {
     this.#markers.set(`fence ${writer}`, true)
   }
 
-  apply(batch, { adopted, heard, cancel, orphaned }) {
+  apply(batch, { adopted, heard, cancel }) {
     if (this.#markers.has(`fence ${batch.writer}`) && !adopted) return new Fenced()
     const marker = this.#markers.get(batch.writer) ?? NO_MARKER
     if (marker.seq >= batch.seq) return marker.seq === batch.seq ? marker.outcome : NOTHING
     if (!this.follows(batch, marker) || (handsBack(marker.outcome) && !heard)) return undefined
     this.#undo.push([])
     const outcome = { cancelled: cancel, answers: [], handedBack: [], dropped: [] }
-    const counted = cancel ? batch.countedBefore : batch.counted - this.#perform(batch, orphaned, outcome)
+    const counted = cancel ? batch.countedBefore : batch.counted - this.#perform(batch, outcome)
     this.#set(this, this.#markers, batch.writer, { seq: batch.seq, counted: Math.max(counted, 0), outcome })
     if (handsBack(outcome)) this.#store.note(cancel ? 'cancelled' : 'handed back')
     return outcome
@@ -61,23 +89,37 @@ export class Partition {
   /** Undoes its last batches, as a replica that was behind does. */
   forget(batches) {
     for (const changes of this.#undo.splice(Math.max(this.#undo.length - batches, 0)).reverse()) {
-      const [left, stayed] = [true, false].map((moved) => changes.filter((change) => change.moved === moved))
-      for (const { home } of left) for (const other of stayed) this.#store.estrange(home, other.home)
-      for (const { home, map, key, value } of stayed.reverse()) {
-        if (map === home.totals) this.#store.ledger.forgot(key, map.get(key) - (value ?? 0))
+      for (const { home, map, key, value } of changes.filter(({ moved }) => !moved).reverse()) {
+        if (key === undefined) home.#wipe(map)
+        else if (map === home.totals) this.#store.ledger.forgot(key, map.get(key) - (value ?? 0))
         if (value === undefined) map.delete(key)
         else map.set(key, value)
       }
     }
   }
 
-  /** What has reached another server is beyond a failover of either. */
-  moveTo(server) {
-    if (server === this.server || [...this.estranged].some((other) => other.server === server)) return
-    for (const change of this.server.undo.flat()) change.moved ||= change.home === this
-    server.undo.length = 0
+  /**
+   * What has left is beyond a failover of its old server. One of its new server can lose it whole, and since keys move one
+   * by one, that can take the totals without the markers or the reverse.
+   */
+  moveTo(server, markersFirst = true) {
+    if (server === this.server) return
+    for (const change of this.#undo.flat()) change.moved ||= change.home === this
     this.server = server
+    this.moves++
+    const arrivals = [[this.#markers], [this.totals, this.#events]].map((maps) =>
+      maps.map((map) => ({ home: this, map })),
+    )
+    if (this.#store.spans) server.undo.push(...(markersFirst ? arrivals : arrivals.reverse()))
+    // As in Redis, so that a move to the newest primary and back after a failover leaves no trace.
+    if (server.epoch !== this.#store.epoch) server.epoch = ++this.#store.epoch
     this.#store.note('moved')
+  }
+
+  /** Its totals have left in a move that was not finished. */
+  strand() {
+    for (const change of this.#undo.flat()) change.moved ||= change.home === this && change.map !== this.#markers
+    for (const map of [this.totals, this.#events]) this.#wipe(map)
   }
 
   evictMarkers() {
@@ -86,14 +128,17 @@ export class Partition {
   }
 
   flushAll() {
-    for (const [id, total] of this.totals) this.#store.ledger.forgot(id, total, true)
-    this.totals.clear()
-    this.#events.clear()
+    for (const map of [this.totals, this.#events]) this.#wipe(map)
     this.evictMarkers()
   }
 
+  #wipe(map) {
+    if (map === this.totals) for (const [id, total] of map) this.#store.ledger.forgot(id, total)
+    map.clear()
+  }
+
   /** Returns the size of the counts that it handed back. */
-  #perform({ parts, commands }, orphaned, { answers, handedBack, dropped }) {
+  #perform({ parts, commands }, { answers, handedBack }) {
     const { refuses, ledger } = this.#store
     const reason = new HotlaneError('STORE_REJECTED', 'not now')
     const moved = new HotlaneError('STORE_UNAVAILABLE', 'moved')
@@ -103,10 +148,8 @@ export class Partition {
     for (const [part, { ids, deltas }] of parts.entries()) {
       for (const [from, id] of ids.entries()) {
         if (deltas[from] === 0) continue
-        if (isAway(id)) this.#store.note(orphaned ? 'stranded' : 'moved away')
-        if (isAway(id) && orphaned)
-          dropped.push({ size: deltas[from], reason: new HotlaneError('COUNTS_LOST', 'moved') })
-        else if (!isAway(id) && !refuses(id)) this.#add(id, deltas[from])
+        if (isAway(id)) this.#store.note('moved away')
+        if (!isAway(id) && !refuses(id)) this.#add(id, deltas[from])
         else {
           waiting.set(id, isAway(id) ? moved : reason)
           handedBack.push({ part, from, to: from + 1, reason: waiting.get(id) })
@@ -116,7 +159,7 @@ export class Partition {
     }
     for (const { id, kind, by, fingerprint } of commands) {
       const home = this.#store.homeOf(id)
-      if (isAway(id)) answers.push(orphaned ? new HotlaneError('OUTCOME_UNKNOWN', 'moved') : moved)
+      if (isAway(id)) answers.push(moved)
       else if (waiting.has(id) || refuses(id)) answers.push(reason)
       else if (home.#events.has(fingerprint)) answers.push('-')
       else {
@@ -143,6 +186,8 @@ export class Partition {
 
 export class Store {
   lastId = 0
+  /** The highest of any server. */
+  epoch = 0
   /** Whether it hands back what is written to an id. */
   refuses = () => false
   /** What has become of logs. No fault takes these away. */
@@ -152,8 +197,7 @@ export class Store {
     this.spans = spans
     this.ledger = ledger
     this.note = note
-    /** A server gets a new `id` when another takes its place. One that is `full` rejects whole batches. */
-    this.servers = Array.from({ length: servers }, () => ({ id: `s${++this.lastId}`, up: true, full: false, undo: [] }))
+    this.servers = Array.from({ length: servers }, () => new Server(this))
     this.partitions = Array.from({ length: partitions }, (_, i) => new Partition(this, this.servers[i % servers]))
   }
 
@@ -174,9 +218,14 @@ export class Store {
     return this.homeOf(id).totals.get(id) ?? 0
   }
 
-  /** A failover has undone a batch in one of them, and the other had left with its share. */
-  estrange(one, other) {
-    one.estranged.add(other)
-    other.estranged.add(one)
+  partitionsOn(server) {
+    return this.partitions.filter((each) => each.server === server)
+  }
+
+  /** As `asked` sees it. */
+  layout(asked) {
+    const slotsOf = (server) => this.partitions.flatMap((each, i) => (each.server === server ? i : [])).join()
+    const primaries = this.servers.map((server) => ({ id: server.name, epoch: server.epoch, slots: slotsOf(server) }))
+    return { primaries, moving: asked.importing > 0 }
   }
 }

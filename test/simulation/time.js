@@ -40,9 +40,11 @@ export class Scheduler {
   }
 }
 
-/** Nothing that it has scheduled happens once it is `stopped`, which is how a process dies. */
+/** Nothing that it has scheduled happens once it is `stopped`, which is how a process dies, or while it is frozen. */
 export class SimulatedClock extends Clock {
   stopped = false
+  /** While it is frozen: what has come due. */
+  #overdue
   #world
   #host
 
@@ -70,9 +72,23 @@ export class SimulatedClock extends Clock {
   }
 
   after(delayMs, action) {
-    const event = this.#world.scheduler.after(delayMs, () => this.stopped || action())
-    const timer = { cancel: () => (event.action = undefined), unref: () => timer }
+    const run = () => this.stopped || this.#overdue?.push(run) || action?.()
+    const event = this.#world.scheduler.after(delayMs, run)
+    const timer = { cancel: () => (event.action = action = undefined), unref: () => timer }
     return timer
+  }
+
+  get frozen() {
+    return this.#overdue !== undefined
+  }
+
+  freeze() {
+    this.#overdue ??= []
+  }
+
+  thaw() {
+    for (const run of this.#overdue ?? []) this.#world.scheduler.after(0, run)
+    this.#overdue = undefined
   }
 
   endOfTick(action) {

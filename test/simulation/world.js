@@ -17,6 +17,8 @@ export class World {
   network = { latencyMs: 0, lost: 0, late: 0, doubled: 0, msPerKey: 0 }
   timeoutMs = 200
   lastId = 0
+  /** No fault may be mended before this time. */
+  ripeAt = 0
   /** The dead too. */
   writers = []
   /** The kinds of things that have happened, and each in its turn. */
@@ -55,7 +57,7 @@ export class World {
   }
 
   running() {
-    return this.writers.filter(({ alive, closing }) => alive && !closing)
+    return this.writers.filter(({ alive, closing, clock }) => alive && !closing && !clock.frozen)
   }
 
   /** `play` may stand in for the random work and faults. */
@@ -83,7 +85,8 @@ export class World {
     if (this.store.spans) faults.push('movePartition', 'movePartition')
     const [crowd, faultRate] = [1 + chance.int(3), chance.pick([0.08, 0.25])]
     for (let step = 0; step < STEPS; step++) {
-      if (this.running().length < crowd && chance() < 0.5) this.#start(chance.pick(this.hosts))
+      if (this.writers.filter(({ alive, closing }) => alive && !closing).length < crowd && chance() < 0.5)
+        this.#start(chance.pick(this.hosts))
       if (faults.length > 0 && chance() < faultRate) this.#inflict(chance.pick(faults))
       if (this.running().length > 0) this.#work(chance.pick(this.running()))
       await scheduler.sleep(chance() * chance.pick([2, 40, 100]))
@@ -91,6 +94,7 @@ export class World {
   }
 
   async #end() {
+    await this.scheduler.sleep(this.ripeAt - this.scheduler.now)
     for (const mend of this.#menders) mend()
     await this.#drain()
     this.#noteSetAside()
@@ -100,8 +104,10 @@ export class World {
   }
 
   #start(host) {
-    this.writers.push(new Writer(this, host))
-    this.note('start', this.writers.at(-1).name)
+    const abilities = this.store.spans ? { spans: this.chance() < 0.85, hasInfo: this.chance() < 0.85 } : {}
+    this.writers.push(new Writer(this, host, abilities))
+    this.note('start', this.writers.at(-1).name, JSON.stringify(abilities))
+    if (abilities.hasInfo === false) this.note('no INFO')
   }
 
   #inflict(name) {
@@ -110,7 +116,8 @@ export class World {
     if (!undo) return
     const mend = () => this.#menders.delete(mend) && undo()
     this.#menders.add(mend)
-    this.scheduler.after(this.chance() * this.chance.pick([30, 300, 1500]), mend)
+    this.ripeAt = Math.max(this.ripeAt, this.scheduler.now + (undo.minMs ?? 0))
+    this.scheduler.after((undo.minMs ?? 0) + this.chance() * this.chance.pick([30, 300, 1500]), mend)
   }
 
   #work(writer) {

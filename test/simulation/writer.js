@@ -26,13 +26,13 @@ export class Writer {
   #world
   #writes = []
 
-  constructor(world, host) {
+  constructor(world, host, abilities) {
     const clock = (this.clock = new SimulatedClock(world, host))
     this.#world = world
     this.host = host
     this.id = clock.uniqueId()
     this.name = `w${Number.parseInt(this.id, 16)}`
-    this.connection = new Connection(world, clock)
+    this.connection = new Connection(world, clock, abilities)
     const context = {
       clock,
       destination: this.connection,

@@ -19,6 +19,7 @@ import type { Drain } from './drain.js'
 import type { EntryLister } from './entries.js'
 import { needBoard, needHistory, needOneKey, windowsOfLast } from './needs.js'
 import { type CounterReader, exact } from './reader.js'
+import { steadyReads } from './steady.js'
 
 const IDS_PER_ROUND = 2000
 const KEYS_PER_REMOVAL = 2000
@@ -38,6 +39,7 @@ export function counterCalls(
   const { commands } = outbox
   const { clock } = outbox.context
   const boards = new Boards(store, outbox, drain, allTime)
+  const steadily = steadyReads(store, outbox.context)
 
   const write = (counter: CounterKeys, id: PlainId, shard: number, action: Action): Promise<string> =>
     commands.run(counter, id, shard, 0, action)
@@ -84,14 +86,16 @@ export function counterCalls(
 
     async getMany(_, index, ids) {
       const counter = drain.counter(index)
-      const totals: number[] = []
       const perRound = Math.ceil(IDS_PER_ROUND / counter.shards)
       await drain.run()
-      for (let first = 0; first < ids.length; first += perRound) {
-        const round = ids.slice(first, first + perRound).map((id) => reader.total(counter, plainId(id)))
-        totals.push(...(await Promise.all(round)))
-      }
-      return totals
+      return steadily(async () => {
+        const totals: number[] = []
+        for (let first = 0; first < ids.length; first += perRound) {
+          const round = ids.slice(first, first + perRound).map((id) => reader.total(counter, plainId(id)))
+          totals.push(...(await Promise.all(round)))
+        }
+        return totals
+      })
     },
 
     async incrNow(_, index, given, by) {
@@ -150,12 +154,13 @@ export function counterCalls(
 
     async entries(_, index, prefix, from) {
       const counter = drain.counter(index)
-      if (from === undefined) {
+      const sendPending = async (): Promise<void> => {
         await drain.run()
         await outbox.flush(outbox.whenStalled, ({ partition }) => store.mayHaveTotals?.(partition, counter) ?? true)
       }
-      const page = (): ReturnType<EntryLister['page']> => lister.page(counter, prefix, from)
-      return counter.definition.sql ? outbox.vouchFor(outbox.lane(store.partitionOf(counter, 0, '')), page) : page()
+      if (!counter.definition.sql) return lister.page(counter, prefix, from, sendPending)
+      if (from === undefined) await sendPending()
+      return outbox.vouchFor(outbox.lane(store.partitionOf(counter, 0, '')), () => lister.page(counter, prefix, from))
     },
 
     async record(_, index, given, eventId, by, at, backfill, allowJournal) {
@@ -214,18 +219,19 @@ export function counterCalls(
     async top(_, index, limit, window, at) {
       const counter = drain.counter(index)
       needBoard('top', counter.definition, window)
-      return boards.top(counter, limit, window, at)
+      return steadily(() => boards.top(counter, limit, window, at))
     },
 
     async topOfLast(_, index, limit, last) {
       const counter = drain.counter(index)
-      return boards.topOfLast(counter, limit, ...windowsOfLast(needBoard('top', counter.definition), last))
+      const windows = windowsOfLast(needBoard('top', counter.definition), last)
+      return steadily(() => boards.topOfLast(counter, limit, ...windows))
     },
 
     async rank(_, index, id, window, at) {
       const counter = drain.counter(index)
       needBoard('rank', counter.definition, window)
-      return boards.rank(counter, id, window, at)
+      return steadily(() => boards.rank(counter, id, window, at))
     },
   }
 }

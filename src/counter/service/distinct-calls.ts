@@ -1,5 +1,4 @@
 import { MINUTE_MS } from '../../base/duration.js'
-import type { Lane } from '../../delivery/lane.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import { pairOf } from '../shared/members.js'
 import type { DistinctCalls, Span } from '../shared/protocol.js'
@@ -10,8 +9,7 @@ import { countMembers, countPoints } from './distinct-reader.js'
 import type { Drain } from './drain.js'
 import type { FilterSwitch } from './filter-switch.js'
 import { needHistory } from './needs.js'
-
-const MAX_READS = 5
+import { steadyReads } from './steady.js'
 
 /**
  * A distinct count's asynchronous methods. Each first sends this process's pending members, as `top` does its counts:
@@ -19,26 +17,19 @@ const MAX_READS = 5
  */
 export function distinctCalls(store: CounterStore, outbox: Outbox, drain: Drain, filters: FilterSwitch): DistinctCalls {
   const { clock } = outbox.context
+  const steadily = steadyReads(store, outbox.context)
 
-  /** Resolves to a check that no store has forgotten anything since. */
-  const sendPending = async (counter: CounterKeys, ids: string[]): Promise<() => boolean> => {
+  const sendPending = async (counter: CounterKeys, ids: string[]): Promise<void> => {
     await drain.run()
-    const lanesOf = (): Lane[] =>
-      [...new Set(ids.map((id) => store.partitionOf(counter, 0, pairOf(id, ''))))].map((each) => outbox.lane(each))
-    await outbox.flushCounter(counter, lanesOf())
-    const revisions = lanesOf().map((lane) => [lane, lane.chain.revision] as const)
-    return () => revisions.every(([lane, revision]) => !lane.suspect && lane.chain.revision === revision)
+    const partitions = new Set(ids.map((id) => store.partitionOf(counter, 0, pairOf(id, ''))))
+    await outbox.flushCounter(
+      counter,
+      [...partitions].map((each) => outbox.lane(each)),
+    )
   }
 
-  /** A read that met a failover may lack members that are about to be sent again, so it is repeated. */
-  const read = async <T>(counter: CounterKeys, ids: string[], ask: () => Promise<T>): Promise<T> => {
-    for (let tries = 1; ; tries++) {
-      const isIntact = await sendPending(counter, ids)
-      const answer = await ask()
-      if (isIntact()) return answer
-      if (tries === MAX_READS) throw outbox.trouble()
-    }
-  }
+  const read = <T>(counter: CounterKeys, ids: string[], ask: () => Promise<T>): Promise<T> =>
+    steadily(() => sendPending(counter, ids).then(ask))
 
   const historyOf = async (counter: CounterKeys): Promise<History> => ({
     retentionMs: needHistory('range', counter.definition),

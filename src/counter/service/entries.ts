@@ -7,6 +7,7 @@ import type { EntriesPage } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore, Page } from '../stores/store.js'
 import { type CounterReader, exact } from './reader.js'
+import { type Steadily, steadyReads } from './steady.js'
 
 const SCANS_PER_PAGE = 8
 /** Long keys end a page sooner, since the caller looks at its heap only between pages. */
@@ -18,6 +19,8 @@ interface Progress {
   cursor: unknown
   /** What comes before and after the id, in keys that fit the counter's pattern and are not its own. */
   foreign: string[][]
+  /** The store's, when a listing of totals began. */
+  servers?: string
 }
 
 /**
@@ -26,21 +29,41 @@ interface Progress {
  */
 export class EntryLister {
   readonly #clock: Clock
+  readonly #steadily: Steadily
   readonly #store: CounterStore
   readonly #reader: CounterReader
   readonly #defined: () => readonly Definition[]
 
-  constructor(clock: Clock, store: CounterStore, reader: CounterReader, defined: () => readonly Definition[]) {
-    this.#clock = clock
+  constructor(
+    context: { clock: Clock; timeoutMs: number },
+    store: CounterStore,
+    reader: CounterReader,
+    defined: () => readonly Definition[],
+  ) {
+    this.#clock = context.clock
+    this.#steadily = steadyReads(store, context)
     this.#store = store
     this.#reader = reader
     this.#defined = defined
   }
 
-  async page(counter: CounterKeys, prefix: string, from: unknown): Promise<EntriesPage> {
+  /** `flush` comes before the first page of keys. Later pages cannot be repeated after a failover, so they reject. */
+  async page(counter: CounterKeys, prefix: string, from: unknown, flush?: () => Promise<void>): Promise<EntriesPage> {
     if (counter.definition.sql && this.#store.scanRows)
       return entriesOfRows(counter, prefix, await this.#store.scanRows(counter, from))
-    const progress = (from as Progress | undefined) ?? (await this.#begin(counter))
+    if (from === undefined) {
+      return this.#steadily(async (servers) => {
+        await flush?.()
+        return this.#next(counter, prefix, { ...(await this.#begin(counter)), servers })
+      })
+    }
+    const page = await this.#next(counter, prefix, from as Progress)
+    if (this.#store.servers() === (from as Progress).servers) return page
+    const problem = 'a server failed over, restarted or joined during the listing, which could miss ids'
+    throw new HotlaneError('STORE_UNAVAILABLE', `${problem}; list them again`)
+  }
+
+  #next(counter: CounterKeys, prefix: string, progress: Progress): Promise<EntriesPage> {
     return progress.stage === 'shards'
       ? this.#shards(counter, prefix, progress)
       : this.#totals(counter, prefix, progress)
@@ -86,7 +109,7 @@ export class EntryLister {
     return { items: ids, next: { ...progress, stage: next ? 'shards' : 'totals', cursor: next } }
   }
 
-  async #totals(counter: CounterKeys, prefix: string, { cursor, foreign }: Progress): Promise<EntriesPage> {
+  async #totals(counter: CounterKeys, prefix: string, { cursor, foreign, servers }: Progress): Promise<EntriesPage> {
     const [head, tail] = keyAround(counter.definition, this.#store.space.prefix)
     const [ids, counts]: [string[], number[]] = [[], []]
     const read = async (found: string[]): Promise<void> => {
@@ -114,7 +137,7 @@ export class EntryLister {
       reads.at(-1)!.catch(() => {})
     } while (cursor && reads.length < SCANS_PER_PAGE && characters < CHARACTERS_PER_PAGE)
     await Promise.all(reads)
-    return { ids, counts, next: cursor && { stage: 'totals', cursor, foreign } }
+    return { ids, counts, next: cursor && { stage: 'totals', cursor, foreign, servers } }
   }
 }
 

@@ -11,6 +11,7 @@ import { MOVED } from '../stores/operations.js'
 import type { Bucket } from '../stores/ranges.js'
 import type { Ranked } from '../stores/ranking.js'
 import type { CounterStore, Reading } from '../stores/store.js'
+import { type Steadily, steadyReads } from './steady.js'
 
 /** One key to read: a total, or some buckets of one step. */
 interface Question {
@@ -42,6 +43,7 @@ const CANNOT_RUN = `${Answer.REFUSED}cannot run `
 export class CounterReader {
   readonly #store: CounterStore
   readonly #outbox: Outbox
+  readonly #steadily: Steadily
   /** The highest shard count that the store has shown for each counter. */
   readonly #shards = new WeakMap<CounterKeys, number>()
   readonly #batchers = new WeakMap<CounterKeys, Batcher<Lane, Question>>()
@@ -49,12 +51,16 @@ export class CounterReader {
   constructor(store: CounterStore, outbox: Outbox) {
     this.#store = store
     this.#outbox = outbox
+    this.#steadily = steadyReads(store, outbox.context)
   }
 
-  async total(counter: CounterKeys, id: PlainId): Promise<number> {
-    const sums: Delta[] = [0]
-    await this.#askShards(counter, id, undefined, sums)
-    return exact(sums[0], counter, id)
+  total(counter: CounterKeys, id: PlainId): Promise<number> {
+    const read = async (): Promise<number> => {
+      const sums: Delta[] = [0]
+      await this.#askShards(counter, id, undefined, sums)
+      return exact(sums[0], counter, id)
+    }
+    return (this.#shards.get(counter) ?? counter.shards) > 1 ? this.#steadily(read) : read()
   }
 
   /**
@@ -78,16 +84,18 @@ export class CounterReader {
   }
 
   /** The count in each bucket. */
-  async buckets(counter: CounterKeys, id: PlainId, buckets: Bucket[]): Promise<Delta[]> {
-    const sums: Delta[] = buckets.map(() => 0)
-    const asks = STEPS.map(async (step) => {
-      const starts = new Map(
-        buckets.flatMap((bucket, place) => (bucket.step === step ? [[bucket.start, place] as const] : [])),
-      )
-      if (starts.size > 0) await this.#askShards(counter, id, { step, starts }, sums)
+  buckets(counter: CounterKeys, id: PlainId, buckets: Bucket[]): Promise<Delta[]> {
+    return this.#steadily(async () => {
+      const sums: Delta[] = buckets.map(() => 0)
+      const asks = STEPS.map(async (step) => {
+        const starts = new Map(
+          buckets.flatMap((bucket, place) => (bucket.step === step ? [[bucket.start, place] as const] : [])),
+        )
+        if (starts.size > 0) await this.#askShards(counter, id, { step, starts }, sums)
+      })
+      await Promise.all(asks)
+      return sums
     })
-    await Promise.all(asks)
-    return sums
   }
 
   /** The first shard's slot knows how many there have ever been. Only news of more costs a second round trip. */

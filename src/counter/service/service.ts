@@ -85,7 +85,7 @@ export class CounterService implements Service {
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
     this.#filters = new FilterSwitch(this.#arena, store.sketches, clock, report)
     const reader = new CounterReader(store, this.#outbox)
-    const lister = new EntryLister(clock, store, reader, defined)
+    const lister = new EntryLister(this.#outbox.context, store, reader, defined)
     const allTime = (this.#allTime = new AllTimeBoards(store, this.#outbox, reader, lister))
     const calls = {
       ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined, { reader, lister, allTime }),

@@ -28,8 +28,6 @@ const TRIM_SLACK = 1 / 8
 /** A larger amount goes by itself, so that its overflow is not that of its neighbours. */
 const MAX_MERGED = 2 ** 32
 
-const STRANDED = 'its slot moved, and the node that it came from failed over'
-
 /** An operation that takes more ids, with the steps of history that it writes. */
 interface Run<T extends Adds> {
   group: Group<CounterKeys>
@@ -110,7 +108,7 @@ export class Plan {
         }),
       dropped: refusals.map(([key, delta, complaint]) => ({
         size: Math.abs(Number(delta)),
-        reason: dropped(this.keys[key - 1], complaint),
+        reason: rejected(`dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`),
       })),
     }
   }
@@ -347,16 +345,10 @@ function moving(): HotlaneError {
   return new HotlaneError('STORE_UNAVAILABLE', 'a slot of the Cluster is being moved, or has no node')
 }
 
-function dropped(key: string, complaint: string): HotlaneError {
-  if (complaint !== MOVED) return rejected(`dropped the counts for key ${show(key)}: ${complaint}`)
-  return new HotlaneError('COUNTS_LOST', `the store may lack the latest counts for key ${show(key)}: ${STRANDED}`)
-}
-
 /** Puts the key in front of a complaint. */
 function named(answer: string, command: Command<CounterKeys>): string | HotlaneError {
   if (answer[0] !== HANDED_BACK && answer[0] !== Answer.REFUSED) return answer
   if (answer === HANDED_BACK + MOVED) return moving()
-  if (answer === HANDED_BACK) return new HotlaneError('OUTCOME_UNKNOWN', `it may have been applied: ${STRANDED}`)
   const complaint = `key ${show(keyOf(command, command.id))}: ${answer.slice(1)}`
   return answer[0] === HANDED_BACK ? rejected(complaint) : Answer.REFUSED + complaint
 }

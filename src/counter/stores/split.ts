@@ -108,6 +108,10 @@ export class SplitCounterStore implements CounterStore {
     return this.#sql.read(query.counter, query.ids, query.writer)
   }
 
+  servers(): string | undefined {
+    return this.#keys.servers()
+  }
+
   calendarOf(counter: CounterKeys): Promise<Calendar> {
     return this.#keys.calendarOf(counter)
   }

@@ -31,6 +31,8 @@ export interface CounterStore extends JournaledStore {
   readonly boardState?: BoardState
   /** Undefined if the partition has turned out not to be that of the keys. */
   read(partition: number, query: Query): Promise<Reading | undefined>
+  /** Changes whenever another server takes over some keys, and is undefined meanwhile. */
+  servers(): string | undefined
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
   calendarOf(counter: CounterKeys): Promise<Calendar>
   /** Members with their scores, lowest first. */

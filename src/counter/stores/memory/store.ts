@@ -65,6 +65,10 @@ export class MemoryCounterStore implements CounterStore {
     return { incarnation: '', seq, counted }
   }
 
+  servers(): string | undefined {
+    return ''
+  }
+
   async calendarOf({ calendar }: CounterKeys): Promise<Calendar> {
     return calendar
   }

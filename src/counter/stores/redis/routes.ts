@@ -1,6 +1,9 @@
+import type { Timer } from '../../../base/clock.js'
 import type { Routes } from '../../../delivery/destination.js'
+import { Lookout } from '../../../delivery/lookout.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
 import { type Connection, Refusal } from '../../../redis/connection.js'
+import { identify, layoutOf } from '../../../redis/layout.js'
 import { Script } from '../../../redis/script.js'
 import { SLOT_COUNT } from '../../../redis/shared/target.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
@@ -9,6 +12,8 @@ import probeLua from './lua/probe.lua.js'
 
 const PROBE = new Script(probeLua)
 const PROBE_RETRY_MS = 100
+/** After a refusal the pause doubles, from the first of these to the second. */
+const REPROBE_MS = [500, 30_000]
 
 /**
  * Which partition each slot's keys belong to. A partition is named by the slot that holds its markers.
@@ -19,6 +24,7 @@ const PROBE_RETRY_MS = 100
  * its own partition. Outside a Cluster, and until all that is known, there is only partition 0.
  */
 export class SlotRoutes implements Routes {
+  readonly lookout: Lookout | undefined
   readonly #context: ServiceContext
   readonly #redis: RedisClient
   readonly #space: Keyspace
@@ -29,13 +35,10 @@ export class SlotRoutes implements Routes {
   #homes = new Map<Connection, number>()
   /** Slots that were found in mid-move, which make poor homes. */
   readonly #moving = new Set<number>()
-  /** The server that each primary last was. */
-  #primaries = new Map<Connection, { serverId: string | undefined; up: boolean }>()
-  /** The servers that have given all their slots away. */
-  readonly #emptied = new Set<string>()
   /** Whether a script can span slots. */
   #spans: boolean | undefined
   #probing = false
+  #reprobe: Timer | undefined
 
   /** `changed` is called whenever a node comes or goes, or a partition becomes outdated. */
   constructor(context: ServiceContext, redis: RedisClient, space: Keyspace, changed: () => void) {
@@ -44,12 +47,15 @@ export class SlotRoutes implements Routes {
     this.#space = space
     this.#changed = changed
     if (!redis.cluster) this.#spans = false
+    const isDown = ({ setbacks }: Connection): boolean => setbacks > 1
+    const cluster = { homes: () => this.#homes, layoutOf, identify, isDown }
+    this.lookout = redis.cluster ? new Lookout(context.clock, cluster, changed) : undefined
     redis.watch(() => this.#update())
   }
 
   /** Asking begins the probe, so that an engine without counters never makes it. */
   get known(): boolean {
-    if (this.#spans === undefined && !this.#probing) void this.#probe().catch(this.#context.report)
+    if (this.#spans === undefined && !this.#probing) this.#probe(REPROBE_MS[0])
     return this.#spans !== undefined
   }
 
@@ -76,44 +82,20 @@ export class SlotRoutes implements Routes {
     return new Set(this.#leaving.keys())
   }
 
-  renew(partition: number): Set<number> {
-    const heirs = new Set<number>()
-    for (const [slot, heir] of this.#leaving.get(partition) ?? []) heirs.add((this.#current[slot] = heir))
+  renew(partition: number): void {
+    for (const [slot, heir] of this.#leaving.get(partition) ?? []) this.#current[slot] = heir
     this.#leaving.delete(partition)
-    return heirs
   }
 
-  standingOf(serverId: string): 'intact' | 'down' | 'gone' | undefined {
-    if (!this.#spans) return undefined
-    for (const primary of this.#primaries.values())
-      if (primary.serverId === serverId) return primary.up ? 'intact' : 'down'
-    if (this.#emptied.has(serverId)) return 'intact'
-    // One that is still being dialled may turn out to be this.
-    return this.#redis.nodes().some((node) => !node.session && !node.failure) ? 'down' : 'gone'
-  }
-
-  /** A failover brings a new primary. So one that leaves the map in good health, and with none coming, has been emptied. */
-  #followPrimaries(): void {
-    const before = this.#primaries
-    const nodes = this.#redis.nodes()
-    this.#primaries = new Map(
-      nodes.map((node) => [
-        node,
-        { serverId: node.session?.serverId ?? before.get(node)?.serverId, up: Boolean(node.session) },
-      ]),
-    )
-    const noneCame = nodes.every((node) => before.has(node))
-    for (const [node, { serverId, up }] of before) {
-      if (serverId === undefined) continue
-      if (noneCame && up && !this.#primaries.has(node)) this.#emptied.add(serverId)
-      else this.#emptied.delete(serverId)
-    }
+  close(): void {
+    this.#reprobe?.cancel()
+    this.lookout?.close()
   }
 
   #update(): void {
-    this.#followPrimaries()
     this.#space.sharded = this.#redis.sharded
-    if (this.#spans) this.#chooseHomes()
+    if (this.lookout) this.#chooseHomes()
+    this.lookout?.update()
     if (this.#spans !== undefined && this.#redis.sharded) this.#findLeaving()
     this.#changed()
   }
@@ -121,7 +103,7 @@ export class SlotRoutes implements Routes {
   #findLeaving(): void {
     this.#leaving.clear()
     this.#current.forEach((partition, slot) => {
-      const heir = this.#homes.get(this.#redis.map()[slot]!) ?? slot
+      const heir = (this.#spans ? this.#homes.get(this.#redis.map()[slot]!) : slot) ?? slot
       if (heir === partition) return
       if (!this.#leaving.get(partition)?.push([slot, heir])) this.#leaving.set(partition, [[slot, heir]])
     })
@@ -144,16 +126,25 @@ export class SlotRoutes implements Routes {
     this.#homes = homes
   }
 
-  async #probe(): Promise<void> {
+  /** A refusal may have a cause that passes, such as a lack of memory or rights. So only success ends the probing. */
+  #probe(pauseMs: number): void {
     this.#probing = true
-    const { clock } = this.#context
-    while (this.#spans === undefined && !this.#redis.closed) {
-      this.#spans = await this.#trySpanning().catch((error: unknown) => {
-        return error instanceof Refusal && !isPassing(error) ? false : undefined
-      })
-      if (this.#spans === undefined) await clock.sleep(this.#redis.nodes().length > 0 ? PROBE_RETRY_MS : 2)
+    const settle = (spans: boolean | undefined): void => {
+      if (this.#redis.closed) return
+      const known = (spans ?? this.#spans) !== undefined
+      const waitMs = known ? pauseMs : this.#redis.nodes().length > 0 ? PROBE_RETRY_MS : 2
+      const again = (): void => this.#probe(known ? Math.min(2 * pauseMs, REPROBE_MS[1]) : pauseMs)
+      if (!spans) this.#reprobe = this.#context.clock.after(waitMs, again)
+      if (spans === undefined || spans === this.#spans) return
+      // A replay in a slot's own lane would now be out of order with later writes.
+      if (this.#spans === false) this.lookout!.era++
+      this.#spans = spans
+      this.#update()
     }
-    this.#update()
+    this.#trySpanning()
+      .catch((error: unknown) => (error instanceof Refusal && !isPassing(error) ? false : undefined))
+      .then(settle)
+      .catch(this.#context.report)
   }
 
   /** Undefined if no node is up. The two slots lie far apart, in case a node hides several shards. */
@@ -161,6 +152,7 @@ export class SlotRoutes implements Routes {
     const live = this.#redis.nodes().filter((node) => node.session)
     const node = live[Math.floor(this.#context.clock.random() * live.length)]
     if (!node) return undefined
+    await this.lookout!.start(node)
     const slots = Array.from(this.#current.keys()).filter((slot) => this.#redis.map()[slot] === node)
     // Resharding takes the lowest slots first, and a slot in mid-move would fail the probe.
     const [near, far] = [slots.at(-1)!, slots[slots.length >> 3]]

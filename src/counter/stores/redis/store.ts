@@ -172,6 +172,10 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return { seq: Number.parseInt(text, 10), handedBack: text.endsWith(HANDED_BACK), shards: Number(shards), values }
   }
 
+  servers(): string | undefined {
+    return this.#redis.servers()
+  }
+
   calendarOf(counter: CounterKeys): Promise<Calendar> {
     return this.#zones.calendarOf(counter)
   }
@@ -235,6 +239,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   /** The connections belong to the engine. */
   close(): void {
     this.registry.close()
+    this.routes.close()
   }
 
   /**
@@ -253,7 +258,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     const [markers] = plan.keys
     const numbers = [after, seq, cancel ? batch.countedBefore : batch.counted, Math.floor(dateMs / 1000)].map(String)
     const checksSlots = !declared && this.#redis.cluster
-    const flags = `${adopted ? 'a' : ''}${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}${orphaned ? 'o' : ''}${checksSlots ? 's' : ''}${this.#needsTime(batch) ? 't' : ''}`
+    const flags = `${adopted ? 'a' : ''}${heard ? 'h' : ''}${awaited ? 'w' : ''}${cancel ? 'c' : ''}${checksSlots ? 's' : ''}${this.#needsTime(batch) ? 't' : ''}`
     const args = [writer, incarnation, ...numbers, flags, JSON.stringify(cancel ? [] : plan.operations)]
     const request: Request =
       declared || cancel
@@ -266,12 +271,10 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     } catch (error) {
       if (isRefusal(error, 'FENCED')) throw new Fenced()
       if (cancel || !(error instanceof Refusal)) throw asOutage(error)
-      const crossSlot = error.reason === 'CROSSSLOT'
-      if (declared && (error.reason === 'NOPERM' || (crossSlot && orphaned && this.#redis.cluster)))
-        return this.#run(batch, plan, attempt, dateMs, false)
+      if (declared && error.reason === 'NOPERM') return this.#run(batch, plan, attempt, dateMs, false)
       if (error.reason === 'ASK') this.routes.avoid(partition)
       // Only its markers can follow it, so all that it holds has to go another way.
-      if (crossSlot || (error.reason === 'ASK' && !orphaned))
+      if (error.reason === 'CROSSSLOT' || (error.reason === 'ASK' && !orphaned))
         return this.#run(batch, plan, { ...attempt, cancel: true }, dateMs, true)
       throw asOutage(error)
     }

@@ -3,8 +3,8 @@
 -- KEYS  1 the partition's markers, then those that the operations name by position. If they span slots, or an ACL
 --       refuses one, only the markers are declared, and the whole list comes before the other arguments.
 -- ARGV  writer, incarnation, after, seq, counted, the writer's time in seconds, flags, operations as JSON
---       The flags are 'a' for `adopted`, 'h' for `heard`, 'w' for `awaited`, 'c' for `cancel`, 'o' for `orphaned`, 's'
---       if a key may lie on another node, and 't' if the marker's time is to be renewed.
+--       The flags are 'a' for `adopted`, 'h' for `heard`, 'w' for `awaited`, 'c' for `cancel`, 's' if a key may
+--       lie on another node, and 't' if the marker's time is to be renewed.
 -- Reply nil if the batch may not follow the marker. Otherwise this server's time in seconds or nil, and the outcome:
 --       '', or JSON: { answers, refusals, back, cancelled, fault }, after a '<' if something was not applied.
 --
@@ -106,7 +106,7 @@ end
 
 -- Whether one key's rights stand for all. No pattern but * matches the empty key.
 local uniform = declared or not denied('INCRBY', '', '1')
-local MOVED, orphaned = 'MOVED', find(flags, 'o')
+local MOVED = 'MOVED'
 
 -- Redis answers for keys of one slot only if that is this node's, and while the slot moves only if it has them all.
 local function away(first, last)
@@ -115,7 +115,7 @@ local function away(first, last)
 end
 
 local function hand_back_command(complaint)
-  answer(orphaned and complaint == MOVED and '<' or '<' .. complaint)
+  answer('<' .. complaint)
 end
 
 local members, boards = member_functions(keys, denied), board_functions(keys, denied, refuse)
@@ -200,7 +200,7 @@ function run.add(op, from)
   for i = from, #deltas do
     local delta = deltas[i]
     if delta ~= '0' then
-      local complaint = (orphaned or op.history or step > 1) and away(key, key + step - 1)
+      local complaint = (op.history or step > 1) and away(key, key + step - 1)
       complaint = complaint or common or not uniform and cannot_add(op, key)
       if not complaint then
         local total = op.members and members.add(op, key, op.members[i], refuse) or add(op, key, delta)
@@ -209,9 +209,7 @@ function run.add(op, from)
           if not complaint then refuse(key, delta, total) end
         end
       end
-      if orphaned and complaint == MOVED then
-        refuse(key, delta, { err = MOVED })
-      elseif complaint then
+      if complaint then
         hand_back(op.part, i, complaint)
         waiting[keys[key]], waiting_size = complaint, waiting_size + math.abs(delta)
       end
@@ -227,7 +225,6 @@ function run.rank(op)
     complaint = complaint or denied('ZINCRBY', board, '1', '1') or denied('ZREM', board, '1')
     complaint = complaint or denied('PEXPIREAT', board, '1')
   end
-  if orphaned and complaint == MOVED then return refuse(op.key, '0', { err = MOVED }) end
   if complaint then
     for i = 1, #op.deltas do hand_back(op.part, i, complaint) end
     return
