@@ -16,6 +16,8 @@ const DAY = 1440
 const LENGTH = { minute: 1, hour: 60, day: DAY }
 const LABEL_LENGTH = { minute: 16, hour: 16, day: 10, month: 7 }
 const MAX_CACHED_DAYS = 50_000
+/** Intl knows more names of three letters, and takes BST for Bangladesh and IST for India. */
+const SHORT_IANA_NAMES = /^(UTC|UCT|GMT|[CEMW]ET|[EHM]ST|PRC|RO[CK])$/i
 const LAST_MS = Date.UTC(9999, 0, 1)
 
 let loaded: typeof Luxon | undefined
@@ -48,7 +50,7 @@ export class Calendar {
 
   /** Reads an instant as epoch milliseconds. */
   parse(argument: string, when: number | string): number {
-    const ms = typeof when === 'number' ? when : this.#parseText(when.trim())
+    const ms = typeof when === 'number' ? when : this.#parseText(argument, when.trim())
     if (ms >= 0 && ms <= LAST_MS) return ms
     throw invalid(argument, `cannot read ${show(when)} as a time from 1970 on; use ISO 8601, as in '2026-12-01T09:30'`)
   }
@@ -90,10 +92,16 @@ export class Calendar {
     return minute < offsets.change ? offsets.before : offsets.after
   }
 
-  #parseText(text: string): number {
+  #parseText(argument: string, text: string): number {
     // luxon would also take a bare time for one of today, and digits alone for a compact date.
     if (!/^\d{4}-\d\d/.test(text)) return NaN
-    return luxon().DateTime.fromISO(text.replace(' ', 'T'), { zone: this.timeZone }).toMillis()
+    const time = luxon().DateTime.fromISO(text.replace(' ', 'T'), { zone: this.timeZone })
+    if (!time.isValid || !isLocalTime(text)) return time.toMillis()
+    const readings = time.getPossibleOffsets().sort((a, b) => a.toMillis() - b.toMillis())
+    // A date alone means the start of its day, even where midnight comes twice.
+    if (readings.length === 1 || !/[T ]/i.test(text)) return readings[0].toMillis()
+    const offsets = readings.map((reading) => reading.toFormat('ZZ')).join(' or ')
+    throw invalid(argument, `${show(text)} is ambiguous, as clocks in ${this.timeZone} show it twice; add ${offsets}`)
   }
 
   #local(minute: number): number {
@@ -124,12 +132,19 @@ export function canonicalZone(timeZone: string): string {
 
 export function checkTimeZone(timeZone: string): string {
   try {
+    const abbreviated = /^[a-z]{3}$/i.test(timeZone) && !SHORT_IANA_NAMES.test(timeZone)
     // Newer versions of Node take an offset such as +02:00 for a zone, and older ones could not read it back.
-    if (typeof timeZone === 'string' && /^[a-z]/i.test(timeZone)) return canonicalZone(timeZone)
+    if (typeof timeZone === 'string' && /^[a-z]/i.test(timeZone) && !abbreviated) return canonicalZone(timeZone)
   } catch {
     // Refused below.
   }
   throw invalid('timeZone', `${show(timeZone)} is no IANA zone; use a name such as 'Europe/Berlin'`)
+}
+
+/** Many systems give seconds since 1970. As milliseconds, those would be a day in early 1970. */
+export function refuseSeconds(argument: string, instant: unknown): void {
+  if (typeof instant !== 'number' || !(instant >= 1e9 && instant < 1e10)) return
+  throw invalid(argument, `${instant} looks like seconds since 1970; multiply it by 1000`)
 }
 
 function modulo(value: number, by: number): number {

@@ -73,7 +73,10 @@ export function serverOf(given: Given, flag: string, url: string): Target {
 
 function tlsFor(given: Given, flag: string, url: string): RedisAuth {
   const ca = given.has('ca') ? valueOf(given, 'ca', readCertificate) : undefined
-  return parseAddress(flag, url).tls ? { tls: { ca } } : {}
+  if (parseAddress(flag, url).tls) return { tls: { ca } }
+  // Lock nodes may be plain beside a store that has TLS.
+  if (ca === undefined || flag === '--lock-node') return {}
+  throw invalid('--ca', `is for TLS, but ${flag} would be reached in the clear; start its address with rediss://`)
 }
 
 function readCertificate(flag: string, file: string): string {

@@ -131,6 +131,7 @@ test('TLS works with --ca or a module, and no failure prints the password', asyn
     [3, /WRONGPASS/, '--redis', redis.url.replace('s3cret', 's3cret2'), '--ca', ca],
     [3, /ECONNREFUSED/, '--redis', `redis://:s3cret@127.0.0.1:${await freePort()}`],
     [2, /needs its flag/, redis.url],
+    [2, /--ca.*rediss:/, '--redis', `:s3cret@${redis.address}`, '--ca', ca],
     [2, /cannot read the address/, '--redis', redis.url.replace('rediss', 'http')],
     [2, /REDIS_URL/],
   ]

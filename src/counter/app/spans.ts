@@ -1,5 +1,6 @@
 // Checks the stretches of time that callers ask about.
 import { types } from 'node:util'
+import { refuseSeconds } from '../../base/calendar.js'
 import { checkText, invalid, show } from '../../base/check.js'
 import { checkDuration } from '../../base/duration.js'
 import type { Span, When } from '../shared/protocol.js'
@@ -7,6 +8,7 @@ import type { Span, When } from '../shared/protocol.js'
 /** Text is left to the service thread, which has the calendar. */
 export function checkInstant(argument: string, instant: unknown): When {
   if (typeof instant === 'string') return checkText(argument, instant, 64)
+  refuseSeconds(argument, instant)
   const ms = types.isDate(instant) ? instant.getTime() : instant
   if (typeof ms === 'number' && Number.isFinite(ms)) return ms
   throw invalid(argument, `expected a valid Date, epoch milliseconds or ISO 8601 text, got ${show(instant)}`)

@@ -1,4 +1,5 @@
 import { types } from 'node:util'
+import { refuseSeconds } from '../../base/calendar.js'
 import { checkInteger, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration } from '../../base/duration.js'
 import { checkId, type Id } from '../../base/id.js'
@@ -49,10 +50,7 @@ function checkAnchor(rule: Rule, anchor: unknown): number {
     if (parsed.set(key, date).size > MAX_PARSED) parsed.clear()
     return date
   }
-  // Billing systems give seconds. As milliseconds, those would be a day in early 1970.
-  if (typeof anchor === 'number' && anchor >= 1e9 && anchor < 1e10) {
-    throw invalid('anchor', `${anchor} looks like seconds since 1970; multiply it by 1000`)
-  }
+  refuseSeconds('anchor', anchor)
   const date = types.isDate(anchor) ? anchor.getTime() : anchor
   if (typeof date === 'number') return Math.floor(calendarOf(rule).parse('anchor', date))
   throw invalid('anchor', `expected a Date, epoch milliseconds or ISO 8601 text, got ${show(anchor)}`)
