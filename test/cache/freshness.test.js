@@ -67,7 +67,7 @@ test('both stale periods start when freshness ends', () => {
   )
 })
 
-test("jitter spreads a ttl either way, but a loader's own ttl only downwards", () => {
+test("jitter spreads a ttl only downwards, so that no value outlives it", () => {
   assert.deepEqual(
     [0, 0.5, 1].map((uniform) => jittered(1000, 0.1, uniform)),
     [900, 1000, 1100],
@@ -77,9 +77,9 @@ test("jitter spreads a ttl either way, but a loader's own ttl only downwards", (
     const drawn = Array.from({ length: 2000 }, () => drawLifetime(policy, 0, Math.random()).freshMs)
     return [Math.floor(Math.min(...drawn) / 10) * 10, Math.ceil(Math.max(...drawn) / 10) * 10]
   }
-  assert.deepEqual(range(policy), [900, 1100])
+  assert.deepEqual(range(policy), [900, 1000])
   assert.deepEqual(range(checkLoadedFreshness(policy, { ttl: 500 })), [450, 500])
-  assert.deepEqual(range(checkLoadedFreshness(policy, { ttl: 500, jitter: 0.2 })), [400, 600])
+  assert.deepEqual(range(checkLoadedFreshness(policy, { ttl: 500, jitter: 0.2 })), [400, 500])
 })
 
 test("an origin's rest doubles up to ten seconds", () => {

@@ -2,7 +2,7 @@ import { checkSignal } from '../../base/abort.js'
 import { checkBoolean, checkInteger, checkNumber, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration, DAY_MS, type Duration, MINUTE_MS } from '../../base/duration.js'
 import { MAX_ID_BYTES } from '../../base/id.js'
-import { jittered, type Lifetime } from '../shared/freshness.js'
+import type { Lifetime } from '../shared/freshness.js'
 import type { CacheParams } from '../shared/protocol.js'
 import type { Encoding } from './codec.js'
 import { type CacheType, checkTypes } from './types.js'
@@ -10,7 +10,7 @@ import { type CacheType, checkTypes } from './types.js'
 export interface Freshness {
   /** Default '5m'. */
   ttl?: Duration
-  /** Share of ttl, either way. Default 0.1. */
+  /** The most by which each value's ttl is shortened, as a share of it. Default 0.1. */
   jitter?: number
   /** As in RFC 5861. Default 0 for both. */
   staleWhileRevalidate?: Duration
@@ -52,7 +52,7 @@ export interface WriteOptions extends Freshness {
 export interface LoadContext {
   /** Aborts when `loadTimeout` is up or the engine closes. */
   signal: AbortSignal
-  /** For a lifetime that depends on the value, such as a token's. Unless `jitter` is given too, `ttl` is an upper bound. */
+  /** For a lifetime that depends on the value, such as a token's. */
   setFreshness(this: void, freshness: Freshness): void
   /** For tags that depend on the value. They join the call's own. A `deleteByTag` during the load still wins. */
   setTags(this: void, tags: string[]): void
@@ -62,8 +62,6 @@ export interface LoadContext {
 interface Policy {
   ttlMs: number
   jitter: number
-  /** The most that jitter may make of the ttl. */
-  capMs?: number | undefined
   staleWhileRevalidateMs: number
   staleIfErrorMs: number
 }
@@ -185,26 +183,22 @@ export function checkTag(argument: string, tag: unknown): string {
   return checkText(argument, tag, MAX_ID_BYTES)
 }
 
-/** A loader may say 0, for a value that is not to be cached. A ttl of its own is most often a hard expiry. */
+/** A loader may say 0, for a value that is not to be cached. */
 export function checkLoadedFreshness(policy: Policy, freshness: Freshness): Policy {
-  const given = checkOptions('setFreshness', freshness, FRESHNESS_KEYS)
-  const amended = amend(policy, given, 0)
-  if (given.ttl !== undefined) amended.capMs = given.jitter === undefined ? amended.ttlMs : undefined
-  return amended
+  return amend(policy, checkOptions('setFreshness', freshness, FRESHNESS_KEYS), 0)
 }
 
 export function drawLifetime(policy: Policy, loadMs: number, uniform: number): Lifetime {
-  const { ttlMs, jitter, capMs = Infinity, staleWhileRevalidateMs, staleIfErrorMs } = policy
-  const drawnMs = jittered(ttlMs, jitter, uniform)
-  // Reflected rather than cut off, so that capped lifetimes are still spread.
-  return { freshMs: drawnMs > capMs ? 2 * capMs - drawnMs : drawnMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }
+  const { ttlMs, jitter, staleWhileRevalidateMs, staleIfErrorMs } = policy
+  // Folded at the middle, which is what a test engine always draws.
+  const freshMs = Math.ceil(ttlMs * (1 - jitter * Math.abs(2 * uniform - 1)))
+  return { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }
 }
 
 function amend(base: Policy, { ttl, jitter, staleWhileRevalidate, staleIfError }: Freshness, minTtlMs: number): Policy {
   return {
     ttlMs: checkPeriod('ttl', ttl, minTtlMs) ?? base.ttlMs,
     jitter: jitter === undefined ? base.jitter : checkNumber('jitter', jitter, 0, 1),
-    capMs: base.capMs,
     staleWhileRevalidateMs: checkPeriod('staleWhileRevalidate', staleWhileRevalidate, 0) ?? base.staleWhileRevalidateMs,
     staleIfErrorMs: checkPeriod('staleIfError', staleIfError, 0) ?? base.staleIfErrorMs,
   }
@@ -220,6 +214,6 @@ function checkPeriod(argument: string, value: Duration | undefined, minMs: numbe
   return ms
 }
 
-function longestMs({ ttlMs, jitter, staleWhileRevalidateMs, staleIfErrorMs }: Policy): number {
-  return Math.ceil(ttlMs * (1 + jitter)) + Math.max(staleWhileRevalidateMs, staleIfErrorMs)
+function longestMs({ ttlMs, staleWhileRevalidateMs, staleIfErrorMs }: Policy): number {
+  return ttlMs + Math.max(staleWhileRevalidateMs, staleIfErrorMs)
 }

@@ -11,6 +11,7 @@ import type { ServiceContext } from '../../../runtime/service/service.js'
 import { LEASE_MS } from '../../shared/freshness.js'
 import type { CacheStore, LeaseReply, LeaseRequest, Stored, StoreListener, Written } from '../store.js'
 import { tokenSource, unlessOutage } from '../store.js'
+import { RecentWrites, type Repair } from './recent-writes.js'
 import { LARGE_BYTES, type Route, Sender } from './sender.js'
 
 const COPY_MS = 2000
@@ -19,6 +20,8 @@ const ENLIST_MS = LEASE_MS + COPY_MS + 1000
 const SPACE = 0x20
 /** What read.lua says of an entry that it leaves out. */
 const TOO_LARGE = 1
+/** How far the clocks of a primary and its successor are taken to differ. */
+const SKEW_MS = 1000
 const MAX_STRAGGLERS = 10_000
 
 /** The hash tags of an entry's hot copies, or 0 if the write was refused. */
@@ -52,6 +55,9 @@ export class RedisCacheStore implements CacheStore {
   #primaries: [node: Connection, tag: string][] | undefined
   /** Whether news arrives. */
   #flowing = false
+  /** Both are set by `open`, which comes before any write. */
+  #recent: RecentWrites | undefined
+  #listener: StoreListener | undefined
 
   constructor(context: ServiceContext, redis: RedisClient) {
     this.makesCopies = redis.cluster
@@ -69,6 +75,8 @@ export class RedisCacheStore implements CacheStore {
   /** The first requests wait until invalidations flow, or it is plain that they will not. */
   open(listener: StoreListener): void {
     const [redis, sender] = [this.#redis, this.#sender]
+    this.#listener = listener
+    this.#recent = new RecentWrites(this.#clock, redis, this.#absorb)
     redis.subscribe(this.#channel, {
       message: (text) => this.#hear(text, listener),
       // Copies are dropped when the channel returns, not when it fails: they are what readers have while Redis is away.
@@ -116,19 +124,10 @@ export class RedisCacheStore implements CacheStore {
   }
 
   async write(key: string, entry?: Written): Promise<void> {
-    const news = this.#news('written', key)
-    const { version = '', bytes = '', keepMs = 0 } = entry ?? {}
-    const route = bytes.length > LARGE_BYTES || this.#stragglers.has(key) ? 'bulk' : entry ? 'once' : 'repeatable'
-    if (route === 'bulk') this.#stragglers.set(key, true)
-    const args = ['', version, bytes, 0, keepMs, ...news]
-    const copies = await this.#sender.call<WriteReply>('write', route, this.#entryKey(key), ...args)
-    if (route === 'bulk') this.#stragglers.delete(key)
-    if (!copies) return
-    // Announced again, as another process may have filled its local layer from a copy in the meantime.
-    await this.#deleteCopies('repeatable', key, copies, news).catch((error: unknown) => {
-      if (!(error instanceof HotlaneError)) throw error
-      throw new HotlaneError('OUTCOME_UNKNOWN', `the write was applied, but not to a hot copy: ${error.message}`)
-    })
+    const entryKey = this.#entryKey(key)
+    this.#recent?.forget(entryKey)
+    await this.#write(key, entry)
+    this.#recent?.note(entryKey, this.#repairOf(key, entry?.version ?? ''))
   }
 
   outage(keys: readonly string[], scopes: readonly string[]): HotlaneError | undefined {
@@ -146,7 +145,10 @@ export class RedisCacheStore implements CacheStore {
   }
 
   async retire(scope: string): Promise<void> {
-    await this.#sender.call('retire', 'repeatable', `${this.#stem}g:${scope}`, ...this.#news('retired', scope))
+    const redisKey = `${this.#stem}g:${scope}`
+    const send = (): Promise<unknown> => this.#sender.call('retire', 'repeatable', redisKey, ...this.#news('retired', scope))
+    await send()
+    this.#recent?.note(redisKey, { remove: () => send().finally(() => this.#listener?.retired(scope)) })
   }
 
   async catchUp(scopes: string[]): Promise<void> {
@@ -172,6 +174,33 @@ export class RedisCacheStore implements CacheStore {
 
   #news(event: 'written' | 'retired' | 'settled', subject: string): [channel: string, message: string] {
     return [this.#channel, `${event} ${this.#origin} ${subject}`]
+  }
+
+  async #write(key: string, entry?: Written): Promise<void> {
+    const news = this.#news('written', key)
+    const { version = '', bytes = '', keepMs = 0 } = entry ?? {}
+    const route = bytes.length > LARGE_BYTES || this.#stragglers.has(key) ? 'bulk' : entry ? 'once' : 'repeatable'
+    if (route === 'bulk') this.#stragglers.set(key, true)
+    const args = ['', version, bytes, 0, keepMs, ...news]
+    const copies = await this.#sender.call<WriteReply>('write', route, this.#entryKey(key), ...args)
+    if (route === 'bulk') this.#stragglers.delete(key)
+    if (!copies) return
+    // Announced again, as another process may have filled its local layer from a copy in the meantime.
+    await this.#deleteCopies('repeatable', key, copies, news).catch((error: unknown) => {
+      if (!(error instanceof HotlaneError)) throw error
+      throw new HotlaneError('OUTCOME_UNKNOWN', `the write was applied, but not to a hot copy: ${error.message}`)
+    })
+  }
+
+  /** A `delete` has no version. */
+  #repairOf(key: string, version: string): Repair {
+    const remove = (): Promise<void> => this.#write(key).finally(() => this.#listener?.written(key))
+    if (version === '') return { remove }
+    const survived = async (ageMs: number): Promise<boolean> => {
+      const stored = await this.read(key, 0)
+      return stored !== undefined && (stored.version === version || stored.ageMs < ageMs - SKEW_MS)
+    }
+    return { survived, remove }
   }
 
   async #echo(key: string): Promise<void> {
