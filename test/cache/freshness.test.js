@@ -67,7 +67,7 @@ test('both stale periods start when freshness ends', () => {
   )
 })
 
-test("jitter spreads a ttl only downwards, so that no value outlives it", () => {
+test('jitter spreads a ttl only downwards, so that no value outlives it', () => {
   assert.deepEqual(
     [0, 0.5, 1].map((uniform) => jittered(1000, 0.1, uniform)),
     [900, 1000, 1100],

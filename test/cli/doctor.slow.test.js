@@ -154,8 +154,8 @@ test('a missing right is a problem if it is required, and a warning if it is opt
   const redis = await durable()
   await redis.client.acl('SETUSER', 'app', 'on', '>pw', '~*', '&*', '+@all', '-zrange', '-zrank', '-ping', '-asking')
   const { found, findings } = await doctor(['--redis', `redis://app:pw@${redis.address}`])
-  assert.deepEqual(found, ['problem rights', 'warning rights'])
-  assert.match(findings.map(({ finding }) => finding).join(), /run ZRANGE, ZRANK on.*run PING on/)
+  assert.deepEqual(found, ['problem rights', 'problem rights', 'warning rights'])
+  assert.match(findings.map(({ finding }) => finding).join(), /run ZRANGE, ZRANK on.*run ZRANGE on.*run PING on/)
 })
 
 test('a user that lacks only what limiters need fails', async () => {

@@ -19,7 +19,11 @@ test('seconds since 1970 are refused, and not read as a day in January 1970', as
 test('a local time that the clocks show twice is refused, with both offsets', async () => {
   const views = openEngine().counter('views', { ...FOR_EVER, timeZone: 'Europe/Berlin' })
   const why = /'2025-10-26 02:30' is ambiguous.*\+02:00.*\+01:00/
-  await rejects(views.record({ id: 1, eventId: 'e', at: '2025-10-26 02:30' }, { backfill: true }), 'INVALID_ARGUMENT', why)
+  await rejects(
+    views.record({ id: 1, eventId: 'e', at: '2025-10-26 02:30' }, { backfill: true }),
+    'INVALID_ARGUMENT',
+    why,
+  )
   views.incrAt('2025-10-26T02:30+01:00', 1)
   assert.equal(await views.sum(1, { from: '2025-10-26T01:30Z', to: '2025-10-26T03:00' }), 1)
 })

@@ -62,7 +62,10 @@ export class RecentWrites {
     const due: [string, Write][] = []
     for (const [redisKey, write] of Array.from(this.#writes.entries())) {
       const session = this.#sessionOf(redisKey)
-      if (session && (session === write.session || (session.serverId && session.serverId === write.session?.serverId))) {
+      if (
+        session &&
+        (session === write.session || (session.serverId && session.serverId === write.session?.serverId))
+      ) {
         Object.assign(write, { session, doubted: false })
       } else if (!write.doubted && this.#clock.now() - write.at > KEEP_MS) this.#writes.delete(redisKey)
       else if (session) due.push([redisKey, Object.assign(write, { session, doubted: false })])

@@ -146,7 +146,8 @@ export class RedisCacheStore implements CacheStore {
 
   async retire(scope: string): Promise<void> {
     const redisKey = `${this.#stem}g:${scope}`
-    const send = (): Promise<unknown> => this.#sender.call('retire', 'repeatable', redisKey, ...this.#news('retired', scope))
+    const send = (): Promise<unknown> =>
+      this.#sender.call('retire', 'repeatable', redisKey, ...this.#news('retired', scope))
     await send()
     this.#recent?.note(redisKey, { remove: () => send().finally(() => this.#listener?.retired(scope)) })
   }
