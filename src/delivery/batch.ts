@@ -19,7 +19,7 @@ export interface CounterInfo {
   /** Tells it from the other counters of its engine or journal. Below 4,096. */
   readonly index: number
   /** What a journal stores to make it again. */
-  readonly definition: { readonly name: string }
+  readonly definition: { readonly name: string; readonly distinct?: boolean }
   /** Until that ends, `definition` and all that follows from it are provisional, and its counts are `PARKED`. */
   readonly awaitsDefinition?: boolean
   readonly shards: number
@@ -129,17 +129,20 @@ export function amountOf({ definition }: CounterInfo, id: PlainId, delta: Delta)
   return { kind: 'counter', name: definition.name, id: String(id), amount: Number(delta) }
 }
 
-/** What batches add to totals, for an error's `counts`. Their counts for boards and history only repeat that. */
+/** Whether an error lists these counts. Those for boards and history only repeat a total's, and distinct counts have no amounts. */
+export function hasAmounts({ counter, shard }: Group): boolean {
+  return shard !== BOARD && shard !== HISTORY && !counter.definition.distinct
+}
+
+/** What batches add to totals, for an error's `counts`. */
 export function* amountsOf(
   contents: Iterable<{ parts: readonly Part[]; commands?: readonly Command[] }>,
 ): Generator<Amount> {
   for (const { parts, commands = [] } of contents) {
-    for (const { counter, shard, ids, deltas } of parts) {
-      if (shard === BOARD || shard === HISTORY) continue
+    for (const { counter, ids, deltas } of parts.filter(hasAmounts))
       for (let i = 0; i < ids.length; i++) if (deltas[i] !== 0) yield amountOf(counter, ids[i], deltas[i])
-    }
-    for (const { counter, shard, id, action, withdrawn } of commands)
-      if ('by' in action && !withdrawn && shard >= 0) yield amountOf(counter, id, action.by)
+    for (const { counter, id, action, withdrawn } of commands.filter(hasAmounts))
+      if ('by' in action && !withdrawn) yield amountOf(counter, id, action.by)
   }
 }
 

@@ -1,6 +1,6 @@
 import type { PlainId } from '../base/count.js'
 import { HotlaneError } from '../base/errors.js'
-import { type Action, Answer, type Backlog, type Command, type CounterInfo, tookEffect } from './batch.js'
+import { type Action, amountOf, Answer, type Backlog, type Command, type CounterInfo, tookEffect } from './batch.js'
 import type { DeliveryContext } from './destination.js'
 import type { Lane } from './lane.js'
 
@@ -140,10 +140,10 @@ export class Commands {
     if ('by' in action && tookEffect(action, answer)) this.#outbox.rank(command, action.by)
     if (journaled) this.#release(event)
     if (answer[0] !== Answer.REFUSED) return caller?.resolve(answer)
-    const refusal = new HotlaneError('STORE_REJECTED', answer.slice(1))
-    if (caller) return caller.reject(refusal)
+    if (caller) return caller.reject(new HotlaneError('STORE_REJECTED', answer.slice(1)))
     if (journaled) totals.lostCounts += Math.abs(event.by)
-    report(refusal)
+    const counts = 'by' in action ? [amountOf(command.counter, command.id, action.by)] : []
+    report(new HotlaneError('STORE_REJECTED', answer.slice(1), { counts }))
   }
 
   /** True once nobody waits. */

@@ -1,4 +1,4 @@
-import { Amounts } from '../base/amounts.js'
+import { type Amount, Amounts } from '../base/amounts.js'
 import type { Delta, PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import { type BatchLimit, BatchSize } from './batch-size.js'
@@ -11,6 +11,7 @@ import {
   type Command,
   type CounterInfo,
   type Group,
+  hasAmounts,
   HISTORY,
   type Numbers,
   PARKED,
@@ -109,6 +110,17 @@ export class Outbox implements LaneOwner {
       for (const { parts } of chain.open) for (const { counter, ids } of parts) yield [counter, ids.length]
     }
     for (const { counter } of this.commands.events) yield [counter, 1]
+  }
+
+  /** The counts that it holds, for an error's `counts`. The caller of an awaited write gets an error of its own. */
+  *amounts(): Generator<Amount> {
+    for (const { pending, chain } of this.#busy) {
+      for (const { parts } of chain.open) yield* amountsOf([{ parts }])
+      for (const group of pending.groups())
+        for (const [id, delta] of hasAmounts(group) ? group.counts : [])
+          if (delta !== 0) yield amountOf(group.counter, id, delta)
+    }
+    for (const { counter, id, by } of this.commands.events) yield amountOf(counter, id, by)
   }
 
   lane(partition: number): Lane {
@@ -322,9 +334,9 @@ export class Outbox implements LaneOwner {
         if (batch.doubts === 0) commands.push(...asked)
         else for (const each of asked) each.settle(each, new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered'))
       }
-      const drop = ({ counter, shard }: Group, id: PlainId, delta: Delta): void => {
-        if (shard >= 0 || shard === PARKED) dropped.add([amountOf(counter, id, delta)])
-        if (shard !== BOARD) size += Math.abs(Number(delta))
+      const drop = (group: Group, id: PlainId, delta: Delta): void => {
+        if (hasAmounts(group)) dropped.add([amountOf(group.counter, id, delta)])
+        if (group.shard !== BOARD) size += Math.abs(Number(delta))
       }
       lane.pending.expel(
         () => false,

@@ -1,7 +1,10 @@
 // The bookkeeping that follows the destination's word on a batch or a marker.
+import { Amounts } from '../base/amounts.js'
 import type { Delta, PlainId } from '../base/count.js'
 import { hasCode, HotlaneError, invariant } from '../base/errors.js'
 import {
+  amountOf,
+  amountsOf,
   Answer,
   type Backlog,
   type Batch,
@@ -9,6 +12,7 @@ import {
   type Command,
   type CounterInfo,
   type Group,
+  hasAmounts,
   overwrites,
   type Part,
   tookEffect,
@@ -144,7 +148,7 @@ export function settleRepair(
   const message =
     context.destination.describeLoss?.(partition, size) ??
     `after ${cause}, Redis lacks up to ${size} counts that were sent`
-  lose(size, new HotlaneError('COUNTS_LOST', message), context)
+  lose(size, new HotlaneError('COUNTS_LOST', message, { counts: amountsOf(pruned ? unanswered : abandoned) }), context)
 }
 
 export function charge(backlog: Backlog, { keys, bytes }: Batch, sign: 1 | -1): void {
@@ -204,9 +208,12 @@ function checkReplay(asked: Command[], answers: Outcome['answers'], context: Del
   asked.forEach((command, i) => {
     const reply = answers.at(i) ?? Answer.YES
     if (typeof reply === 'string' && reply[0] !== Answer.REFUSED) return
+    const counts = [...amountsOf([{ parts: [], commands: [command] }])]
     command.withdrawn = true
     const why = typeof reply === 'string' ? reply.slice(1) : reply.message
-    const reason = new HotlaneError('COUNTS_LOST', `the store forgot a write, and refused it the second time: ${why}`)
+    const reason = new HotlaneError('COUNTS_LOST', `the store forgot a write, and refused it the second time: ${why}`, {
+      counts,
+    })
     lose('by' in command.action ? Math.abs(command.action.by) : 0, reason, context)
   })
 }
@@ -231,6 +238,7 @@ function takeBack(
   let [keys, size] = [0, 0]
   /** The size of those that a `set` displaces, although it leaves their minute's history and boards alone. */
   let displaced: number | undefined
+  const amounts = new Amounts()
   for (const { part: index, from, to, due } of ranges) {
     const part: Part | undefined = batch.parts[index]
     invariant(part && to <= part.ids.length, 'the destination hands back only what it was sent')
@@ -246,6 +254,7 @@ function takeBack(
       if (delta === 0 || removed.has(ids[i])) continue
       if (overwritten.has(ids[i])) {
         if (minute !== 0) displaced = (displaced ?? 0) + amount
+        if (minute !== 0 && hasAmounts(part)) amounts.add([amountOf(counter, ids[i], delta)])
         continue
       }
       if (accounts.belongs(batch.partition, part, ids[i])) pending.takeBack(part, ids[i], delta, since, hold && !due)
@@ -255,7 +264,12 @@ function takeBack(
     }
   }
   chain.debit(batch, size)
-  if (displaced !== undefined) lose(displaced, new HotlaneError('COUNTS_LOST', DISPLACED), accounts.context)
+  if (displaced !== undefined)
+    lose(
+      displaced,
+      new HotlaneError('COUNTS_LOST', DISPLACED, { counts: amounts.counts, omitted: amounts.omitted }),
+      accounts.context,
+    )
   return keys
 }
 

@@ -1,9 +1,20 @@
+import type { Amount } from '../../base/amounts.js'
 import { type Step, STEPS } from '../../base/calendar.js'
 import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError } from '../../base/errors.js'
-import { Answer, BOARD, type Command, type Group, HISTORY, type Part } from '../../delivery/batch.js'
+import {
+  amountOf,
+  amountsOf,
+  Answer,
+  BOARD,
+  type Command,
+  type Group,
+  hasAmounts,
+  HISTORY,
+  type Part,
+} from '../../delivery/batch.js'
 import type { Outcome } from '../../delivery/destination.js'
 import { SLOT_COUNT } from '../../redis/shared/target.js'
 import { BOARD_RETENTION_MS, DEFAULT_DEDUPE_MS } from '../shared/definition.js'
@@ -49,6 +60,8 @@ export class Plan {
   readonly #joinedBy: number[] = []
   /** By their places in the batch, the parts of distinct counts. */
   #lists: Map<number, MemberLists> | undefined
+  /** Whose total each key is. It is made only when one has been refused. */
+  #totals: Map<string, [CounterKeys, PlainId]> | undefined
   #answers = 0
   readonly #space: Keyspace
   readonly #nowMs: number
@@ -89,7 +102,7 @@ export class Plan {
 
   /** `size` is that of the batch's counts. */
   outcomeOf({ answers, back = [], refusals = [], cancelled, fault }: Reply, size: number): Outcome {
-    if (fault !== undefined) return brokenOff(this.#asked, size, fault)
+    if (fault !== undefined) return brokenOff(this.#parts, this.#asked, size, fault)
     return {
       cancelled: cancelled ?? false,
       answers: answers ? this.#spread(answers).map((answer, i) => named(answer, this.#asked[i])) : [],
@@ -108,7 +121,9 @@ export class Plan {
         }),
       dropped: refusals.map(([key, delta, complaint]) => ({
         size: Math.abs(Number(delta)),
-        reason: rejected(`dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`),
+        reason: new HotlaneError('STORE_REJECTED', `dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`, {
+          counts: this.#amountsAt(this.keys[key - 1], delta),
+        }),
       })),
     }
   }
@@ -131,6 +146,15 @@ export class Plan {
       if (typeof total === 'number') latest[place] = Answer.YES + (totals[place] = plus(total, -this.#joinedBy[i]))
     }
     return answers
+  }
+
+  /** Empty for a key that is no total, such as one of history. */
+  #amountsAt(key: string, delta: string): Amount[] {
+    this.#totals ??= new Map(
+      this.#parts.filter(hasAmounts).flatMap((part) => part.ids.map((id) => [keyOf(part, id), [part.counter, id]])),
+    )
+    const total = this.#totals.get(key)
+    return total ? [amountOf(...total, Number(delta))] : []
   }
 
   /** The store names members by the places of their lists. */
@@ -354,10 +378,13 @@ function named(answer: string, command: Command<CounterKeys>): string | HotlaneE
 }
 
 /** The script met a bug after its marker had moved. What it had not reached is gone. */
-function brokenOff(asked: Command<CounterKeys>[], size: number, fault: string): Outcome {
+function brokenOff(parts: Part[], asked: Command<CounterKeys>[], size: number, fault: string): Outcome {
   const options = { cause: new Error(fault) }
   const bug = "a bug in hotlane's script broke a batch off"
   const answer = new HotlaneError('OUTCOME_UNKNOWN', `${bug}: ${fault}`, options)
-  const reason = new HotlaneError('COUNTS_LOST', `${bug}, so the store lacks up to ${size} counts: ${fault}`, options)
+  const reason = new HotlaneError('COUNTS_LOST', `${bug}, so the store lacks up to ${size} counts: ${fault}`, {
+    ...options,
+    counts: amountsOf([{ parts }]),
+  })
   return { cancelled: false, answers: asked.map(() => answer), handedBack: [], dropped: [{ size, reason }] }
 }
