@@ -3,7 +3,7 @@ import type { Redis, RedisOptions } from 'ioredis'
 import type { Clock, Timer } from '../base/clock.js'
 import { HotlaneError, messageOf } from '../base/errors.js'
 import { isUnnamedDenial, nameDenial } from './denial.js'
-import { parseInfo, serverIdOf, shortfallOf, UPGRADE } from './product.js'
+import { type Info, parseInfo, serverIdOf, shortfallOf, UPGRADE } from './product.js'
 import type { Argument, Request, Script } from './script.js'
 import { placeOf } from './shared/target.js'
 import { Watchdog } from './watchdog.js'
@@ -75,6 +75,8 @@ const OVERRIDES: RedisOptions = {
   sentinelReconnectStrategy: () => 1000,
 }
 const PLAIN_PRIMARY = '; if the primary has no TLS, set tls: false'
+/** The sections of INFO that tell of eviction and replicas. */
+const VITALS = ['memory', 'stats', 'replication']
 const MAX_BACKOFF_MS = 250
 const MIN_DIAL_MS = 1000
 
@@ -97,6 +99,10 @@ export class Connection {
   lastSilentMs = 0
   /** How long requests have been retried in vain since one last succeeded. The client keeps it. */
   failingMs = 0
+  /** What the server last said of itself. It stays while the connection is down. */
+  info: Info = {}
+  /** Called when `readInfo` has renewed that. */
+  onInfo: (() => void) | undefined
 
   readonly #options: ConnectionOptions
   readonly #scripts = new Set<Script>()
@@ -166,6 +172,14 @@ export class Connection {
         else settle(Promise.reject(this.unavailable()))
       })
     })
+  }
+
+  /** Renews `info`, unless the server withheld INFO when this connection began. It fails as `send` does. */
+  async readInfo(): Promise<Info> {
+    if (Object.keys(this.info).length === 0) return this.info
+    this.info = parseInfo((await this.send({ args: ['info', ...VITALS] })) as string)
+    this.onInfo?.()
+    return this.info
   }
 
   unavailable(): HotlaneError {
@@ -337,6 +351,7 @@ export class Connection {
     }
     const shortfall = await shortfallOf(parseInfo(text), (script) => redis.eval(script, 0))
     if (shortfall) throw new Error(`${shortfall}; ${UPGRADE}`)
+    this.info = parseInfo(text)
     // Uptime is a difference of whole seconds, so it can overstate by one.
     const uptimeMs = Math.max(0, Number(field('uptime_in_seconds')) - 1) * 1000
     return {

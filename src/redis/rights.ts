@@ -29,8 +29,9 @@ export const RIGHTS: Record<Part, Rights> = {
   connection: {
     required: words('eval evalsha select'),
     optional: {
-      info: 'replay after a failover, and the detection of restarted or duplicate lock nodes',
+      info: 'replay after a failover, and the detection of evictions, lagging replicas and restarted or duplicate lock nodes',
       ping: 'a quiet ACL log: an idle connection pings, and takes a refusal for an answer',
+      wait: 'the wait for replicas as a process ends, so a failover can take its last counts unreported',
     },
   },
   cluster: {
@@ -87,6 +88,7 @@ export function commandsOf(part: Part): string[] {
 export function sampleCall(command: string, key: string): string[] {
   if (KEYLESS.includes(command)) return command.split('|')
   if (command === 'select' || command === 'scan') return [command, '0']
+  if (command === 'wait') return [command, '0', '0']
   if (command.startsWith('eval')) return [command, '', '1', key]
   const count = ARGUMENTS.findIndex((commands) => commands.includes(command)) + 1
   return [command, key, ...Array.from({ length: count }, () => '0')]

@@ -118,6 +118,17 @@ for (const code of Object.keys(FAULTS)) {
   })
 }
 
+test('a store that has forgotten that a log is void is told again', async ({ scene }) => {
+  const { client } = scene.server
+  const { writer } = await failDisk(scene, 'ENOSPC', '')
+  assert.is(await client.del(await client.keys('*:void:*')), 1)
+  await client.client('KILL', 'TYPE', 'normal')
+  await eventually(async () => (await client.keys('*:void:*')).length === 1, { timeoutMs: 60_000 })
+  await writer.kill()
+  await scene.recover()
+  assert.equal(await scene.totals('a'), [15])
+})
+
 for (const core of CORES) {
   test(`${core}: the journal takes up its work again when the disk does`, async ({ scene }) => {
     const body = `likes.incr('a', 100); while ((await engine.stats()).journal.mode === 'failed') await sleep(20); die()`

@@ -49,8 +49,8 @@ if (process.platform === 'linux') {
   })
 }
 
-test('format 2: its log gives a count that was handed back too', async ({ scene }) => {
-  const fixture = new URL('format-2/', import.meta.url)
+async function recoverLog(scene, format) {
+  const fixture = new URL(`format-${format}/`, import.meta.url)
   const read = (name) => JSON.parse(readFileSync(new URL(name, fixture), 'utf8'))
   // As Redis had them when the writer was killed.
   const markers = read('markers.json')
@@ -61,6 +61,10 @@ test('format 2: its log gives a count that was handed back too', async ({ scene 
   editManifest(journal, { store: `${scene.server.address}/0`, boot: 'an earlier boot' })
   await scene.server.client.hset('hl:n1:{1bz}:markers', markers)
   assert.equal(await scene.recover({ timeout: '60s' }), { adopted: 1, lostCounts: 0, errors: [] })
+}
+
+test('format 2: its log gives a count that was handed back too', async ({ scene }) => {
+  await recoverLog(scene, 2)
   assert.equal(await scene.totals('acknowledged', 'held', 'open', 'event', 7, 'été'), [0, 9, 2, 3, 4, -5])
 })
 
@@ -86,6 +90,12 @@ test('format 3: its log gives members and dated counts, and within the same boot
   assert.equal(await hours(engine.distinct('visitors', { rollup })), [1, mapped ? 1 : 0])
   assert.equal(await hours(engine.counter('views', { rollup })), [2, mapped ? 2 ** 40 : 0])
   assert.is(await engine.distinct('visitors').count('i'.repeat(1024)), mapped ? 1 : 0)
+})
+
+test('format 3: its log gives the counts of a counter that had no definition yet', async ({ scene }) => {
+  await recoverLog(scene, '3-borrowed')
+  assert.equal(await scene.totals('acknowledged', 'event', 7, 'été'), [0, 3, 4, -5])
+  assert.is(await scene.server.client.get('late:a'), '8')
 })
 
 test.run()

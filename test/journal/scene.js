@@ -69,7 +69,7 @@ export class Scene {
       const errors = []
       const engine = createEngine(${JSON.stringify({ ...this.options, ...options })})
       engine.on('error', ({ code, message }) => errors.push({ code, message }))
-      const likes = engine.counter('likes')
+      const likes = ${this.options.redis ? `engine.counter('likes')` : 'undefined'}
       ${body}`
   }
 

@@ -117,6 +117,7 @@ export class Host {
         if (!clock.stopped) this.#present.set(holder, new Map())
         return () => this.withdraw(holder)
       },
+      restore() {},
       isDead: async (holder, onDeath) => {
         if (!this.#present.get(holder)?.has(clock)) await clock.nextTurn()
         return !this.#present.get(holder)?.set(clock, onDeath)

@@ -46,6 +46,7 @@ export class Writer {
         cellBytes: world.chance.pick([0, -130_000]),
         parseCounter,
         readArena: () => [],
+        disown: async () => {},
       },
       timeoutMs: world.timeoutMs,
       totals: this.totals,

@@ -12,6 +12,8 @@ import type { CounterStats, OneCounterStats } from '../shared/types.js'
 
 /** What delivery does for each counter, as figures and as notices to a thread that traces. */
 export class Activity implements BatchObserver {
+  /** The names of the counters that have recorded an event. */
+  readonly recording = new Set<string>()
   readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
   readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
   readonly #clock: Clock
@@ -53,6 +55,7 @@ export class Activity implements BatchObserver {
     for (const { counter, ids } of parts) this.#of(counter).writes += ids.length
     for (const { part, from, to } of handedBack) this.#of(parts[part].counter).writes -= to - from
     for (const { counter } of commands) if (!isDistinct(counter)) this.#of(counter).writes++
+    for (const { counter, action } of commands) if (action.kind === 'once') this.recording.add(counter.definition.name)
   }
 
   /** A counter that has done nothing yet is listed too, since a rate needs a series that starts at 0. */

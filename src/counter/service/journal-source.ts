@@ -21,6 +21,7 @@ import {
   CELLS_PER_PAGE,
   COUNT,
   DEFINITIONS,
+  DISOWNED,
   GENERATION,
   HEADER_BYTES,
   INCOMPLETE,
@@ -54,8 +55,10 @@ export class CounterSource implements JournalSource {
   readonly cluster: boolean
   readonly #arena: Arena
   readonly #space: Keyspace
+  readonly #drain: () => Promise<void>
 
-  constructor(arena: Arena, space: Keyspace) {
+  constructor(arena: Arena, space: Keyspace, drain: () => Promise<void>) {
+    this.#drain = drain
     this.cluster = space.cluster
     this.#arena = arena
     this.#space = space
@@ -91,6 +94,11 @@ export class CounterSource implements JournalSource {
     }
   }
 
+  disown(): Promise<void> {
+    Atomics.store(this.#arena.words, INCOMPLETE, DISOWNED)
+    return this.#drain()
+  }
+
   parseCounter(definition: object, index: number): CounterKeys {
     if (!isDefinition(definition)) throw new Error('it is malformed')
     return new CounterKeys(definition as Definition, index, this.#space)
@@ -103,8 +111,13 @@ export class CounterSource implements JournalSource {
     if (!isMinute(words[MINUTE])) throw new Corruption(`its arena is of minute ${words[MINUTE]}`)
     const definitions = orCorrupt('its arena', () => new DefinitionList<Definition>(bytes.buffer, DEFINITIONS).all())
     for (const [index, definition] of definitions.entries()) yield into.define(index, definition)
+    const wordAt = (at: number): number => new Int32Array(file.read(at, 4).buffer)[0]
     for (let page = 0, at = HEADER_BYTES; at + PAGE_BYTES <= file.size; page++, at += PAGE_BYTES) {
-      yield readPage(page, new CellReader(file.read(at, PAGE_BYTES).buffer), words[MINUTE], into)
+      const generation = wordAt(at + GENERATION * 4)
+      const cells = new CellReader(file.read(at, PAGE_BYTES).buffer)
+      // An owner that only looks dead goes on counting. It may have reused the page during the read, or disowned the file.
+      if (wordAt(INCOMPLETE * 4) !== 0) return
+      if (wordAt(at + GENERATION * 4) === generation) yield readPage(page, cells, words[MINUTE], into)
     }
   }
 }

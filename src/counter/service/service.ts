@@ -9,6 +9,7 @@ import { Adopter } from '../../delivery/journal/adopter.js'
 import type { JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
 import { Outbox } from '../../delivery/outbox.js'
+import { ReplicaWait } from '../../delivery/replica-wait.js'
 import { systemDisk } from '../../delivery/shared/disk.js'
 import { type Folder, type Manifest, pathOf, storesOf } from '../../delivery/shared/folder.js'
 import { SocketPresence } from '../../delivery/shared/presence.js'
@@ -18,7 +19,7 @@ import type { Thread } from '../../runtime/shared/contract.js'
 import { isSqlName } from '../../sql/shared/target.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
-import { INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
+import { DISOWNED, INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
 import type { CounterCalls, CounterMemory, DistinctCalls } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
 import type { CounterKeys } from '../stores/keys.js'
@@ -32,6 +33,7 @@ import { Drain, type Observer } from './drain.js'
 import { EntryLister } from './entries.js'
 import { FilterSwitch } from './filter-switch.js'
 import { CounterSource } from './journal-source.js'
+import { type Kept, keptBy } from './kept.js'
 import { CounterReader } from './reader.js'
 import { TotalKeys } from './total-keys.js'
 
@@ -55,6 +57,7 @@ export class CounterService implements Service {
   readonly #filters: FilterSwitch
   readonly #journal: Journal | undefined
   readonly #adopter: Adopter | undefined
+  readonly #replicas: ReplicaWait
   readonly #timers: Timer[]
   readonly #activity: Activity
   readonly #allTime: AllTimeBoards
@@ -104,7 +107,7 @@ export class CounterService implements Service {
       const presence = new SocketPresence(memory.folder.root)
       const contextFor = (manifest: Manifest): JournalContext & { source: CounterSource } => {
         const destination = store.narrow?.(storesOf(manifest)) ?? store
-        const source = new CounterSource(this.#arena, destination.space)
+        const source = new CounterSource(this.#arena, destination.space, () => this.drain())
         // A journal never gains a store, so counts that need another could only wait for ever.
         const hasSql = storesOf(manifest).some(isSqlName)
         const define = (counter: CounterInfo): Promise<unknown> => borrow(counter, store, hasSql, 'COUNTS_LOST')
@@ -124,6 +127,7 @@ export class CounterService implements Service {
       this.#adopter = new Adopter(journalContext, memory.folder, contextFor)
     }
     if (store.refused) store.refused.around = this.#ranked.bind(this)
+    this.#replicas = new ReplicaWait(this.#outbox, this.#journal)
     this.#outbox.ownRoutes()
     store.watch(() => this.#outbox.reconnected())
     this.#timers = [
@@ -143,6 +147,10 @@ export class CounterService implements Service {
     await Promise.all(wanting.map((index) => this.#outbox.parking.wait(this.#drain.counter(index))))
     await this.#store.ready?.(this.#arena.definitions.all())
     await this.#filters.check()
+  }
+
+  kept(): Kept {
+    return keptBy(this.#arena.definitions.all(), this.#activity.recording)
   }
 
   async stats(): Promise<CounterStats> {
@@ -179,9 +187,11 @@ export class CounterService implements Service {
   }
 
   exit(timeoutMs: number): Promise<void> {
+    const { clock } = this.#context
+    const deadline = clock.now() + timeoutMs
     const bounded = (flush: Promise<void>): Promise<void> =>
-      this.#context.clock.within(flush, timeoutMs, () => this.#outbox.trouble())
-    return this.#lastFlush(bounded, () => undefined)
+      clock.within(flush, timeoutMs, () => this.#outbox.trouble())
+    return this.#lastFlush(bounded, () => undefined).finally(() => this.#replicas.atExit(deadline - clock.now()))
   }
 
   close(): Promise<void> {
@@ -196,8 +206,9 @@ export class CounterService implements Service {
       for (const timer of this.#timers) timer.cancel()
       this.#allTime.close()
       this.#outbox.stop()
+      const confirmed = await this.#replicas.confirm()
       await this.#adopter?.close()
-      await this.#journal?.close(this.#outbox.backlog.keys === 0)
+      await this.#journal?.close(confirmed && this.#outbox.backlog.keys === 0)
       this.#store.close()
     }
   }
@@ -217,7 +228,7 @@ export class CounterService implements Service {
     let reported = false
     this.#drain.onDrained = (ordinals) => {
       journal.drained(source.mapped ? source.entriesOf(ordinals) : [])
-      if (reported || !this.#arena.words[INCOMPLETE]) return
+      if (reported || [0, DISOWNED].includes(this.#arena.words[INCOMPLETE])) return
       reported = true
       const risk = 'until this process restarts, kill -9 would lose about 100 ms of counts'
       const message = `cannot reserve disk space for ${pathOf(folder, 'arena')}; ${risk}`
@@ -263,7 +274,9 @@ export class CounterService implements Service {
       const { keys } = this.#outbox.backlog
       if (keys === 0 || (await journaled)) return
       const counts = `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'}`
-      throw new HotlaneError('COUNTS_LOST', `${counts} never reached the store: ${messageOf(error)}`)
+      throw new HotlaneError('COUNTS_LOST', `${counts} never reached the store: ${messageOf(error)}`, {
+        counts: this.#outbox.amounts(),
+      })
     }
   }
 

@@ -12,8 +12,10 @@ import type { ListLayout } from '../../base/definition-list.js'
 export const GATE = 0
 /** `FULL` is open too, but has each add look up from the fast path: see `Stripe.trim`. */
 export const Gate = { OPEN: 0, CLOSING: 1, CLOSED: 2, FULL: 3 } as const
-/** 1 once some page could not be backed by the file. Recovery must then ignore all of it. */
+/** 1 once some page could not be backed by the file, or `DISOWNED`. Recovery must then ignore all of it. */
 export const INCOMPLETE = 1
+/** The file has left its engine's journal. */
+export const DISOWNED = 2
 /** The epoch minute that counts not yet drained belong to. */
 export const MINUTE = 2
 /** 0 while the members of distinct counts may not be filtered. Any change makes the threads drop their filters. */

@@ -29,12 +29,13 @@ const SETTLED_MS = 3000
 /** A socket refuses connections for an instant as it is made, so a young one without a folder is left alone. */
 const STRAY_SOCKET_MS = 60_000
 
-/** A journal that could not be finished, for a reason that is its own. */
+/** A journal that could not be finished, for a reason that is its own, or that replicas have yet to confirm. */
 interface Postponement {
   restMs: number
   retryAt: number
-  /** What a flush rejects with meanwhile. None if the journal is beyond this engine, and has been reported. */
-  error: HotlaneError | undefined
+  /** What a flush rejects with meanwhile. None if the journal has been sent, or is beyond this engine and has been reported. */
+  error?: HotlaneError
+  unconfirmed?: boolean
 }
 
 /**
@@ -79,6 +80,8 @@ export class Adopter {
     this.#settledAt = context.clock.now() + SETTLED_MS
     context.destination.watch(() => {
       this.outbox?.reconnected()
+      // This may be the failover that a journal was kept for.
+      for (const each of this.#postponed.values()) if (each.unconfirmed) [each.retryAt, this.#caughtUp] = [0, false]
       if (!this.#caughtUp) this.#scanQuietly()
     })
     this.#scanQuietly()
@@ -172,8 +175,9 @@ export class Adopter {
       const manifest = readManifest(this.#disk, found)
       const mismatch = manifest && this.#mismatch(manifest)
       if (mismatch) this.#leave(found, mismatch)
-      else await this.#claim(found, manifest)
-      this.#postponed.delete(found.writer)
+      const result = mismatch ? undefined : await this.#claim(found, manifest)
+      if (result === 'unconfirmed') this.#rest(found, { unconfirmed: true })
+      else this.#postponed.delete(found.writer)
     } catch (error) {
       const claimed = pathOf({ ...found, holder: this.#own.holder })
       if (isDiskError(error) && error.code === 'ENOENT' && !this.#disk.stat(claimed)) return true
@@ -184,16 +188,19 @@ export class Adopter {
     return false
   }
 
+  #rest({ writer }: Folder, why: Pick<Postponement, 'error' | 'unconfirmed'>): void {
+    const restMs = Math.min(2 * (this.#postponed.get(writer)?.restMs ?? SCAN_MS / 2), MAX_REST_MS)
+    this.#postponed.set(writer, { restMs, retryAt: this.#clock.now() + restMs, ...why })
+  }
+
   #postpone(folder: Folder, cause: unknown): void {
-    const last = this.#postponed.get(folder.writer)
-    const restMs = Math.min(2 * (last?.restMs ?? SCAN_MS / 2), MAX_REST_MS)
     const error = isDiskError(cause) || cause instanceof TooLarge ? undefined : toHotlaneError(cause)
-    this.#postponed.set(folder.writer, { restMs, retryAt: this.#clock.now() + restMs, error })
+    this.#rest(folder, { error })
     if (error) this.#context.report(error)
     else this.#leave(folder, `cannot be taken over yet: ${messageOf(cause)}`)
   }
 
-  async #claim(found: Folder, manifest: Manifest | undefined): Promise<void> {
+  async #claim(found: Folder, manifest: Manifest | undefined): Promise<AdoptionResult | void> {
     this.#caughtUp = false
     const context = manifest ? this.#contextFor(manifest) : this.#context
     const outage = context.destination.outage()
@@ -207,13 +214,14 @@ export class Adopter {
     else this.#setAside(folder, { as: 'corrupt', why: 'its manifest is unreadable' })
   }
 
-  async #adopt(folder: Folder, context: JournalContext): Promise<void> {
+  async #adopt(folder: Folder, context: JournalContext): Promise<AdoptionResult> {
     if (this.#closed) throw closedError()
     this.#adoption = new Adoption(folder, context)
     const result = await this.#adoption.run().finally(() => (this.#adoption = undefined))
-    if (typeof result === 'object') return this.#setAside(folder, result)
-    discard(this.#disk, folder)
+    if (typeof result === 'object') this.#setAside(folder, result)
+    else if (result !== 'unconfirmed') discard(this.#disk, folder)
     if (result === 'sent') this.adopted++
+    return result
   }
 
   #mismatch(manifest: Manifest): string | undefined {
@@ -232,7 +240,9 @@ export class Adopter {
   }
 
   #setAside(folder: Folder, { as, why }: Exclude<AdoptionResult, string>): void {
-    const path = join(folder.root, `${folder.writer}.${as}`)
+    let path = join(folder.root, `${folder.writer}.${as}`)
+    // An owner that only looked dead has had several journals.
+    while (this.#disk.stat(path)) path += '+'
     this.#disk.rename(pathOf(folder), path)
     this.#context.report(new HotlaneError('JOURNAL_FAILED', `set a journal aside, uncounted, as ${path}: ${why}`))
   }

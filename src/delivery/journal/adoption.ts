@@ -1,8 +1,11 @@
 import { DAY_MS } from '../../base/duration.js'
+import { deferred } from '../../base/deferred.js'
 import { closedError, hasCode, type HotlaneError } from '../../base/errors.js'
 import { heapBytes } from '../../base/heap.js'
-import { MARKER_LIFETIME_MS } from '../destination.js'
+import { PARKED } from '../batch.js'
+import { MARKER_LIFETIME_MS, type Node } from '../destination.js'
 import { Outbox } from '../outbox.js'
+import { confirmAll, unconfirmedLanes } from '../replicas.js'
 import { appendTo, type Disk, reading, removeQuietly } from '../shared/disk.js'
 import { type Folder, FORMAT, type Manifest, pathOf } from '../shared/folder.js'
 import { AdoptedLog } from './adopted-log.js'
@@ -24,9 +27,17 @@ const REFUSAL_MS = 1000
 const POLL_MS = 20
 /** Enough that kills which have nothing to do with the journal hardly ever add up to it. */
 const MAX_DEATHS = 6
+const FENCES_AT_ONCE = 256
 
-/** How an adoption ended. A journal that is not safe to count is to be set aside. */
-export type AdoptionResult = 'sent' | 'empty' | { as: 'corrupt' | 'expired' | 'void' | 'fatal'; why: string }
+/**
+ * How an adoption ended. A journal is `unconfirmed` if it was sent, but a failover could still undo that. One that is
+ * not safe to count is to be set aside.
+ */
+export type AdoptionResult =
+  | 'sent'
+  | 'unconfirmed'
+  | 'empty'
+  | { as: 'corrupt' | 'expired' | 'void' | 'fatal'; why: string }
 
 /** How many adopters in a row have died on a journal without getting further with it. */
 export function deathsOn(disk: Disk, folder: Folder): number {
@@ -39,11 +50,14 @@ export function deathsOn(disk: Disk, folder: Folder): number {
  * The log and the arena are first boiled down to a new log, in which each key is pending once. That is then fed
  * to an outbox a portion at a time, and the batches are added to the same log. So the log always says what is
  * owed, and an adopter that dies at any point leaves a journal like any other.
+ *
+ * The journal's owner may only look dead. So before anything is sent, the adopter wins the log in the store, and
+ * fences the writers that have sent from it.
  */
 export class Adoption {
   readonly #folder: Folder
   readonly #context: JournalContext
-  readonly #recovery: Recovery
+  #recovery!: Recovery
   readonly #log: AdoptedLog
   outbox: Outbox
   /** Whether the outbox holds batches that the dead engine had numbered. */
@@ -52,12 +66,14 @@ export class Adoption {
   #refusal: HotlaneError | undefined
   /** Whether the journal has turned out to hold anything for the store. */
   #owes = false
+  /** For each partition: the writers that have been fenced there, and the connection that this went over. */
+  readonly #fences = new Map<number, { writers: Set<string>; session: Node['session'] }>()
   #stopped = false
+  readonly #stopping = deferred()
 
   constructor(folder: Folder, context: JournalContext) {
     this.#folder = folder
     this.#context = context
-    this.#recovery = new Recovery(context, pathOf(folder, 'scratch'))
     this.#log = new AdoptedLog(context, folder)
     this.outbox = this.#newOutbox()
   }
@@ -65,8 +81,11 @@ export class Adoption {
   /** If it rejects, what has not been sent is on disk for another attempt. */
   async run(): Promise<AdoptionResult> {
     // Asked first, so that a death while the store is silent is not held against the journal.
-    const { store, disk } = this.#context
+    const { clock, destination, store, disk, timeoutMs } = this.#context
     const nowMs = await store.time()
+    // Until a Cluster's routes are known, there is no telling where the owner would send its counts.
+    const isRouted = (): boolean => this.#stopped || destination.nodeOf(0)?.session !== undefined
+    if (!(await clock.until(isRouted, timeoutMs, POLL_MS))) throw this.outbox.trouble(0)
     try {
       const deaths = deathsOn(disk, this.#folder)
       if (deaths >= MAX_DEATHS) return { as: 'fatal', why: `${deaths} engines in a row died while recovering it` }
@@ -84,33 +103,100 @@ export class Adoption {
 
   stop(): void {
     this.#stopped = true
+    this.#stopping.resolve()
     this.outbox.stop()
   }
 
   async #recover(nowMs: number): Promise<AdoptionResult> {
-    const [folder, recovery, { store, disk }] = [this.#folder, this.#recovery, this.#context]
+    const [folder, { store, disk }] = [this.#folder, this.#context]
+    const logBytes = (): number | undefined => disk.stat(pathOf(folder, 'log'))?.size
+    // Where an owner cannot see that its folder has moved, it logs and sends batches until it meets a fence.
+    for (let again = true; again;) {
+      const bytes = logBytes()
+      const doubt = doubtAbout(nowMs - (await this.#read(nowMs)))
+      if (doubt) return this.#owes ? { as: 'expired', why: `${doubt}, so its batches might be applied twice` } : 'empty'
+      if (this.#owes && folder.manifest.format < FORMAT) await this.#raiseFormat()
+      if (
+        (await store.fateOf(folder.writer, this.#recovery.header.epoch, this.#owes ? 'adopted' : undefined)) === 'void'
+      ) {
+        return { as: 'void', why: 'its engine had lost the use of it, and sent some of its counts without it' }
+      }
+      if (!this.#owes) return 'sent'
+      again = (await this.#fence(nowMs)) && logBytes() !== bytes
+    }
+    await this.#unlessStopped(confirmAll(this.#context, [...new Set([0, ...this.#fences.keys()])]))
+    await this.#log.file.commitNext()
+    await this.#send(nowMs)
+    return (await this.#confirm()) ? 'sent' : 'unconfirmed'
+  }
+
+  /** Works out what the journal owes, as the log's successor. Resolves to the log's date, on the store's clock. */
+  async #read(nowMs: number): Promise<number> {
+    const [folder, { disk }] = [this.#folder, this.#context]
     const { manifest } = folder
     const boot = disk.boot()
     const sameBoot = boot.id !== '' && manifest.boot === boot.id
+    const recovery = (this.#recovery = new Recovery(this.#context, pathOf(folder, 'scratch')))
+    this.#log.file.close()
+    this.#owes = false
     // What an earlier attempt left there would be counted again.
     disk.remove(pathOf(folder, 'scratch'))
     await this.#inSlices(reading(disk, pathOf(folder, 'log'), (log) => recovery.readLog(log, sameBoot)))
     if (sameBoot) await this.#inSlices(reading(disk, pathOf(folder, 'arena'), (arena) => recovery.readArena(arena)))
     const thenMs = recovery.storeMs ?? dateOf(manifest, recovery.writtenAtMs, nowMs, sameBoot ? boot.uptimeMs : NaN)
     await this.#inSlices(this.#rewrite(Math.max(0, Math.floor(Math.min(thenMs, nowMs)))))
-    const doubt = doubtAbout(nowMs - thenMs)
-    if (doubt) return this.#owes ? { as: 'expired', why: `${doubt}, so its batches might be applied twice` } : 'empty'
-    if ((await store.fateOf(folder.writer, recovery.header.epoch)) === 'void') {
-      return { as: 'void', why: 'its disk had failed, and some of its counts were sent without it' }
-    }
-    if (!this.#owes) return 'sent'
-    if (manifest.format < FORMAT) await this.#raiseFormat()
-    await this.#log.file.commitNext()
-    await this.#send(nowMs)
-    return 'sent'
+    return thenMs
   }
 
-  /** An engine of format 1 would finish its batches without looking for what the store hands back. */
+  /** Fences each of the log's writers wherever it has sent, or would send what is pending. False if all were fenced already. */
+  async #fence(nowMs: number): Promise<boolean> {
+    const { destination } = this.#context
+    const { header, writers, partitions } = this.#recovery
+    const due: [partition: number, writer: string][] = []
+    for (const partition of partitions) {
+      const fence = this.#fences.get(partition) ?? {
+        writers: new Set(),
+        session: destination.nodeOf(partition)?.session,
+      }
+      this.#fences.set(partition, fence)
+      for (const writer of [header.writer ?? this.#folder.writer, ...writers]) {
+        if (!fence.writers.has(writer)) due.push([partition, writer])
+        fence.writers.add(writer)
+      }
+    }
+    for (let from = 0; from < due.length; from += FENCES_AT_ONCE) {
+      const some = due.slice(from, from + FENCES_AT_ONCE)
+      await this.#unlessStopped(Promise.all(some.map(async (each) => destination.fence?.(...each, nowMs))))
+    }
+    return due.length > 0
+  }
+
+  /**
+   * Whether a failover can no longer undo what was sent. If it can, the batches are open in the log again.
+   * An outbox compares only its own marker with a new server, so after a failover the next attempt compares the others.
+   */
+  async #confirm(): Promise<boolean> {
+    const lanes = [...this.outbox.lanes.values()]
+    const unconfirmed = new Set(
+      await Promise.race([unconfirmedLanes(this.outbox), this.#stopping.promise.then(() => lanes)]),
+    )
+    for (const lane of lanes) {
+      const before = this.#fences.get(lane.partition)?.session
+      if (before && before.serverId !== this.#context.destination.nodeOf(lane.partition)?.session?.serverId)
+        unconfirmed.add(lane)
+    }
+    if (unconfirmed.size === 0) return true
+    this.outbox.stop()
+    this.#log.reopen([...unconfirmed])
+    return false
+  }
+
+  async #unlessStopped(work: Promise<unknown>): Promise<void> {
+    await Promise.race([work, this.#stopping.promise])
+    if (this.#stopped) throw closedError()
+  }
+
+  /** An engine of an earlier format would take the journal for void, or meet the fences as it sent the batches. */
   async #raiseFormat(): Promise<void> {
     const [folder, { disk }] = [this.#folder, this.#context]
     const next = pathOf(folder, 'manifest.next')
@@ -123,21 +209,25 @@ export class Adoption {
     }
     disk.rename(next, pathOf(folder, 'manifest.json'))
     await disk.sync(pathOf(folder))
+    folder.manifest.format = FORMAT
   }
 
   /** Batches come first, in frames that hold nothing else. The header disowns the arena, whose counts are now here. */
   *#rewrite(storeMs: number): Generator<void> {
     const [recovery, builder, writeNext] = [this.#recovery, new FrameBuilder(), this.#log.file.openNext()]
-    const { clock, disk, source } = this.#context
+    const { clock, destination, disk, source } = this.#context
     const write = (): void => {
       this.#owes ||= builder.size > 0
       if (!builder.empty) writeNext(builder.finish(clock))
     }
-    builder.add(['header', { epoch: recovery.header.epoch, cluster: source.cluster, arena: false }])
+    builder.add(['header', { ...recovery.header, cluster: source.cluster, arena: false }])
     builder.add(['clock', storeMs])
     write()
     const batches = reading(disk, pathOf(this.#folder, 'log'), (log) => recovery.copyBatches(log, builder))
-    for (const steps of [batches, recovery.copyEvents(builder), recovery.copyCounts(builder)]) {
+    const counts = recovery.copyCounts(builder, (counter, shard, id) =>
+      recovery.partitions.add(destination.partitionOf(counter, shard === PARKED ? 0 : shard, id)),
+    )
+    for (const steps of [batches, recovery.copyEvents(builder), counts]) {
       for (const _ of steps) yield write()
       write()
     }

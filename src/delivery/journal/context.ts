@@ -29,6 +29,8 @@ export interface JournalSource {
   readonly cellBytes: number
   /** How far the cells of this engine's arena have been drained, a page at a time. */
   drainedCells(): Iterable<EntryOf<'cells'>>
+  /** From now on no adopter reads this engine's arena. Resolves once all that one may have read is in the outbox. */
+  disown(): Promise<void>
   /** Throws if the definition is malformed. */
   parseCounter(definition: object, index: number): CounterInfo
   /** Tells `into` what a dead engine's arena holds, a page at each step. Throws `Corruption`. */

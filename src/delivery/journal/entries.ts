@@ -7,6 +7,8 @@ export const PAGE_CELLS = 256
 export interface Header {
   /** Rises each time the log starts afresh after a failed disk. */
   epoch: number
+  /** The name under which its engine sends batches. Without it, that of the folder. */
+  writer?: string
   cluster: boolean
   /** Whether the folder's arena file goes with this log. */
   arena: boolean

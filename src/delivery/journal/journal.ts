@@ -2,9 +2,10 @@ import type { Timer } from '../../base/clock.js'
 import { coalesce } from '../../base/coalesce.js'
 import { HOUR_MS } from '../../base/duration.js'
 import { closedError, HotlaneError, messageOf } from '../../base/errors.js'
+import type { Lane } from '../lane.js'
 import type { Outbox } from '../outbox.js'
 import { isDiskError } from '../shared/disk.js'
-import { discard, type Folder, makeFolder } from '../shared/folder.js'
+import { discard, type Folder, makeFolder, remakeFolder } from '../shared/folder.js'
 import type { JournalContext } from './context.js'
 import type { EntryOf } from './entries.js'
 import { FrameBuilder } from './frame-builder.js'
@@ -20,6 +21,8 @@ const SLACK_BYTES = 128 * 1024
 /** So many pending counts are copied in a few milliseconds. More are worked out from the log, which is slower. */
 const MAX_COPIED_KEYS = 100_000
 const SLOW_SLACK_BYTES = 32 * 2 ** 20
+/** How long reopened batches are safe from compaction, in a process that turns out to live on. */
+const REOPENED_MS = 30_000
 
 /** A snapshot on its way to replacing the log. */
 interface Rewrite {
@@ -39,6 +42,9 @@ interface Rewrite {
  *
  * When the disk fails, counting goes on without it. What is on disk then goes stale with the first batch
  * sent, and may be impossible to delete. So the store is first told that this epoch of the log is void.
+ *
+ * An engine that takes this one for dead moves the folder, which the next sync takes for a failed disk. The store then
+ * decides: if the log becomes void, this engine keeps its counts, and if the adopter has asked first, it gives them up.
  */
 export class Journal extends LogRecorder {
   readonly #folder: Folder
@@ -50,19 +56,38 @@ export class Journal extends LogRecorder {
   #epoch = 0
   /** The epochs that have failed, that a recovery might find, and that the store does not know to be void. */
   readonly #stale = new Set<number>()
+  /** Those that it has been told of. A failover can forget that, so each new connection is told again. */
+  readonly #voided = new Set<number>()
   /** What the store's clock last said. An adopter tells by it whether this log's markers can have been pruned. */
   #storeMs: number | undefined
   #askClockAt = 0
   #asking: Promise<void> = Promise.resolve()
   #retryAt = 0
+  #compactAt = 0
+  /** The last epoch whose counts were given up to an adopter. */
+  #concededEpoch = -1
+  /** Set from the store's refusal of this writer until the outbox has another. */
+  #fenced = false
   #closed = false
 
   constructor(context: JournalContext, folder: Folder, outbox: Outbox) {
     super(context, folder)
     this.#folder = folder
     this.#outbox = outbox
-    this.#timer = context.clock.every(SYNC_MS, () => void this.sync().catch(() => {}))
+    this.#timer = context.clock.every(SYNC_MS, () => {
+      if (!folder.failure) context.presence.restore(folder.holder)
+      this.sync().catch(() => {})
+    })
     outbox.recorder = outbox.commands.log = this
+    outbox.onFenced = () => {
+      this.#fenced = true
+      this.fail('another engine has adopted its journal')
+      this.#void().catch(() => {})
+    }
+    context.destination.watch(() => {
+      for (const epoch of this.#voided) this.#stale.add(epoch)
+      if (this.#voided.size > 0 && !this.#closed) this.#void().catch(() => {})
+    })
     if (folder.failure) this.fail(folder.failure)
     else this.#begin()
   }
@@ -75,6 +100,11 @@ export class Journal extends LogRecorder {
   drained(cells: EntryOf<'cells'>[]): void {
     for (const entry of cells) this.builder?.add(entry)
     this.write()
+  }
+
+  override reopen(lanes: Lane[]): void {
+    this.#compactAt = this.context.clock.now() + REOPENED_MS
+    super.reopen(lanes)
   }
 
   async secured(): Promise<void> {
@@ -102,6 +132,7 @@ export class Journal extends LogRecorder {
       this.#assertWriting()
       this.#failure = undefined
       this.#stale.clear()
+      this.#voided.clear()
     } catch (error) {
       this.file.close()
       throw error === this.#failure ? error : this.fail(error)
@@ -122,12 +153,29 @@ export class Journal extends LogRecorder {
     if (finished) discard(this.context.disk, this.#folder)
   }
 
+  /** Resolves once nothing that the outbox holds can be counted from a stale log. */
   readonly #void = coalesce(async () => {
+    if (this.#fenced) await this.#concede()
     for (const epoch of this.#stale) {
-      await this.context.store.fateOf(this.#folder.writer, epoch, 'void')
-      this.#stale.delete(epoch)
+      const fate = await this.context.store.fateOf(this.#folder.writer, epoch, 'void')
+      if (fate === 'adopted' && epoch > this.#concededEpoch) await this.#concede()
+      if (this.#stale.delete(epoch)) this.#voided.add(epoch)
     }
   })
+
+  /** There is no telling which counts the adopter found, so all are dropped, and the outbox goes on as a new writer. */
+  async #concede(): Promise<void> {
+    const { clock, source, totals, report } = this.context
+    await source.disown()
+    const { dropped, size } = this.#outbox.restart(clock.uniqueId())
+    ;[this.#concededEpoch, this.#fenced, this.#retryAt] = [this.#epoch, false, 0]
+    totals.lostCounts += size
+    const cause = `another engine took this one for dead, and adopted its journal in ${this.#folder.root}`
+    const effect = `it sends what it found there, so up to ${size} counts that were pending here may be lost`
+    const remedy = 'keep that folder on a local disk, and away from jobs that delete files'
+    const { counts, omitted } = dropped
+    report(new HotlaneError('COUNTS_LOST', `${cause}; ${effect}; ${remedy}`, { counts, omitted }))
+  }
 
   /** Never rejects. Until the store has answered once, the log's age rests on the local clock. */
   #askClock(): Promise<void> {
@@ -148,6 +196,7 @@ export class Journal extends LogRecorder {
   #wantsSnapshot(): boolean {
     const { keys, bytes } = this.#outbox.backlog
     const guess = bytes + this.context.source.cellBytes
+    if (this.context.clock.now() < this.#compactAt) return false
     return this.file.bytes > guess + (keys > MAX_COPIED_KEYS ? SLOW_SLACK_BYTES : SLACK_BYTES)
   }
 
@@ -165,9 +214,20 @@ export class Journal extends LogRecorder {
     await this.#rewrite?.ended
     // Its socket then belongs to the service thread, and closes with it.
     if (this.#folder.failure) makeFolder(this.context, this.#folder)
+    else if (this.#fenced || this.file.gone) await this.#replaceFolder()
     this.#folder.failure = undefined
     this.file.close()
     await this.#startRewrite(this.#epoch + 1).ended
+  }
+
+  /** A new log may have the outbox's counts only once it is certain that no adopter of the old one has them. */
+  async #replaceFolder(): Promise<void> {
+    do await this.#void()
+    while (this.#fenced)
+    if (!this.file.gone) return
+    await this.context.source.disown()
+    remakeFolder(this.context, this.#folder)
+    this.file.newFolder = true
   }
 
   /** The snapshot is written in slices, while the old log goes on being written and synced. */
@@ -202,7 +262,7 @@ export class Journal extends LogRecorder {
     // From here on frames go to both logs, so they define their counters again.
     const live = (this.builder = new FrameBuilder())
     const builder = new FrameBuilder()
-    builder.add(['header', { epoch, cluster, arena: mapped }])
+    builder.add(['header', { epoch, writer: outbox.writer, cluster, arena: mapped }])
     if (this.#storeMs !== undefined) builder.add(['clock', this.#storeMs])
     writeNext(builder.finish(context.clock))
     const counts =
@@ -225,7 +285,8 @@ export class Journal extends LogRecorder {
 
   protected fail(error: unknown): HotlaneError {
     // Only a bug has a cause, which carries its stack.
-    const options = error instanceof Error && !isDiskError(error) ? { cause: error } : undefined
+    const options =
+      error instanceof Error && !isDiskError(error) && !(error instanceof HotlaneError) ? { cause: error } : undefined
     const risk = 'counts still go to the store, but a crash would lose those pending'
     const failure = new HotlaneError(
       'JOURNAL_FAILED',
@@ -235,7 +296,9 @@ export class Journal extends LogRecorder {
     if (!this.#failure) this.context.report(failure)
     if (!this.#folder.failure) this.#stale.add(this.#epoch)
     this.builder = undefined
-    this.#retryAt = this.context.clock.now() + RETRY_MS
+    // All that is counted until an adoption is noticed is dropped with the rest, so the first try comes at once.
+    const moved = !this.#failure && isDiskError(error) && error.code === 'ENOENT'
+    this.#retryAt = this.context.clock.now() + (moved ? 0 : RETRY_MS)
     return (this.#failure = failure)
   }
 }

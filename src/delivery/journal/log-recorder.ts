@@ -1,6 +1,7 @@
 import type { Delta, PlainId } from '../../base/count.js'
 import type { Batch, CounterInfo } from '../batch.js'
 import type { Event, EventLog } from '../commands.js'
+import type { Lane } from '../lane.js'
 import type { Recorder } from '../settle.js'
 import type { Folder } from '../shared/folder.js'
 import type { JournalContext } from './context.js'
@@ -38,6 +39,19 @@ export abstract class LogRecorder implements Recorder, EventLog {
 
   acknowledged({ writer, partition, seq }: Batch): void {
     this.next()?.add(['acknowledged', writer, partition, seq])
+  }
+
+  /** Logs the batches that these lanes have kept as open again, so that an adopter sends them if a failover forgets them. */
+  reopen(lanes: Lane[]): void {
+    // A recovery takes a lane's batches in the order of their last mention, so the open ones are repeated behind them.
+    this.write()
+    for (const { chain } of lanes) {
+      for (const batch of [...chain.kept, ...chain.open]) {
+        if (batch.parts.length > 0) this.builder?.openBatch(batch)
+        if (this.builder?.full) this.write()
+      }
+    }
+    this.write()
   }
 
   keep(event: Event): Promise<void> {

@@ -61,7 +61,7 @@ const isNumbers = record({
 
 const SHAPES = new Map<unknown, Check>(
   Object.entries({
-    header: tuple(isText, record({ epoch: isNatural, cluster: isBoolean, arena: isBoolean })),
+    header: tuple(isText, record({ epoch: isNatural, writer: optional(isText), cluster: isBoolean, arena: isBoolean })),
     counter: tuple(isText, isIndex, record({})),
     counts: tuple(isText, isPart),
     cells: tuple(isText, isPage, isInt32, isCells),

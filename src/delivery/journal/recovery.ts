@@ -39,6 +39,9 @@ export class Recovery implements ArenaReader {
   writtenAtMs: number | undefined
   /** What its writer last knew of the store's clock. */
   storeMs: number | undefined
+  /** Who has numbered batches in the log, and for where. */
+  readonly writers = new Set<string>()
+  readonly partitions = new Set<number>()
   readonly #source: JournalSource
   readonly #counters = new Map<number, CounterInfo>()
   /** By 'counter minute shard id'. */
@@ -114,7 +117,10 @@ export class Recovery implements ArenaReader {
     })
   }
 
-  copyCounts(builder: FrameBuilder): Generator<void> {
+  copyCounts(
+    builder: FrameBuilder,
+    visit?: (counter: CounterInfo, shard: number, id: PlainId) => void,
+  ): Generator<void> {
     // Neighbours mostly differ in their ids alone.
     let [head, group] = ['none', [0, 0, 0]]
     return this.#counts.finish((key, delta) => {
@@ -123,7 +129,9 @@ export class Recovery implements ArenaReader {
         const words = key.split(' ', 3)
         ;[head, group] = [`${words.join(' ')} `, words.map(Number)]
       }
-      builder.count(this.#counter(group[0]), group[1], group[2], plainId(key.slice(head.length)), loadDelta(delta))
+      const [counter, id] = [this.#counter(group[0]), plainId(key.slice(head.length))]
+      builder.count(counter, group[1], group[2], id, loadDelta(delta))
+      visit?.(counter, group[2], id)
       return builder.full
     })
   }
@@ -160,6 +168,8 @@ export class Recovery implements ArenaReader {
       case 'batch': {
         const { writer, slot, seq, after } = entry[1]
         if (after >= seq) throw new Corruption(`its batch ${seq} follows ${after}`)
+        this.writers.add(writer)
+        this.partitions.add(slot)
         return void this.#batches.set(`${writer} ${slot} ${seq}`, at)
       }
       case 'acknowledged':

@@ -76,13 +76,28 @@ export function makeFolder({ disk, presence }: Machine, folder: Folder): () => v
   disk.makeFolder(folder.root)
   const withdraw = presence.show(folder.holder)
   try {
+    fillFolder(disk, folder)
+    return withdraw
+  } catch (error) {
+    withdraw()
+    throw error
+  }
+}
+
+/** For a folder that has been moved or deleted, perhaps with the socket and all of `journalDir`. */
+export function remakeFolder({ disk, presence }: Machine, folder: Folder): void {
+  disk.makeFolder(folder.root)
+  presence.restore(folder.holder)
+  fillFolder(disk, folder)
+}
+
+function fillFolder(disk: Disk, folder: Folder): void {
+  try {
     disk.remove(pathOf(folder))
     disk.makeFolder(pathOf(folder))
     appendTo(disk, pathOf(folder, 'manifest.json'), Buffer.from(JSON.stringify(folder.manifest)))
-    return withdraw
   } catch (error) {
     removeQuietly(disk, pathOf(folder))
-    withdraw()
     throw error
   }
 }

@@ -1,4 +1,4 @@
-import { chmodSync, closeSync, openSync } from 'node:fs'
+import { chmodSync, closeSync, existsSync, openSync } from 'node:fs'
 import { connect, createServer, type Socket } from 'node:net'
 import { join } from 'node:path'
 
@@ -6,6 +6,8 @@ import { join } from 'node:path'
 export interface Presence {
   /** Shows that `holder` is alive, until this thread ends or the returned function is called. */
   show(holder: string): () => void
+  /** Shows it again, until this thread ends, if something has deleted the sign. It does not throw. */
+  restore(holder: string): void
   /** Whatever leaves room for doubt, such as a missing right, counts as alive. `onDeath` is a hint to ask again. */
   isDead(holder: string, onDeath: () => void): Promise<boolean>
   /** Stops watching. */
@@ -51,6 +53,16 @@ export class SocketPresence implements Presence {
       throw error
     }
     return withdraw
+  }
+
+  restore(holder: string): void {
+    // A named pipe is no file, so nothing can delete it.
+    if (process.platform === 'win32' || existsSync(join(this.#root, `${holder}.sock`))) return
+    try {
+      this.show(holder)
+    } catch {
+      // The folder has gone too, or the disk has failed. The journal reports either.
+    }
   }
 
   async isDead(holder: string, onDeath: () => void): Promise<boolean> {

@@ -15,6 +15,7 @@ import {
 import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
 import { isPassing, type RedisClient } from '../../../redis/client.js'
 import { Refusal } from '../../../redis/connection.js'
+import { confirmReplicas } from '../../../redis/replicas.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
@@ -131,6 +132,11 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   async fence(slot: number, writer: string, nowMs: number): Promise<void> {
     const request = FENCE.request([this.space.markers(slot)], [writer, Math.floor(nowMs / 1000)])
     await this.#redis.send(slot, request, { repeatable: true })
+  }
+
+  async confirm(slot: number, timeoutMs: number): Promise<boolean | undefined> {
+    const [node, write] = [this.#redis.nodeOf(slot), { args: ['set', `${this.space.markers(slot)}:wait`, '', 'px', 1] }]
+    return node && confirmReplicas(node, write, this.#context.clock, timeoutMs)
   }
 
   async lacks(partition: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {

@@ -1,0 +1,49 @@
+import { HotlaneError } from '../base/errors.js'
+import { amountsOf } from './batch.js'
+import type { Journal } from './journal/journal.js'
+import type { Outbox } from './outbox.js'
+import { REPLICA_WAIT_MS, unconfirmedLanes } from './replicas.js'
+
+/**
+ * The last step of an engine. While it runs, it sends again what a failover forgets. Once it has ended nobody would,
+ * so it waits briefly for the replicas, and leaves what they have not confirmed to the adopter of its journal.
+ */
+export class ReplicaWait {
+  readonly #outbox: Outbox
+  readonly #journal: Journal | undefined
+  /** How many batches had been applied at the last wait, and at the last report. A process can run its exit hooks twice. */
+  #waitedAt = 0
+  #reportedAt = 0
+
+  constructor(outbox: Outbox, journal: Journal | undefined) {
+    this.#outbox = outbox
+    this.#journal = journal
+  }
+
+  async atExit(timeoutMs: number): Promise<void> {
+    if (this.#waitedAt !== this.#outbox.context.totals.batches) await this.confirm(Math.min(timeoutMs, REPLICA_WAIT_MS))
+  }
+
+  /** False if a failover could still undo a batch, which has then been reported. It never rejects. */
+  async confirm(timeoutMs: number = REPLICA_WAIT_MS): Promise<boolean> {
+    const { context, replayBuffer } = this.#outbox
+    const batches = (this.#waitedAt = context.totals.batches)
+    const lanes = await unconfirmedLanes(this.#outbox, timeoutMs)
+    if (lanes.length === 0) return true
+    const kept = lanes.flatMap(({ chain }) => [...chain.kept])
+    const contents = kept.map((batch) => ({ parts: batch.parts, commands: replayBuffer.commandsOf(batch) }))
+    this.#journal?.reopen(lanes)
+    const journaled = await this.#journal?.sync().then(
+      () => true,
+      () => false,
+    )
+    if (this.#reportedAt === batches) return false
+    this.#reportedAt = batches
+    const risk = "the store's replicas have not confirmed this process's last counts, so a failover now could lose them"
+    const message = journaled
+      ? `${risk}; its journal stays, for another engine to restore its batched counts from`
+      : risk
+    context.report(new HotlaneError('COUNTS_LOST', message, { counts: amountsOf(contents) }))
+    return false
+  }
+}
