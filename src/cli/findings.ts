@@ -1,5 +1,6 @@
 // The doctor's rules: from what servers said to what it puts at risk.
 import type { Warning } from '../counter/stores/sql/warnings.js'
+import { evictionOf } from '../redis/eviction.js'
 import { productOf, UPGRADE } from '../redis/product.js'
 import { type Part, RIGHTS } from '../redis/rights.js'
 import type { Examination } from './examine.js'
@@ -116,12 +117,12 @@ function* options({ ignored = [] }: Examination): Iterable<Verdict> {
 }
 
 function* eviction({ role, info }: Examination, holdsLocks: boolean): Iterable<Verdict> {
-  const { maxmemory_policy: policy = 'noeviction' } = info
-  const limit = Number(info.maxmemory)
-  if (!(limit > 0)) return
-  if (policy !== 'noeviction') {
-    const anyKey = policy.startsWith('allkeys')
-    const counters = anyKey ? EXACT_TOTALS : 'counters with expireAfter, history and the memory of recorded events'
+  const [policy, evicts, limit] = [info.maxmemory_policy, evictionOf(info), Number(info.maxmemory)]
+  if (evicts) {
+    const anyKey = evicts === 'any'
+    const counters = anyKey
+      ? `${EXACT_TOTALS}, so an engine with counters rejects ready() unless it is evictable`
+      : 'counters with expireAfter, history and the memory of recorded events'
     yield {
       severity: anyKey || role === 'lock node' ? 'problem' : 'warning',
       check: 'eviction',
@@ -132,7 +133,7 @@ function* eviction({ role, info }: Examination, holdsLocks: boolean): Iterable<V
       ].join('; '),
       remedy: 'set maxmemory-policy noeviction, and give a large cache an engine and a server of its own',
     }
-  } else if (Number(info.used_memory) > limit * NEARLY_FULL) {
+  } else if (limit > 0 && Number(info.used_memory) > limit * NEARLY_FULL) {
     yield {
       severity: 'warning',
       check: 'eviction',

@@ -53,6 +53,11 @@ export interface EngineOptions {
   shutdown?: false | { timeout?: Duration }
   /** Tells the store this process's busiest keys every two seconds, for `hotKeys(limit, { fleet })`. Default false. */
   shareHotKeys?: boolean
+  /**
+   * Accept that Redis may evict hotlane's keys. Without it, an engine with counters rejects `ready()` where any key can be
+   * evicted, and every engine is told once when evictions begin that can hit its own. Counting goes on. Default false.
+   */
+  evictable?: boolean
   locks?: LockStoreOptions
 }
 
@@ -79,6 +84,7 @@ const KNOWN = [
   'timeout',
   'shutdown',
   'shareHotKeys',
+  'evictable',
   'locks',
 ] as const
 const CORES = ['auto', 'native', 'ts'] as const
@@ -86,7 +92,7 @@ const MAX_LOCK_NODES = 15
 
 export function checkSettings(given: EngineOptions | undefined): Settings {
   const options = checkOptions('createEngine', given, KNOWN)
-  const { prefix = '', core, journalDir, shutdown, shareHotKeys = false } = options
+  const { prefix = '', core, journalDir, shutdown, shareHotKeys = false, evictable = false } = options
   const { flushInterval = '1s', timeout = '5s', maxPendingBytes = 256 * 2 ** 20 } = options
   const redis = 'redis' in options && options.redis !== 'memory' ? checkTarget('redis', options.redis) : undefined
   const sql = 'sql' in options ? checkSqlTarget('sql', options.sql) : undefined
@@ -119,6 +125,7 @@ export function checkSettings(given: EngineOptions | undefined): Settings {
     timeoutMs: checkDuration('timeout', timeout, 1, MAX_TIMER_MS),
     shutdownMs: shutdown === false ? undefined : checkShutdown(shutdown),
     shareHotKeys: checkBoolean('shareHotKeys', shareHotKeys),
+    evictable: checkBoolean('evictable', evictable),
   }
 }
 

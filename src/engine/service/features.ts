@@ -16,6 +16,7 @@ import { HotService } from '../../hot/service/service.js'
 import { RedisHotStore } from '../../hot/stores/redis/store.js'
 import { LimiterService } from '../../limiter/service/service.js'
 import { MemoryLimiterStore } from '../../limiter/stores/memory.js'
+import { rulesIn } from '../../limiter/shared/protocol.js'
 import { RedisLimiterStore } from '../../limiter/stores/redis/store.js'
 import type { LimiterStore } from '../../limiter/stores/store.js'
 import { LockService } from '../../lock/service/service.js'
@@ -24,6 +25,7 @@ import { MemoryLockStore } from '../../lock/stores/memory.js'
 import { RedisLockStore } from '../../lock/stores/redis/store.js'
 import type { LockStore } from '../../lock/stores/store.js'
 import { RedisClient } from '../../redis/client.js'
+import { EvictionWatch } from '../../redis/eviction.js'
 import { checkClusterPrefix } from '../../redis/shared/target.js'
 import type { Features } from '../../runtime/service/host.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
@@ -76,10 +78,19 @@ export async function startFeatures(
     ? new RedisLimiterStore(context, redis)
     : new MemoryLimiterStore(context, settings.heapBytes)
   const limiter = new LimiterService(context, rig?.limiter(limiterStore) ?? limiterStore, memory.limiter, hot.limiters)
-  const locks = startLocks(context, rig, settings, memory.locks, counter.totalKeys)
+  const eviction = new EvictionWatch(context, settings.evictable)
+  const locks = startLocks(context, rig, settings, memory.locks, counter.totalKeys, eviction)
+  const rules = rulesIn(memory.limiter)
+  if (redis) {
+    eviction.watch(redis, () => {
+      const { lasting, expiring } = counter.kept()
+      if (rules.all().length > 0) expiring.push('rate limits')
+      return { lasting, expiring: settings.locks.nodes ? expiring : expiring.concat(keptByLocks(locks)) }
+    })
+  }
   return {
     services: { cache, counter, hot, limiter, locks },
-    ready: async () => redis?.ready(),
+    ready: async () => redis?.ready().then(() => eviction.check(redis)),
     stats: async () => ({
       ...(await counter.stats()),
       connected: (redis?.connected ?? true) && (sqlStore?.stats.connected ?? true),
@@ -90,6 +101,7 @@ export async function startFeatures(
       ...limiter.stats(),
     }),
     close() {
+      eviction.close()
       redis?.close()
       database?.close()
     },
@@ -102,13 +114,20 @@ function startLocks(
   { locks, redis }: Settings,
   memory: SharedArrayBuffer,
   data: DataKeys,
+  eviction: EvictionWatch,
 ): LockService {
   const nodes = locks.nodes ?? (redis && [redis])
   const store = nodes ? new RedisLockStore(context, nodes, locks) : new MemoryLockStore(context.clock)
   const settings = nodes ? locks : { ...locks, restartGuardMs: 0 }
   const sameStore = locks.nodes?.some((node) => isDeepStrictEqual(node, redis)) ?? true
   const service = new LockService(context, rig?.locks(store) ?? store, memory, settings, sameStore ? data : undefined)
+  if (locks.nodes && store instanceof RedisLockStore)
+    store.onOpen = (client) => eviction.watch(client, () => ({ lasting: [], expiring: keptByLocks(service) }))
   // An application that takes no locks gets no second connection to its Redis, and no warning about it.
   if (locks.nodes) service.open().catch(context.report)
   return service
+}
+
+function keptByLocks(service: LockService): string[] {
+  return service.stats().acquired > 0 ? ['locks and the memory of `once`'] : []
 }

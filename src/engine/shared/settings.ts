@@ -22,6 +22,7 @@ export interface Settings {
   /** Undefined when the hook is off. */
   shutdownMs: number | undefined
   shareHotKeys: boolean
+  evictable: boolean
   /** `nodes` is undefined for the engine's store. */
   locks: LockSettings & { nodes: Target[] | undefined }
 }

@@ -1,6 +1,6 @@
 import { hasCode, HotlaneError } from '../../../base/errors.js'
 import { RedisClient } from '../../../redis/client.js'
-import type { Connection, Session } from '../../../redis/connection.js'
+import type { Connection } from '../../../redis/connection.js'
 import { checkClusterPrefix, type Target } from '../../../redis/shared/target.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type LockSettings, sameServer } from '../../shared/settings.js'
@@ -11,11 +11,12 @@ import { RedisVoter } from './voter.js'
 /** Locks on Redis, over connections of their own. It also looks out for set-ups that are unsafe. */
 export class RedisLockStore implements LockStore {
   readonly nodes: readonly RedisVoter[]
+  /** Called with each node's client, before it connects. */
+  onOpen: ((client: RedisClient) => void) | undefined
   readonly #context: ServiceContext
   readonly #targets: Target[]
   readonly #nodeTimeoutMs: number
   readonly #namespace: string
-  readonly #inspected = new WeakSet<Session>()
   readonly #listening = new Set<RedisClient>()
   readonly #closing = new AbortController()
   #misconfigured: Error | undefined
@@ -78,10 +79,11 @@ export class RedisLockStore implements LockStore {
     const context = { ...this.#context, timeoutMs: Math.max(timeoutMs, this.#nodeTimeoutMs), report }
     node.client = await RedisClient.open(target, context, this.#closing.signal)
     node.barred = undefined
+    this.onOpen?.(node.client)
     // Runs in the tick in which a connection comes up, so before it is asked for a vote.
     node.client.watch(() => {
       this.#refuseTwins(node)
-      for (const connection of node.client!.nodes()) this.#warnOfReplicas(connection).catch(report)
+      for (const connection of node.client!.nodes()) this.#warnOfReplicas(connection)
     })
   }
 
@@ -100,15 +102,8 @@ export class RedisLockStore implements LockStore {
     this.#context.report(node.barred)
   }
 
-  async #warnOfReplicas(connection: Connection): Promise<void> {
-    const { session, name } = connection
-    if (this.#warned || !session || this.#inspected.has(session)) return
-    this.#inspected.add(session)
-    const info = await connection.send({ args: ['info', 'replication'] }).catch((error: unknown) => {
-      if (error instanceof HotlaneError) return ''
-      throw error
-    })
-    if (this.#warned || !/^connected_slaves:[1-9]/m.test(info as string)) return
+  #warnOfReplicas({ info, name }: Connection): void {
+    if (this.#warned || !(Number(info.connected_slaves) > 0)) return
     this.#warned = true
     const message =
       `the lock store at ${name} has replicas, and a failover can grant a lock twice; ` +
