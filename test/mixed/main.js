@@ -1,17 +1,18 @@
 // npm run mixed [-- COMMIT]
-// Builds a release from git's history, and runs its processes beside today's, as a rolling deploy does.
+// Builds the last release from git's history, and runs its processes beside today's, as a rolling deploy does.
 import assert from 'node:assert/strict'
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { fail, root, run } from '../../scripts/toolchain.js'
 import { startScript } from '../support/child.js'
 import { eventually } from '../support/expect.js'
 import { tempDir } from '../support/leftovers.js'
+import { startSql } from '../support/sql.js'
 import { onEachStore } from '../support/stores.js'
-import { defer } from '../support/suite.js'
+import { defer, suite } from '../support/suite.js'
 
-const [commit = '062138d'] = process.argv.slice(2)
+const [commit = '1d29bbd'] = process.argv.slice(2)
 if (!/^\w[\w.-]*$/.test(commit)) fail('usage: npm run mixed [-- COMMIT]')
 const release = join(root, '.cache', `release-${commit}`)
 if (!existsSync(join(release, 'dist/index.js'))) {
@@ -83,6 +84,31 @@ onEachStore(
       )
     })
 
+    test('a process of the release that only looks dead is shut out, and counts nothing twice', async (store) => {
+      const options = { journalDir: tempDir(), core: 'ts' }
+      const [owner] = (await startFleet(['old'], store, options)).members
+      await owner.ask('countAndHold')
+      for (const name of readdirSync(options.journalDir))
+        if (name.endsWith('.sock')) rmSync(join(options.journalDir, name))
+      const [adopter] = (await startFleet(['new'], store, options)).members
+      const totals = async () => assert.deepEqual((await adopter.ask('read')).totals, [1, 1, 1])
+      await eventually(totals, PATIENCE)
+      owner.send(['flush'])
+      await eventually(() => owner.stderr.includes('STORE_REJECTED'), PATIENCE)
+      await totals()
+    })
+
+    test('the builds share a limit, and a job runs once', async (store) => {
+      const { askAll, lines } = await startFleet(FOUR, store)
+      let allowed = 0
+      const take = async () => (allowed += (await askAll('take', 20)).reduce((sum, each) => sum + each))
+      // Units that one process has leased reach the others a little later.
+      await eventually(async () => (await take()) >= 100, PATIENCE)
+      assert.equal(await take(), 100)
+      await askAll('runOnce')
+      assert.equal(lines('jobs').length, 1)
+    })
+
     test('each key is loaded once, and either build invalidates it for the other', async (store) => {
       const { askAll, members, lines } = await startFleet(FOUR, store)
       for (const [round, member] of members.slice(0, 2).entries()) {
@@ -106,3 +132,24 @@ onEachStore(
   },
   ['redis', 'cluster'],
 )
+
+for (const kind of ['postgres', 'mariadb']) {
+  const test = suite(`${commit} beside today's build, on ${kind}`, { timeoutMs: 120_000 })
+  test("rows are exact, with killed processes' journals too", async () => {
+    const database = await startSql(kind)
+    defer(() => database.stop({ crash: true }))
+    await database.query('CREATE TABLE posts (id integer PRIMARY KEY, views bigint)')
+    const [store, options] = [{ target: 'memory' }, { sql: database.url, journalDir: tempDir(), core: 'ts' }]
+    for (const name of FOUR) {
+      const [victim] = (await startFleet([name], store, options)).members
+      await victim.ask('countRows', 1)
+      await victim.ask('holdRows')
+      await victim.kill()
+    }
+    const { askAll } = await startFleet(FOUR, store, options)
+    await askAll('countRows', 10)
+    const exact = FOUR.map(() => [92, 48, 48])
+    await eventually(async () => assert.deepEqual(await askAll('readRows'), exact), PATIENCE)
+  })
+  test.run()
+}

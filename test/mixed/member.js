@@ -1,4 +1,4 @@
-// One process of a fleet, on whichever build of hotlane it is given. It uses only what the first release has.
+// One process of a fleet, on whichever build of hotlane it is given. It uses only what the last release has.
 import { appendFileSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
@@ -6,8 +6,11 @@ import { setTimeout as sleep } from 'node:timers/promises'
 const { entry, options, folder, name } = JSON.parse(process.argv[2])
 const engine = (await import(entry)).createEngine({ timeout: '30s', locks: { nodeTimeout: '10s' }, ...options })
 engine.on('error', ({ code, message }) => console.error(`${code}: ${message}`))
-const likes = engine.counter('likes', { shards: 3, rollup: true, leaderboard: { windows: ['day'] } })
-const seats = engine.counter('seats')
+// With a database, the engine has no Redis.
+const views = options.sql && engine.counter('views', { sql: { table: 'posts', column: 'views', missing: 'insert' } })
+const likes = !views && engine.counter('likes', { shards: 3, rollup: true, leaderboard: { windows: ['day'] } })
+const seats = !views && engine.counter('seats')
+const calls = engine.limiter('calls', { limit: 100, per: '365d' })
 const pages = engine.cache('pages', { ttl: '1h' })
 const times = (length, work) => Promise.all(Array.from({ length }, (_, i) => work(i)))
 
@@ -21,6 +24,22 @@ const requests = {
   async countAndHold() {
     for (let id = 0; id < 100; id++) likes.incr(id)
     await engine.stats()
+  },
+  flush: () => engine.flush().catch(() => {}),
+  async countRows(rounds) {
+    for (let round = 0; round < rounds; round++) {
+      for (let id = 0; id < 100; id++) views.incr(id)
+      await Promise.all([engine.flush(), views.incrNow(0)])
+    }
+  },
+  async holdRows() {
+    for (let id = 0; id < 100; id++) views.incr(id)
+    await engine.stats()
+  },
+  readRows: () => views.getMany([0, 1, 99]),
+  take: async (takes) => (await times(takes, () => calls.take('customer'))).filter(({ allowed }) => allowed).length,
+  async runOnce() {
+    await engine.locks.once('job', () => appendFileSync(join(folder, 'jobs'), '1\n'), { remember: '1h' })
   },
   sell: async (max) =>
     (await times(max, () => seats.tryIncr('gig', 1, { max }))).filter(({ applied }) => applied).length,
