@@ -121,9 +121,13 @@ export class Plan {
         }),
       dropped: refusals.map(([key, delta, complaint]) => ({
         size: Math.abs(Number(delta)),
-        reason: new HotlaneError('STORE_REJECTED', `dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`, {
-          counts: this.#amountsAt(this.keys[key - 1], delta),
-        }),
+        reason: new HotlaneError(
+          'STORE_REJECTED',
+          `dropped the counts for key ${show(this.keys[key - 1])}: ${complaint}`,
+          {
+            counts: this.#amountsAt(this.keys[key - 1], delta),
+          },
+        ),
       })),
     }
   }
