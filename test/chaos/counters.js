@@ -125,6 +125,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, sql, log }) 
     const served = await Promise.all(residents.map((child) => fleet.stop(child)))
     await fleet.recovered()
     Object.assign(figures, await audit(store, fleet, startedAt))
+    if (sql) assert.ok((figures.idsSetAside = await store.setAside()) > 0, 'no amount was set aside')
     if (!soak) return
     for (const [name, times] of served.flatMap(Object.entries)) assert.ok(times > 0, `a resident had no ${name}`)
     Object.assign(figures, { served, levels: assertLevel(samples, seconds, log) })

@@ -44,7 +44,8 @@ export class ErrorReporter {
     const kind = cause instanceof HotlaneError ? error.code : 'bug'
     const messages = this.#recent.get(kind) ?? new Set()
     if (messages.has(error.message)) return this.#hold(`${kind} ${error.message}`, error)
-    if (messages.size >= MAX_PER_CODE) return this.#hold(kind, error)
+    // Counts that are set aside may yet land, so a listener must not find them in one list with those that are gone.
+    if (messages.size >= MAX_PER_CODE) return this.#hold(`${kind} ${error.message.startsWith('set aside')}`, error)
     this.#recent.set(kind, messages.add(error.message))
     this.#send(error)
   }

@@ -76,6 +76,7 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
   }
 
   const loops = [repeat(add, TICK_MS, ['FULL']), repeat(secure, 250, OUTAGE), repeat(record, 60, ['FULL', ...OUTAGE])]
+  if (definitions.own.sql && isMainThread) loops.push(repeat(() => engine.refused.retry(), 1500, OUTAGE))
   const errands = soak ? errandsOf(engine, { thread, definitions }, random(seed)) : {}
   for (const [name, errand] of Object.entries(errands)) loops.push(runErrand(name, errand))
   const ended = Promise.all(loops)

@@ -1,25 +1,31 @@
 // The database of a chaos run, and the harm that is done to it. The totals are in its rows, behind a faulty network.
 // History and leaderboard are in a Redis, so each drain has two deliveries, which must agree in the end.
+// A constraint refuses some counts, which are set aside and retried. On PostgreSQL, about half of the processes go through PgBouncer.
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { eventually } from '../../support/expect.js'
 import { startProxy } from '../../support/proxy.js'
 import { startRedis } from '../../support/redis.js'
-import { startSql } from '../../support/sql.js'
+import { startPgBouncer, startSql } from '../../support/sql.js'
 import { SHARED_IDS } from './script.js'
 import { PATIENCE, PERSISTENCE, targetOf } from './store.js'
 
 const COMMIT = /\bCOMMIT\b/i
 /** Writers prune once a minute, and an outage may cost them a turn. */
 const PRUNED_WITHIN_MS = 150_000
+/** A thread's hot ids reach this within a few batches. */
+const CAP = 400
 
 export async function startSqlStore(kind) {
   const [database, redis] = await Promise.all([startSql(kind), startRedis({ args: PERSISTENCE })])
   await database.query(`
-    CREATE TABLE own (id varchar(100) PRIMARY KEY, total bigint);
+    CREATE TABLE own (id varchar(100) PRIMARY KEY, total bigint, cap bigint NOT NULL DEFAULT ${CAP},
+      CHECK (id NOT LIKE '%:hot:0' OR total <= cap), CHECK (id NOT LIKE '%:fresh:7'));
     CREATE TABLE shared (id integer PRIMARY KEY, total bigint);
     CREATE TABLE recent (id integer PRIMARY KEY, total bigint);
     INSERT INTO shared (id) VALUES ${SHARED_IDS.map((id) => `(${id})`).join()}`)
-  return new SqlStore(database, redis, await startProxy(database))
+  const proxy = await startProxy(database)
+  return new SqlStore(database, redis, proxy, kind === 'postgres' ? await startPgBouncer(proxy) : undefined)
 }
 
 class SqlStore {
@@ -31,6 +37,7 @@ class SqlStore {
     redisRestarts: 0,
     rowHolds: 0,
     migrations: 0,
+    raisedCaps: 0,
   }
   counters = {
     own: { sql: { table: 'own', column: 'total', missing: 'insert' } },
@@ -40,16 +47,17 @@ class SqlStore {
   #database
   #redis
   #proxy
+  #pooler
 
-  constructor(database, redis, proxy) {
+  constructor(database, redis, proxy, pooler) {
     this.#database = database
     this.#redis = redis
     this.#proxy = proxy
-    const sql =
-      database.kind === 'postgres'
-        ? { dialect: 'postgres', options: { connectionString: proxy.url } }
-        : { dialect: 'mysql', options: { uri: proxy.url.split('?')[0], allowPublicKeyRetrieval: true } }
-    this.targets = { sql: targetOf(sql), redis: targetOf({ options: { host: redis.host, port: redis.port } }) }
+    this.#pooler = pooler
+    const sql = pooler
+      ? [proxy, pooler].map(({ url }) => ({ dialect: 'postgres', options: { connectionString: url } }))
+      : [{ dialect: 'mysql', options: { uri: proxy.url.split('?')[0], allowPublicKeyRetrieval: true } }]
+    this.targets = { sql: targetOf(...sql), redis: targetOf({ options: { host: redis.host, port: redis.port } }) }
   }
 
   get primary() {
@@ -69,31 +77,42 @@ class SqlStore {
       'restarting the database': () => this.#restart(chance() < 0.75, chance.int(800)),
       'restarting Redis': () => this.#restartRedis(chance.int(800)),
       'holding rows': () => this.#holdRows(chance.pick(SHARED_IDS), 500 + chance.int(1500)),
+      'raising caps': () => attended(this.#raiseCaps()),
       'renaming a table': () => this.#migrate(chance.pick(['own', 'shared']), 300 + chance.int(1000)),
     }
   }
 
-  /** Read without hotlane. */
+  /** What the rows hold plus what is set aside for them, read without hotlane and at one instant. */
   async totals(counter, ids) {
     const { kind } = this.#database
     const rows = await this.#database.query(
-      `SELECT id, total FROM ${counter} WHERE id ${kind === 'postgres' ? '= ANY($1)' : 'IN (?)'}`,
+      `SELECT id, NULL AS aside, total FROM ${counter} WHERE id ${kind === 'postgres' ? '= ANY($1)' : 'IN (?)'}
+      UNION ALL SELECT NULL, id, amount FROM hotlane_markers_refused WHERE name = '"${counter}"'`,
       [ids],
     )
-    const totals = new Map(rows.map(({ id, total }) => [id, Number(total)]))
+    const totals = new Map()
+    for (const { id, aside, total } of rows) {
+      const key = id ?? JSON.parse(aside)
+      totals.set(key, (totals.get(key) ?? 0) + Number(total))
+    }
     return ids.map((id) => totals.get(id) ?? 0)
   }
 
+  /** How many ids have amounts set aside. */
+  async setAside() {
+    return Number((await this.#database.query('SELECT count(*) AS n FROM hotlane_markers_refused'))[0].n)
+  }
+
   /**
-   * Rows of hotlane's own tables beyond what they keep by design: a header, a marker a writer, and live events.
+   * Rows of hotlane's own tables beyond what they keep by design: a header, a marker for each writer and table, and live events.
    * A process is one writer, the adoption of its journal another, and one that its death cut short a third.
    */
   async surplusRows(processes) {
-    const writers = 3 * processes
+    const allowed = 3 * processes * Object.keys(this.counters).length
     const [{ markers, overdue }] = await this.#database.query(`SELECT
       (SELECT count(*) FROM hotlane_markers) AS markers,
       (SELECT count(*) FROM hotlane_markers_events WHERE expires_at < ${Date.now() - PRUNED_WITHIN_MS}) AS overdue`)
-    return { spareMarkers: Math.max(0, Number(markers) - 1 - writers), overdueEvents: Number(overdue) }
+    return { spareMarkers: Math.max(0, Number(markers) - 1 - allowed), overdueEvents: Number(overdue) }
   }
 
   async #cut(figure, trap, count) {
@@ -134,7 +153,18 @@ class SqlStore {
     await this.#database.query(`ALTER TABLE away RENAME TO ${table}`)
   }
 
+  /** Makes room for amounts that are set aside, so that writers are killed while they retry them. */
+  async #raiseCaps() {
+    const full = () => this.#database.query(`SELECT id FROM own WHERE id LIKE '%:hot:0' AND total = cap LIMIT 50`)
+    await eventually(async () => (await full()).length > 0, { ...PATIENCE, intervalMs: 100 })
+    for (const { id } of await full()) {
+      await this.#database.query(`UPDATE own SET cap = cap + ${CAP} WHERE id = '${id}'`)
+      this.figures.raisedCaps++
+    }
+  }
+
   async stop() {
+    await this.#pooler?.stop()
     await Promise.all([this.#proxy.stop(), this.#database.stop({ crash: true }), this.#redis.stop()])
   }
 }

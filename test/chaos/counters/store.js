@@ -27,10 +27,10 @@ const WITHDRAWALS = {
 }
 
 /** A `module` target, which also gives the service thread its process's wrong clock. */
-export function targetOf(settings) {
+export function targetOf(...choices) {
   return {
     module: writeModule(`import '${new URL('clock.js', import.meta.url).href}'
-    export default () => (${JSON.stringify(settings)})`),
+    export default () => ${JSON.stringify(choices)}[process.pid % ${choices.length}]`),
   }
 }
 
