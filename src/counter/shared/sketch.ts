@@ -26,13 +26,23 @@ function encode(member: string): number {
   const { length } = member
   if (length > MAX_COPIED) return text.write(member)
   let seen = 0
-  for (let i = 0; i < length; i++) seen |= text[i] = member.charCodeAt(i)
-  return seen < 0x80 ? length : text.write(member)
+  let at = 0
+  for (; at + 4 <= length; at += 4) {
+    const even = member.charCodeAt(at) | (member.charCodeAt(at + 2) << 16)
+    const odd = member.charCodeAt(at + 1) | (member.charCodeAt(at + 3) << 16)
+    seen |= even | odd
+    halves[at >> 2] = even | (odd << 8)
+  }
+  for (; at < length; at++) seen |= text[at] = member.charCodeAt(at)
+  return (seen & ~0x7f007f) === 0 ? length : text.write(member)
 }
 
 /**
  * MurmurHash64A of a member's UTF-8, as a mark. V8 compiles this arithmetic to 64-bit instructions, provided that the
  * constants are literals and the hash lives in a typed array between steps. See the distinct benchmark.
+ *
+ * The native core is not used: its call costs more than this whole function for a uuid or anything shorter.
+ * docs/benchmarks.md has the figures.
  */
 export function markOf(member: string): number {
   const length = encode(member)
