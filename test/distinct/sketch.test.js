@@ -27,6 +27,10 @@ test('a member has the register and the rank that Redis gives it, whatever its l
   const next = random(1)
   const textOf = (length) => Array.from({ length }, () => next.pick(LETTERS)).join('')
   const members = Array.from({ length: 600 }, (_, i) => textOf(1 + (i % 40)))
+  const ascii = 'The 7 quick brown foxes jump over 12 lazy dogs, and back again by noon.'
+  for (let end = 1; end <= ascii.length; end++) members.push(ascii.slice(0, end))
+  for (let at = 0; at < 7; at++)
+    for (const letter of 'éĀ') members.push(ascii.slice(0, at) + letter + ascii.slice(at, 6))
   members.push('x'.repeat(1023), 'y'.repeat(1024), '😀'.repeat(256), 'a')
   await Promise.all(members.map((member, i) => client.pfadd(`one:${i}`, member)))
   const stored = await Promise.all(members.map((_, i) => client.getBuffer(`one:${i}`)))
