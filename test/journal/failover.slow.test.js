@@ -109,7 +109,7 @@ test('Sentinel: what a deposed primary went on taking is sent again', async () =
 
 test('Cluster: a slot moves and a primary is killed, both under load', async () => {
   const cluster = await startCluster({ replicas: 1 })
-  const writers = new Writers(cluster, { flushInterval: 50 })
+  let writers = new Writers(cluster, { flushInterval: 50 })
   await writers.flush(1)
   await writers.underLoad(async () => {
     for (const i of range(writers.engines.length)) {
@@ -118,8 +118,10 @@ test('Cluster: a slot moves and a primary is killed, both under load', async () 
   })
   await writers.assertTotals(cluster.client)
   await cluster.settled()
-  // A failover within 30 s of a move is reported as a possible loss, which test/counter/routes.slow.test.js covers.
-  await sleep(31_000)
+  await writers.assertReports({})
+  // Writers that saw a move report the next failover, which test/counter/routes.slow.test.js covers. These start afterwards.
+  await writers.each((engine) => engine.close())
+  writers = Object.assign(new Writers(cluster, { flushInterval: 50 }), { counted: writers.counted })
   await writers.underLoad(async () => {
     await killAhead(cluster.primaries[0], cluster.replicas[0], writers)
     await cluster.settled()
