@@ -231,7 +231,7 @@ onEachStore(
       const likes = engine.counter('likes', { ...BOARD, sql: { table: 'posts', column: 'likes' } })
       likes.incr(7)
       assert.deepEqual(await ranksOf(likes), { 7: 5001, 8: 30 })
-      likes.incrMany([7, 404, 'no number'], 9000)
+      likes.incrMany(['007', 404, 'no number'], 9000)
       assert.deepEqual(await ranksOf(likes), { 7: 14_001, 8: 30 })
     })
   },

@@ -46,7 +46,8 @@ export class Totals {
     shared.deadline = Math.max(shared.deadline, deadline)
     const end = shared.ids.push(...ids)
     const reading = await shared.reading
-    return { ...reading, values: reading.values.slice(end - ids.length, end) }
+    const own = <T>(all: T[]): T[] => all.slice(end - ids.length, end)
+    return { ...reading, values: own(reading.values), spellings: own(reading.spellings!) }
   }
 
   #queue(counter: CounterKeys, chain: ChainName): Shared {
@@ -82,12 +83,14 @@ export class Totals {
     for (const row of rows) (byPlace[Number(row[0])] ??= []).push(row)
     const [, seq = 0, outcome] = byPlace.at(0)?.[0] ?? []
     let place = 0
+    const spellings: Reading['spellings'] = []
     const values = ids.map((id, i) => {
       const found = keys[i] === undefined ? undefined : (byPlace.at(++place) ?? [])
+      spellings.push(found?.at(0)?.[1] ?? undefined)
       if (found && found.length < 2) return found.at(0)?.[2] ?? null
       const why = found ? DOUBLE.why : `it is not ${ID_KINDS[table.idKind]}`
       return new HotlaneError('STORE_REJECTED', `${rowOf({ counter, id })}: ${why}`)
     })
-    return { seq: Number(seq), handedBack: outcome === HANDED_BACK, shards: 1, values }
+    return { seq: Number(seq), handedBack: outcome === HANDED_BACK, shards: 1, values, spellings }
   }
 }
