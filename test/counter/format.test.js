@@ -41,7 +41,7 @@ async function dump(client) {
   }
   const keys = {}
   for (const key of (await client.keys('*')).sort()) {
-    // These have fixtures of their own, in definitions.test.js, borrowing.test.js and all-time-board.test.js.
+    // These have fixtures of their own, in definitions.test.js, borrowing.test.js and all-time-board.slow.test.js.
     if (/:(definitions|retentions|all:state|all:stale)$/.test(key)) continue
     const type = await client.type(key)
     const value = await read[type](key)

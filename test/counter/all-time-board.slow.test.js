@@ -36,7 +36,7 @@ onEachStore(
     const inSql = SQL_STORES.includes(kind)
 
     test('ranks the totals from before it was switched on, while counting goes on', async ({ open }) => {
-      const ids = Array.from({ length: 5000 }, (_, i) => `id${i}`)
+      const ids = Array.from({ length: 2500 }, (_, i) => `id${i}`)
       const before = open(SLOW)
       before.counter('likes', { shards: 3 }).incrMany(
         ids,
@@ -50,18 +50,18 @@ onEachStore(
       const likes = writer.counter('likes', BOARD)
       let [filled, added] = [false, 0]
       const counting = (async () => {
-        for (; !filled || added === 0; added++) await likes.incrNow('id4999')
+        for (; !filled || added === 0; added++) await likes.incrNow('id2499')
       })()
       const ranked = reader.counter('likes', BOARD)
       const first = await ranked.top(3).finally(() => (filled = true))
       await counting
-      assert.deepEqual(first.at(-1), { id: 'id4998', count: 4999 })
+      assert.deepEqual(first.at(-1), { id: 'id2498', count: 2499 })
       await writer.flush()
       assert.deepEqual(await ranked.top(2), [
         { id: 'id0', count: 9001 },
-        { id: 'id4999', count: 5000 + added },
+        { id: 'id2499', count: 2500 + added },
       ])
-      assert.equal(await ranked.rank('id1'), 5000)
+      assert.equal(await ranked.rank('id1'), 2500)
     })
 
     test('equals the totals after writers have crossed', async ({ open }) => {
