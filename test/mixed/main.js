@@ -87,11 +87,13 @@ onEachStore(
     test('a process of the release that only looks dead is shut out, and counts nothing twice', async (store) => {
       const options = { journalDir: tempDir(), core: 'ts' }
       const [owner] = (await startFleet(['old'], store, options)).members
+      // On a Cluster, what a process counts before it knows the routes is sent at once.
+      await owner.ask('count', 1)
       await owner.ask('countAndHold')
       for (const name of readdirSync(options.journalDir))
         if (name.endsWith('.sock')) rmSync(join(options.journalDir, name))
       const [adopter] = (await startFleet(['new'], store, options)).members
-      const totals = async () => assert.deepEqual((await adopter.ask('read')).totals, [1, 1, 1])
+      const totals = async () => assert.deepEqual((await adopter.ask('read')).totals, [3, 3, 2])
       await eventually(totals, PATIENCE)
       owner.send(['flush'])
       await eventually(() => owner.stderr.includes('STORE_REJECTED'), PATIENCE)
