@@ -159,8 +159,12 @@ export class Connection {
         resolve(outcome)
       }
       // In a later microtask, so that the replies before it are acted on first.
-      const fail = (error: Error): void =>
-        settle(Promise.resolve().then(() => this.#recover(redis, request, error, resend)))
+      const fail = (error: Error): void => {
+        const recovery = Promise.resolve().then(() => this.#recover(redis, request, error, resend))
+        // If the wait has run out, `resolve` ignores it, and its rejection would end the thread.
+        recovery.catch(() => {})
+        settle(recovery)
+      }
       const resend = (): Promise<unknown> => this.send(request, asking, repeatable, untilMs)
       this.#waits.add(wait)
       if (!this.#held || (repeatable && this.#held.length === 0)) {
