@@ -69,6 +69,16 @@ export class Chain {
     return this.#counted
   }
 
+  /** The last batch with answered commands that the destination has forgotten, and has yet to get again. 0 if there is none. */
+  get replayingCommands(): number {
+    let last = 0
+    for (const { seq, acknowledgedAt, commands } of this.open) {
+      if (acknowledgedAt === undefined) break
+      if (commands.length > 0) last = seq
+    }
+    return last
+  }
+
   /** False until the first `reconcile`, before which nothing may be numbered or sent. */
   get started(): boolean {
     return this.#incarnation !== undefined

@@ -62,6 +62,25 @@ onEachDatabase('edges', (test, isPostgres) => {
     assert.deepEqual([await db.column(), errors], [{ 1: 10, 2: 2 }, []])
   })
 
+  test('a read during a replay waits for the awaited writes in it', async (db) => {
+    await db.create('posts', POSTS, [1])
+    const { engine, likes } = db.open({}, { timeout: '60s', sql: { url: db.server.url, markerTable: 'undone' } })
+    await likes.incrNow(1, 100)
+    await db.query('CREATE TABLE earlier AS SELECT * FROM undone')
+    await likes.incrNow(1)
+    const app = await db.session()
+    await app.query(`BEGIN; DELETE FROM undone; INSERT INTO undone SELECT * FROM earlier; UPDATE posts SET likes = 100;
+      COMMIT; BEGIN; SELECT * FROM posts FOR UPDATE`)
+    const flushed = engine.flush()
+    const retried = (times) => eventually(async () => (await engine.stats()).flush.retries >= times, PATIENCE)
+    await retried(1)
+    const read = likes.get(1)
+    await retried(3)
+    await app.query('COMMIT')
+    await flushed
+    assert.equal(await read, 101)
+  })
+
   test('a marker that is pruned after an idle week is no loss, however often it was read', async (db) => {
     await db.create('posts', POSTS, [1])
     let skippedMs = 0

@@ -145,13 +145,15 @@ export class CounterReader {
     const ids = questions.map(({ id }) => id)
     const query = { writer: this.#outbox.writer, name: counter.definition.name, counter, ids, keys, slots, fields }
 
-    const { acknowledged, revision } = chain
+    const { acknowledged, revision, replayingCommands } = chain
     // Routes may have changed since the questions were sorted into lanes.
     const routed = questions.every(({ id, shard }) => this.#store.partitionOf(counter, shard, id) === partition)
     const reading = routed ? await this.#store.read(partition, query) : undefined
     // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
     if (reading?.handedBack) await this.#outbox.hear(lane, reading.seq)
     if (!reading || chain.revision !== revision) return this.#retry(counter, partition, questions)
+    // Counts that are being replayed can be added to the values, but awaited writes cannot.
+    if (reading.seq < replayingCommands) return this.#retry(counter, partition, questions)
     if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
     const batches = reading.seq < acknowledged ? undefined : chain.beyond(reading.seq)
     if (!batches) return this.#retry(counter, partition, questions)
