@@ -110,6 +110,17 @@ test('a pause of its own thread is not taken for silence', async ({ redis }) => 
   assert.equal(await reply, 'heard')
 })
 
+test('a request that was given up ends no thread when its connection is cut', async ({ redis }) => {
+  const proxy = await started(startProxy(redis))
+  const send = commandsOf(openEngine({ redis: proxy.url, timeout: LONG }))
+  await send(['echo', 'opened'])
+  proxy.stall('replies')
+  await rejects(send(['echo', 'late'], { patienceMs: 50 }), 'OUTCOME_UNKNOWN')
+  proxy.dropAll()
+  proxy.resume()
+  await eventually(async () => (await send(['echo', 'again'])) === 'again')
+})
+
 test('a frozen process whose sockets were dropped without a reset goes on at once', async ({ redis }) => {
   const proxy = await started(startProxy(redis))
   const body = `
