@@ -1,5 +1,6 @@
 // No row holds up its table, and no table holds up another.
 import assert from 'node:assert/strict'
+import { MYSQL_KIND } from '../../scripts/sql-servers.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { defer } from '../support/suite.js'
@@ -32,7 +33,7 @@ onEachDatabase('trouble', (test, isPostgres) => {
     assert.equal(await sum(db, 'others'), 14)
   })
 
-  test('a row whose trigger takes a minute is named, and the others land', async (db) => {
+  async function slowRowIsNamed(db) {
     await posts(db, 200)
     await db.trigger(`IF NEW.id = 77 THEN ${isPostgres ? 'PERFORM pg_sleep(60)' : 'SET @slept = SLEEP(60)'}; END IF`)
     const { engine, likes, errors } = db.open({}, { timeout: '5s' })
@@ -41,7 +42,30 @@ onEachDatabase('trouble', (test, isPostgres) => {
     assert.deepEqual([await sum(db), await setAside(engine)], [199, { 77: 1 }])
     assert.ok(errors.some(({ message }) => /id 77 .*took too long/.test(message)))
     await engine.refused.discard()
-  })
+  }
+
+  async function slowRowHoldsItsTable(db) {
+    await posts(db, 200)
+    await db.create('others', POSTS, [1])
+    await db.trigger(`IF NEW.id = 77 THEN SET @got = GET_LOCK('gate', 600); SET @freed = RELEASE_LOCK('gate'); END IF`)
+    const gate = await db.session()
+    await gate.query(`DO GET_LOCK('gate', 0)`)
+    const { engine, likes } = db.open({}, { timeout: '3s', flushInterval: '50ms' })
+    const others = engine.counter('others', { sql: { table: 'others', column: 'likes' } })
+    await eventually(() => engine.ready(), PATIENCE)
+    likes.incrMany(range(200))
+    await rejects(engine.flush(), 'STORE_UNAVAILABLE')
+    others.incr(1)
+    await eventually(async () => (await sum(db, 'others')) === 1, PATIENCE)
+    await gate.query(`DO RELEASE_LOCK('gate')`)
+    await eventually(() => engine.flush(), PATIENCE)
+    assert.deepEqual([await sum(db), await setAside(engine)], [200, {}])
+  }
+
+  // MySQL itself has no time limit for a write, so nothing can tell which row is slow.
+  if (isPostgres || MYSQL_KIND === 'mariadb') {
+    test('a row whose trigger takes a minute is named, and the others land', slowRowIsNamed)
+  } else test('a slow row holds up its own table only, and every count lands afterwards', slowRowHoldsItsTable)
 
   test('batches are large again soon after a stall', async (db) => {
     await posts(db, 40_000)
