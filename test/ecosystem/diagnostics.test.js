@@ -61,7 +61,9 @@ test('every awaited call is published once, with its subject and its result', as
   await callEach(engine, 'engine', { ready: [], flush: [] })
   await callEach(counter, 'counter n', { ...writes, ...reads }, ['bind', 'incrAt', 'incrMany', 'entries'])
   await callEach(cache, 'cache c', { ...loads, set: [1, 'two'], delete: [1], deleteByTag: ['t'], clear: [] }, ['peek'])
-  await callEach(limiter, 'limiter l', { take: [1], get: [1], refund: [1], reset: [1] }, ['takeLocal', 'close'])
+  const settle = [await limiter.take(2), 0]
+  ended.length = 0
+  await callEach(limiter, 'limiter l', { take: [1], get: [1], settle, refund: [1], reset: [1] }, ['takeLocal', 'close'])
   for (const wait of [0, '1s']) await callEach(limiter, 'limiter l', { take: [1, { wait }] })
   await callEach(engine.locks, 'lock', { acquire: [['a']], tryAcquire: [['a']] })
   await engine.locks.run('b', (lock) => lock.extend('1s'))

@@ -102,7 +102,12 @@ export class Fleet extends Scheduler {
           }),
         )
       const port = { open: () => ({ call, tell: call }), send: () => {} }
-      const client = new LimiterClient({ clock: own, port, seat, assertOpen: () => {} }, memory)
+      const store = { ...this.#connect(own), connected: true }
+      const direct = { toRedis: () => (use) => use(store) }
+      const client = new LimiterClient(
+        { clock: own, port, direct, report: () => {}, seat, assertOpen: () => {} },
+        memory,
+      )
       return { clock: own, client, options, limiter: client.limiter('simulated', options) }
     })
     return { clock, service, threads }

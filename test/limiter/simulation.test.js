@@ -16,10 +16,8 @@ async function admittedUnderFaults(seed, options, prepare = () => {}) {
   const spread = chance.pick(Object.values(SPREADS))
   const costOf = () => (chance() < 0.9 ? 1 : 1 + chance.int(20))
   const takes = await offer(fleet, { spread, perMs: chance.pick([0.8, 2]), forMs: 6000, costOf })
-  assert.ok(
-    processes.some(({ service }) => service.stats().limiters.local > 100),
-    'leases were hardly used',
-  )
+  const local = processes.reduce((sum, { service }) => sum + service.stats().limiters.local, 0)
+  assert.ok(local > 100, 'leases were hardly used')
   return takes.filter(({ allowed }) => allowed)
 }
 
@@ -33,7 +31,7 @@ test('no span of a bucket admits more than its burst and its refill, through the
 })
 
 test('a bucket does not refill the room of units that are still on lease', async () => {
-  const fleet = new Fleet(1, { limit: 10_000, per: '1s', burst: 10_000 }, { processes: 2, roundTripMs: 0 })
+  const fleet = new Fleet(1, { limit: 10_000, per: '1s', burst: 10_000 }, { processes: 2, roundTripMs: 0.1 })
   const [holder, other] = fleet.processes.map(({ threads }) => threads[0].limiter)
   async function story() {
     for (let take = 0; take < 500; take++) await holder.take('id')

@@ -9,6 +9,7 @@
 // The pulse changes after every invalidation: while it stands still, a copy that was checked against the stamps
 // needs no second check. The tick beside it is the time in units of TICK_MS, which spares a hit the clock.
 import { type Allocator, fixedBuffer } from '../../base/allocator.js'
+import { hash16 } from '../../base/hash.js'
 
 export const TICK_MS = 100
 
@@ -18,21 +19,14 @@ const FIRST_STAMP = LATEST + 1
 /** For keys, and as many again for scopes: a much-written key in a cache's stamp would keep all its copies void. */
 const STAMPS = 65_536
 
-export const keyStamp = (key: string): number => FIRST_STAMP + hashOf(key, 1)
+export const keyStamp = (key: string): number => FIRST_STAMP + hash16(key, 1)
 /** Raised by `deleteByTag`, or for the empty tag by `clear`. */
-export const scopeStamp = (scope: string): number => FIRST_STAMP + STAMPS + hashOf(scope, 2)
+export const scopeStamp = (scope: string): number => FIRST_STAMP + STAMPS + hash16(scope, 2)
 /** Raised with every scope of a cache, for requests in flight, which do not yet know their entry's tags. */
-export const anyScopeStamp = (name: string): number => FIRST_STAMP + STAMPS + hashOf(name, 3)
+export const anyScopeStamp = (name: string): number => FIRST_STAMP + STAMPS + hash16(name, 3)
 
 /** Ticks wrap, so compare them by the sign of their 32-bit difference. */
 export const tickAt = (timeMs: number): number => (timeMs / TICK_MS) | 0
-
-/** FNV-1a, folded to 16 bits. */
-function hashOf(text: string, seed: number): number {
-  let hash = 0x811c9dc5 ^ (seed << 24)
-  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193)
-  return (hash ^ (hash >>> 16)) & 0xffff
-}
 
 export class Stamps {
   /** The pulse, then the tick. */

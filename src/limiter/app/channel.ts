@@ -1,19 +1,8 @@
-import type { Latencies } from '../../base/latencies.js'
-import { Batcher } from '../../base/batcher.js'
 import { invalid, show } from '../../base/check.js'
-import type { Clock } from '../../base/clock.js'
-import { fromPlain, hasCode, HotlaneError } from '../../base/errors.js'
+import { hasCode, HotlaneError } from '../../base/errors.js'
 import { type Id, idText } from '../../base/id.js'
-import type { Remote } from '../../runtime/app/service-port.js'
+import type { Latencies } from '../../base/latencies.js'
 import { Fallback } from '../shared/fallback.js'
-import {
-  type Answers,
-  type LimiterCalls,
-  type Questions,
-  readDecision,
-  readPlace,
-  readTicket,
-} from '../shared/protocol.js'
 import type { Rule } from '../shared/rule.js'
 import type { Scores } from '../shared/scores.js'
 import { Place, SLOT_COUNT, type Slots } from '../shared/slots.js'
@@ -21,17 +10,12 @@ import { type Detail, Kind, type Ticket } from '../shared/step.js'
 import type { Decision } from '../shared/types.js'
 import { type Charge, Charged } from './charge.js'
 import type { Request } from './request.js'
+import { type Call as RoutedCall, type Receiver, Router, type RouterContext } from './router.js'
 
-/** A burst leaves in parts, so that this thread, the service thread and Redis work on it at the same time. */
-const MAX_QUESTIONS = 64
 const MAX_OPEN = 1_000_000
 
-export interface ChannelContext {
+export interface ChannelContext extends RouterContext {
   latencies: Latencies
-  clock: Clock
-  remote: Remote<LimiterCalls>
-  /** Sends what the port has queued, without waiting for the end of the tick. */
-  flush: () => void
   slots: Slots
   assertOpen: () => void
 }
@@ -39,11 +23,8 @@ export interface ChannelContext {
 /** The id that a call is about. */
 type Subject = Pick<Request, 'given' | 'id' | 'limit'>
 
-interface Call {
-  kind: Kind
+interface Call extends RoutedCall {
   subject: Subject
-  units: number
-  detail: Detail | undefined
   /** Whether it is for a take, whose decision can be settled, and whether that counts in `stats`. */
   role: 'scored take' | 'take' | 'other'
   resolve: (decision: Decision) => void
@@ -55,7 +36,7 @@ class HotId extends Place {
   charge: Charge | undefined = undefined
 }
 
-/** One limiter's ways to a decision from this thread: shared memory for a hot id, or else the service thread. */
+/** One limiter's ways to a decision from this thread: shared memory for a hot id, or else the router. */
 export class Channel {
   readonly rule: Rule
   readonly scores: Scores
@@ -64,8 +45,7 @@ export class Channel {
   readonly #hot = new Map<Id, HotId>()
   readonly #context: ChannelContext
   readonly #slots: Slots
-  readonly #index: number
-  readonly #batcher: Batcher<void, Call>
+  readonly #router: Router<Call>
   #open = 0
   #fallback: Fallback | undefined
 
@@ -74,8 +54,7 @@ export class Channel {
     this.scores = scores
     this.#context = context
     this.#slots = context.slots
-    this.#index = index
-    this.#batcher = new Batcher(context.clock, MAX_QUESTIONS, (_, calls) => this.#send(calls))
+    this.#router = new Router(context, rule, index, { answered: this.#answered, failed: this.#failed })
   }
 
   /** The hot path. Only a valid id is known here, and none once the engine is closed, so neither needs a check. */
@@ -100,7 +79,7 @@ export class Channel {
     return decision
   }
 
-  /** By way of the service thread. */
+  /** Not from this thread's memory. */
   take(request: Request, scored: boolean): Promise<Decision> {
     // A cost of 0 opens no window.
     const kind = request.cost === 0 ? Kind.GET : Kind.TAKE
@@ -163,7 +142,7 @@ export class Channel {
     this.#assertRoom()
     this.#open++
     return new Promise((resolve, reject) => {
-      this.#batcher.add(undefined, { kind, subject, units, detail, role, resolve, reject })
+      this.#router.send({ kind, subject, units, detail, role, resolve, reject })
     })
   }
 
@@ -172,25 +151,11 @@ export class Channel {
     throw new HotlaneError('FULL', `${MAX_OPEN} calls of a limiter are waiting; await some before making more`)
   }
 
-  #send(calls: Call[]): void {
-    const questions: Questions = []
-    for (const { kind, subject, units, detail } of calls) questions.push(kind, subject.id, units, subject.limit, detail)
-    this.#context.remote.call('ask', this.#index, questions).then(
-      (answers) => this.#answered(calls, answers),
-      (error: Error) => this.#failed(calls, error),
-    )
-    this.#context.flush()
-  }
-
-  #answered(calls: Call[], { numbers, failure }: Answers): void {
-    this.#open -= calls.length
-    calls.forEach((call, index) => {
-      const place = readPlace(numbers, index)
-      if (place && !this.closed) this.#remember(call.subject.given, place)
-      const decision = readDecision(numbers, index, call.subject.limit)
-      if (decision.degraded && needsStore(call)) call.reject(fromPlain(failure!))
-      else this.#resolve(call, decision, readTicket(numbers, index), decision.degraded ? 'fallback' : 'store')
-    })
+  readonly #answered: Receiver<Call>['answered'] = (call, decision, ticket, place, failure) => {
+    this.#open--
+    if (place && !this.closed) this.#remember(call.subject.given, place)
+    if (decision.degraded && needsStore(call)) call.reject(failure!())
+    else this.#resolve(call, decision, ticket, decision.degraded ? 'fallback' : 'store')
   }
 
   #remember(given: Id, { slot, generation }: Place): void {
@@ -200,16 +165,14 @@ export class Channel {
   }
 
   /** The service thread itself may be out of reach, as while a `module` target fails. This thread then falls back alone. */
-  #failed(calls: Call[], error: Error): void {
-    this.#open -= calls.length
+  readonly #failed = (call: Call, error: Error): void => {
+    this.#open--
     const fallback = hasCode(error, 'STORE_UNAVAILABLE') ? (this.#fallback ??= new Fallback()) : undefined
-    for (const call of calls) {
-      const { kind, subject, units, detail } = call
-      const step = { kind, rule: this.rule, id: subject.id, limit: subject.limit, units, ...detail }
-      const verdict = fallback?.decide(step, this.#context.clock.date())
-      if (!verdict || needsStore(call)) call.reject(error)
-      else this.#resolve(call, verdict.decision, verdict.ticket, 'own fallback')
-    }
+    const { kind, subject, units, detail } = call
+    const step = { kind, rule: this.rule, id: subject.id, limit: subject.limit, units, ...detail }
+    const verdict = fallback?.decide(step, this.#context.clock.date())
+    if (!verdict || needsStore(call)) call.reject(error)
+    else this.#resolve(call, verdict.decision, verdict.ticket, 'own fallback')
   }
 
   #resolve(call: Call, decision: Decision, ticket: Ticket | undefined, by: Charge['by']): void {

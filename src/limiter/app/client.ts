@@ -2,11 +2,15 @@ import { checkText, invalid, show } from '../../base/check.js'
 import type { DefinitionList } from '../../base/definition-list.js'
 import { HotlaneError } from '../../base/errors.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
+import type { DirectRedis } from '../../runtime/app/direct-redis.js'
+import { LeasedIds } from '../shared/leased-ids.js'
 import { type LimiterCalls, type LimiterMemory, MAX_LIMITERS, rulesIn } from '../shared/protocol.js'
 import { checkRule, type Rule } from '../shared/rule.js'
 import { Scores } from '../shared/scores.js'
 import { Slots } from '../shared/slots.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../shared/types.js'
+import { RedisLimiterStore } from '../stores/redis/store.js'
+import type { LimiterStore } from '../stores/store.js'
 import { Channel, type ChannelContext } from './channel.js'
 import { ThreadLimiter } from './limiter.js'
 import { JointTakes } from './take-all.js'
@@ -20,14 +24,24 @@ export class LimiterClient implements Client {
   readonly #channels = new Map<Limiter, Channel>()
   readonly #joint: JointTakes
 
-  constructor({ clock, port, seat, assertOpen, latencies }: ClientContext, memory: LimiterMemory) {
+  constructor({ clock, port, direct, report, seat, assertOpen, latencies }: ClientContext, memory: LimiterMemory) {
     const remote = port.open<LimiterCalls>('limiter')
     // At once, since a thread that spends this fast may not reach the end of its tick before the lease is gone.
     const slots = new Slots(memory.slots, (slot) => {
       remote.tell('low', slot)
       port.send()
     })
-    this.#context = { clock, remote, flush: port.send, slots, assertOpen, latencies }
+    this.#context = {
+      clock,
+      remote,
+      flush: port.send,
+      ownStore: ownStoreOf(direct),
+      leased: new LeasedIds(memory.leased),
+      report,
+      slots,
+      assertOpen,
+      latencies,
+    }
     this.#scoresOf = (rule) => new Scores(memory.scores, seat, rule)
     this.#rules = rulesIn(memory)
     this.#joint = new JointTakes(this.#context, this.#channels)
@@ -68,5 +82,26 @@ export class LimiterClient implements Client {
     this.#channels.set(limiter, channel)
     this.#limiters.set(wanted.name, limiter)
     return limiter
+  }
+}
+
+/** No take waits for this thread's connection to open, or falls back because it will not: the service thread has one too. */
+function ownStoreOf(direct: DirectRedis): () => LimiterStore | undefined {
+  const route = direct.toRedis<RedisLimiterStore | undefined>(
+    undefined,
+    (context, redis) => new RedisLimiterStore(context, redis),
+  )
+  let own: RedisLimiterStore | undefined
+  let opening = false
+  // The route calls this at once, unless it is still making its client.
+  const pick = async (store: typeof own): Promise<void> => {
+    own = store
+    opening = false
+  }
+  return () => {
+    if (opening) return undefined
+    opening = true
+    void route(pick)
+    return !opening && own?.connected ? own : undefined
   }
 }

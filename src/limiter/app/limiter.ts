@@ -117,7 +117,7 @@ export class ThreadLimiter implements Limiter {
       if (decision) return Promise.resolve(decision)
       return this.#tracer.call('take', id, () => this.#channel.take(request, true))
     } catch (error) {
-      return Promise.reject(error)
+      return this.#tracer.call('take', id, () => Promise.reject(error))
     }
   }
 

@@ -52,7 +52,7 @@ export class Lease {
   /** What the slot had when it was last reopened. */
   #offered = 0
   #low = 0
-  #used = true
+  #used = false
   /** Defined while a renewal is on its way, or is to leave at the end of this tick. */
   #waiting: Question[] | undefined
 
@@ -111,13 +111,14 @@ export class Lease {
     this.#send(wanted, renewal, (result) => this.#renewed(result, renewal, askedAt))
   }
 
-  /** Empties the slot, and returns its units to the store. Not while `busy`. */
-  giveBack(): void {
+  /** Empties the slot, and returns its units to the store. Not while `busy`. `done` is called once they are there, or given up. */
+  giveBack(done: () => void = () => {}): void {
     const giveBack = this.#shut()
     this.#write(undefined)
     this.#reopen(0)
-    if (this.#name !== 0) this.#send(0, { oldName: this.#name, newName: 0, keep: 0, giveBack }, () => {})
-    else this.#sendReturns(() => {})
+    if (this.#name !== 0) this.#send(0, { oldName: this.#name, newName: 0, keep: 0, giveBack }, done)
+    else if (this.#returns.any) this.#send(0, { oldName: 0, newName: 0, keep: 0, giveBack: 0 }, done)
+    else done()
     this.#name = this.#size = 0
   }
 
@@ -237,19 +238,15 @@ export class Lease {
       renewal,
       done: onRenewed,
     })
-    open += this.#sendReturns((result) => {
+    const onReturned: Job['done'] = (result) => {
       // One that was sent again may have overtaken the renewal.
       if (renewed && !(result instanceof Error)) returned = result
       finish()
-    })
-  }
-
-  /** Returns how many steps it has sent. */
-  #sendReturns(done: Job['done']): number {
-    const { rule, id } = this
-    const returns = this.#returns.take()
-    for (const each of returns) this.#context.send({ kind: Kind.RETURN, rule, id, limit: this.#limit, ...each, done })
-    return returns.length
+    }
+    for (const each of this.#returns.take()) {
+      open++
+      this.#context.send({ kind: Kind.RETURN, rule, id, limit: this.#limit, ...each, done: onReturned })
+    }
   }
 
   #shut(): number {

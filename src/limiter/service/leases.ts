@@ -1,4 +1,6 @@
 import type { Clock, Timer } from '../../base/clock.js'
+import { LeasedIds } from '../shared/leased-ids.js'
+import type { LimiterMemory } from '../shared/protocol.js'
 import type { Rule } from '../shared/rule.js'
 import { Place, SLOT_COUNT, Slots } from '../shared/slots.js'
 import type { Job } from '../stores/store.js'
@@ -11,16 +13,18 @@ const ROUND_MS = 250
 /** The process's hot ids, at most one for each slot. */
 export class Leases {
   readonly #context: LeaseContext
+  readonly #leased: LeasedIds
   readonly #byId = new Map<Rule, Map<string, Lease>>()
   readonly #bySlot = new Map<number, Lease>()
   readonly #spareSlots = Array.from({ length: SLOT_COUNT }, (_, index) => SLOT_COUNT - 1 - index)
   #generation = 0
   #timer: Timer | undefined
 
-  constructor(clock: Clock, memory: SharedArrayBuffer, demand: Demand, send: (job: Job) => void) {
+  constructor(clock: Clock, memory: LimiterMemory, demand: Demand, send: (job: Job) => void) {
     // Later, since this thread spends a lease in the midst of that lease's own work.
-    const slots = new Slots(memory, (slot) => clock.endOfTick(() => this.renew(slot)))
+    const slots = new Slots(memory.slots, (slot) => clock.endOfTick(() => this.renew(slot)))
     this.#context = { clock, slots, demand, send }
+    this.#leased = new LeasedIds(memory.leased)
   }
 
   get size(): number {
@@ -43,6 +47,7 @@ export class Leases {
     const ofRule = this.#byId.get(lease.rule) ?? new Map<string, Lease>()
     this.#byId.set(lease.rule, ofRule.set(lease.id, lease))
     this.#bySlot.set(slot, lease)
+    this.#leased.add(lease.rule, lease.id)
     this.#timer ??= this.#context.clock.every(ROUND_MS, () => this.#round()).unref()
     return lease
   }
@@ -68,7 +73,7 @@ export class Leases {
   }
 
   #end(lease: Lease): void {
-    lease.giveBack()
+    lease.giveBack(() => this.#leased.delete(lease.rule, lease.id))
     this.#byId.get(lease.rule)!.delete(lease.id)
     this.#bySlot.delete(lease.place.slot)
     this.#spareSlots.push(lease.place.slot)

@@ -14,6 +14,10 @@ export class Returns {
   /** Oldest first. Those that have been sent stay for their `kept`, since all takes from one lease have one ticket. */
   readonly #returns: Return[] = []
 
+  get any(): boolean {
+    return this.#returns.some(({ units }) => units > 0)
+  }
+
   /** False if there is no room. */
   add(ticket: Ticket, units: number, kept: number): boolean {
     const returns = this.#returns

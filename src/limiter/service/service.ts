@@ -18,17 +18,19 @@ import { Scores } from '../shared/scores.js'
 import { Kind, type Outcome } from '../shared/step.js'
 import type { LimiterStats } from '../shared/types.js'
 import type { Job, LimiterStore } from '../stores/store.js'
-import type { Demand } from './lease.js'
+import type { Demand, Lease } from './lease.js'
 import { Leases } from './leases.js'
 import { type Asker, Question } from './question.js'
 
 /** An id is hot from this many takes in a second. */
 const HOT_TAKES = 32
+const NOBODY: Asker = { decide: () => {}, answer: () => {} }
 
 /** Sends the questions of cold ids to the store and those of hot ids to their leases, and falls back when neither answers. */
 export class LimiterService implements Service {
   readonly calls: LimiterCalls = {
     ask: (_, rule, questions) => new Promise((resolve) => this.#ask(this.#rules.all()[rule], questions, resolve)),
+    heard: (_, rule, questions) => this.#heard(this.#rules.all()[rule], questions),
     low: (_, slot) => this.#leases.renew(slot),
   }
   readonly #context: ServiceContext
@@ -49,7 +51,7 @@ export class LimiterService implements Service {
     this.#memory = memory
     this.#demand = demand
     this.#rules = rulesIn(memory)
-    this.#leases = new Leases(context.clock, memory.slots, demand, (job) => this.#send(job))
+    this.#leases = new Leases(context.clock, memory, demand, (job) => this.#send(job))
   }
 
   stats(): { limiters: LimiterStats; byLimiter: Record<string, LimiterStats> } {
@@ -100,13 +102,26 @@ export class LimiterService implements Service {
     }
   }
 
+  /** A hot id's lease is only opened here. That leads its next take to this thread, which then fills the lease. */
+  #heard(rule: Rule, questions: Questions): void {
+    for (let index = 0; index * QUESTION_LENGTH < questions.length; index++) {
+      const question = new Question(NOBODY, rule, questions, index)
+      this.#demand.add(rule.name, question.id, weightOf(question))
+      this.#leaseOf(question)
+    }
+  }
+
   #route(question: Question): void {
     if (question.degraded) return this.#fallBack(question)
-    const { rule, id } = question
-    const lease = this.#leases.find(rule, id) ?? (this.#isHot(question) ? this.#leases.open(question) : undefined)
+    const lease = this.#leaseOf(question)
     question.place = lease?.place
     if (lease) lease.ask(question)
     else this.#send(question)
+  }
+
+  #leaseOf(question: Question): Lease | undefined {
+    const lease = this.#leases.find(question.rule, question.id)
+    return lease ?? (this.#isHot(question) ? this.#leases.open(question) : undefined)
   }
 
   #isHot(question: Question): boolean {

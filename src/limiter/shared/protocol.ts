@@ -3,6 +3,7 @@ import { DefinitionList } from '../../base/definition-list.js'
 import type { PlainError } from '../../base/errors.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { newDecision } from './decision.js'
+import { LeasedIds } from './leased-ids.js'
 import type { Rule } from './rule.js'
 import { Scores } from './scores.js'
 import { Place, Slots } from './slots.js'
@@ -16,10 +17,16 @@ export interface LimiterMemory {
   rules: SharedArrayBuffer
   slots: SharedArrayBuffer
   scores: SharedArrayBuffer
+  leased: SharedArrayBuffer
 }
 
 export function allocateLimiterMemory(buffer: Allocator = fixedBuffer): LimiterMemory {
-  return { rules: buffer(RULES.textEnd), slots: Slots.allocate(buffer), scores: Scores.allocate(buffer) }
+  return {
+    rules: buffer(RULES.textEnd),
+    slots: Slots.allocate(buffer),
+    scores: Scores.allocate(buffer),
+    leased: LeasedIds.allocate(buffer),
+  }
 }
 
 export function rulesIn(memory: LimiterMemory): DefinitionList<Rule> {
@@ -41,6 +48,8 @@ export const ANSWER_LENGTH = 10
 export interface LimiterCalls {
   /** `rule` is a place in the list of rules. */
   ask(thread: Thread, rule: number, questions: Questions): Promise<Answers>
+  /** Calls that a thread has put to the store by itself. They add to their ids' demand. */
+  heard(thread: Thread, rule: number, questions: Questions): void
   /** The lease in this slot is half spent. */
   low(thread: Thread, slot: number): void
 }

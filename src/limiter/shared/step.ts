@@ -24,7 +24,7 @@ export interface Detail {
   readonly ticket?: Ticket | undefined
   /** Of a RETURN: the units of the take that stay spent. */
   readonly kept?: number | undefined
-  /** It settles a take that the fallback decided, so it is not for the store. */
+  /** It is for the fallback alone: the store has failed it, or it settles a take that the fallback decided. */
   readonly degraded?: boolean | undefined
 }
 

@@ -5,7 +5,6 @@ import type { Policy, RedisClient } from '../../../redis/client.js'
 import { Refusal } from '../../../redis/connection.js'
 import { Script } from '../../../redis/script.js'
 import { hashSlot, slotTag } from '../../../redis/slots.js'
-import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Rule } from '../../shared/rule.js'
 import { calendarWindow, shapeOf } from '../../shared/windows.js'
 import type { Job, LimiterStore } from '../store.js'
@@ -40,7 +39,7 @@ interface Entry {
 }
 
 /**
- * One tick's steps go as one script for each slot. The script leaves its reply in a receipt, and a batch that is sent
+ * One tick's steps go as one script for each slot, or while one is in flight, those of a whole turn. The script leaves its reply in a receipt, and a batch that is sent
  * again gets that reply. A receipt serves one batch at a time, so there are only as many as were ever in flight.
  */
 export class RedisLimiterStore implements LimiterStore {
@@ -54,10 +53,11 @@ export class RedisLimiterStore implements LimiterStore {
   /** By slot, the receipts that no batch is using. */
   readonly #spareReceipts = new Map<number, string[]>()
   #serial = 0
+  #inFlight = 0
   /** How far Redis's clock was ahead of this process's in the last reply, at least. */
   #aheadMs = 0
 
-  constructor({ clock, prefix, timeoutMs }: ServiceContext, redis: RedisClient) {
+  constructor({ clock, prefix, timeoutMs }: { clock: Clock; prefix: string; timeoutMs: number }, redis: RedisClient) {
     this.#clock = clock
     this.#redis = redis
     this.#policy = {
@@ -65,9 +65,14 @@ export class RedisLimiterStore implements LimiterStore {
       repeatWithinMs: LAST_RETRY_MS,
       patienceMs: Math.ceil(timeoutMs * PATIENCE_SHARE),
     }
-    this.#batcher = new Batcher(clock, MAX_STEPS, (slot, entries) => void this.#send(slot, entries))
+    const endOfTick = (send: () => void): void => (this.#inFlight > 0 ? clock.inNextTurn(send) : clock.endOfTick(send))
+    this.#batcher = new Batcher({ endOfTick }, MAX_STEPS, (slot, entries) => void this.#send(slot, entries))
     this.#prefix = prefix
     this.#writer = clock.uniqueId()
+  }
+
+  get connected(): boolean {
+    return this.#redis.connected
   }
 
   apply(job: Job): void {
@@ -99,7 +104,9 @@ export class RedisLimiterStore implements LimiterStore {
     const keys = [receipt]
     for (const { key, spareKey } of entries) keys.push(key, spareKey)
     const request = APPLY.request(keys, [encode(serial, this.#clock.random(), entries, sentDate + this.#aheadMs)], true)
+    this.#inFlight++
     const reply = await this.#redis.send(slot, request, this.#policy).catch((error: Error) => error)
+    this.#inFlight--
     spare.push(receipt)
     if (!(reply instanceof Error)) return this.#answer(entries, reply as Buffer, sentDate)
     // The address has turned out to hide shards, so from now on steps are grouped by slot.
