@@ -2,7 +2,7 @@
 import { workerData } from 'node:worker_threads'
 import { systemClock as clock } from './base/clock.js'
 import { startFeatures } from './engine/service/features.js'
-import { adoptNetworkDefaults } from './engine/shared/network-defaults.js'
+import { adoptNetworkDefaults, tlsOptionsOf } from './engine/shared/network-defaults.js'
 import type { ServiceData } from './engine/shared/settings.js'
 import { Guide } from './runtime/service/guide.js'
 import { Host } from './runtime/service/host.js'
@@ -16,8 +16,7 @@ adoptNetworkDefaults(network)
 
 const { id: engineId, control, memory } = shared
 const targets = [settings.redis ?? [], settings.locks.nodes ?? []].flat()
-const trusted = network.find(([[, read]]) => read === 'getCACertificates')?.[1] as string[] | undefined
-const { directions, onRedisChange } = new Guide(control, targets, { prefix, timeoutMs, trusted })
+const { directions, onRedisChange } = new Guide(control, targets, { prefix, timeoutMs, tls: tlsOptionsOf(network) })
 
 new Host({ clock, engineId, control, port, timeoutMs, shutdownMs, directions }, (report) =>
   startFeatures({ clock, prefix, timeoutMs, report, onRedisChange }, settings, memory),

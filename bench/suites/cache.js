@@ -15,7 +15,7 @@ const SHAPES = {
 }
 const CACHES = ['BentoCache', 'async-cache-dedupe', 'cacheable']
 const PEERS = [...CACHES, 'node-redis', 'valkey-glide']
-const RELAY = 'GET through a bare worker'
+const REMOTE_PEERS = [...PEERS, 'ioredis']
 
 const product = (id) => ({ id, name: `Product ${id}`, price: id * 1.5, tags: ['new', 'sale'], stock: { eu: 3, us: 0 } })
 const entries = Array.from({ length: IDS }, (_, id) => [`product-${id}`, product(id)])
@@ -77,8 +77,8 @@ export const cases = {
     return awaited(time, (id) => cache.getOrSet(id, miss, { ttl: '1h', tags: ['catalogue'] }), SHAPES.local)
   },
   ...each('local', ['lru-cache fetch', ...PEERS]),
-  ...each('many', PEERS),
-  ...each('one', [...PEERS, RELAY]),
+  ...each('many', REMOTE_PEERS),
+  ...each('one', REMOTE_PEERS),
   'hot-key sketch, a million distinct ids'({ time }) {
     const texts = Array.from({ length: 1e6 }, (_, id) => `post-${id}`)
     let hot
@@ -100,8 +100,9 @@ export const targets = [
   { ...among('local', ['lru-cache fetch', ...PEERS]), atLeast: 1 },
   { ...among('local', ['BentoCache']), atLeast: 30 },
   { ...among('many', ['BentoCache']), atLeast: 1.5 },
-  among('many', PEERS),
+  { ...among('many', ['node-redis']), atLeast: 1.2 },
+  among('many', REMOTE_PEERS),
   { ...among('one', ['BentoCache']), atLeast: 1 },
-  among('one', PEERS),
-  { case: titleOf('one', RELAY), versus: titleOf('one', 'BentoCache') },
+  { ...among('one', ['ioredis']), atLeast: 0.75 },
+  among('one', REMOTE_PEERS),
 ]

@@ -4,7 +4,6 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
 import { createEngine } from '../../dist/index.js'
 import { levelOff } from '../warm.js'
-import { libraries } from './cache/libraries.js'
 import { sumOfKeys } from './flush/measure.js'
 
 const MIB = 2 ** 20
@@ -72,11 +71,6 @@ const duringFlush =
     return { p50Ms: percentile(0.5), p99Ms: percentile(0.99), maxMs: waits.at(-1), flushMs: waits.length }
   }
 
-function relayed(_, redis) {
-  const entries = Array.from({ length: KEYS }, (_, id) => [id, id])
-  return libraries['GET through a bare worker'](redis, entries)
-}
-
 export const cases = {
   '100,000 ids': distinct(100_000),
   '1M ids': distinct(1_000_000),
@@ -92,12 +86,7 @@ export const cases = {
   'lock cycle during a flush': duringFlush(
     (engine) => (id) => engine.locks.run(`stock:${id}`, () => {}, { ttl: '1s' }),
   ),
-  // The floors of those two. They wait for Redis and for a CPU, but their thread has no flush to do.
-  'GET through a bare worker during a flush': duringFlush(relayed),
-  'two GETs through a bare worker during a flush': duringFlush(async (engine, redis) => {
-    const get = await relayed(engine, redis)
-    return (id) => get(id).then(get)
-  }),
+  // The floor: it waits for Redis and for a CPU, and for nothing of hotlane's.
   'PING on the calling thread during a flush': duringFlush((_, redis) => () => redis.client.ping()),
 }
 
@@ -105,5 +94,6 @@ export const targets = [
   { case: '100,000 ids', versus: '1M ids', atMost: 2 },
   { case: '100,000 ids', versus: '10M ids', atMost: 2 },
   { case: 'Redis cache hit during a flush', figure: 'p99Ms', atMost: 15 },
+  { case: 'Redis cache hit during a flush', versus: 'PING on the calling thread during a flush', figure: 'p99Ms' },
   { case: 'lock cycle during a flush', figure: 'p99Ms', atMost: 15 },
 ]

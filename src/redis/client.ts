@@ -2,7 +2,7 @@ import { invalid } from '../base/check.js'
 import type { Clock, Timer } from '../base/clock.js'
 import { type Deferred, deferred } from '../base/deferred.js'
 import { closedError, hasCode, HotlaneError } from '../base/errors.js'
-import { type Connection, Refusal } from './connection.js'
+import { type Connection, Overdue, Refusal, type Terms } from './connection.js'
 import { type Endpoint, endpointOf, type Place } from './endpoint.js'
 import type { Request } from './script.js'
 import { nameOf, type Target } from './shared/target.js'
@@ -24,10 +24,8 @@ export interface RedisContext {
 }
 
 /** How a request is sent. Its waits are counted in time that this thread ran, so a pause of its own costs it nothing. */
-export interface Policy {
-  /** It may be sent again after a lost reply. Only a request that is not can end in OUTCOME_UNKNOWN. */
-  repeatable?: boolean
-  /** But no later than this after the call, pauses included: what makes a repeat harmless may have expired by then. */
+export interface Policy extends Terms {
+  /** No try is later than this after the call, pauses included: what makes a repeat harmless may have expired. */
   repeatWithinMs?: number
   /**
    * For a caller that has a fallback, in place of `timeoutMs`. A node that is silent or failing is waited for once, for
@@ -182,7 +180,8 @@ export class RedisClient {
   attempt(slot: number, request: Request): Promise<unknown> {
     const node = this.nodeOf(slot)
     this.requests++
-    return node ? this.#try(node, request, ONCE, Infinity) : Promise.reject(this.unavailable())
+    if (!node) return Promise.reject(this.unavailable())
+    return this.#try(node, request, ONCE, Infinity).catch((error: Error) => Promise.reject(this.#noteShards(error)))
   }
 
   /** Where a Cluster's primaries were last seen. */
@@ -219,15 +218,17 @@ export class RedisClient {
         const silentMs = node?.silentMs ?? 0
         if (hasty) waitedMs = Math.max(waitedMs, health.failingMs, silentMs)
         let limitMs = patienceMs ?? timeoutMs
-        if (node?.session && !(hasty && silentMs >= limitMs)) {
+        const session = node?.session
+        if (session && !(hasty && silentMs >= limitMs)) {
           try {
             const reply = await this.#try(node, request, policy, hasty ? limitMs : silentMs + limitMs - waitedMs)
             node.failingMs = this.#nowhere.failingMs = 0
             return reply
           } catch (error) {
             const lost = hasCode(error, 'OUTCOME_UNKNOWN')
-            if (!isPassing(error) && !(repeatable && lost)) throw error
-            if (lost) waitedMs += Math.max(0, (node.session ? node.silentMs : node.lastSilentMs) - silentMs)
+            if (!isPassing(error) && !(repeatable && lost)) throw this.#noteShards(error as Error)
+            if (error instanceof Overdue) throw asUnavailable(error)
+            if (lost && node.session !== session) waitedMs += Math.max(0, node.lastSilentMs - silentMs)
             failure = error as Error
           }
         } else {
@@ -291,8 +292,8 @@ export class RedisClient {
     if (policy.before && !node.session) return Promise.reject(node.unavailable())
     const gate = policy.before?.(node)
     if (gate) return gate.then(() => this.#try(node, request, policy, untilMs, asking, redirects))
-    const reply = node.send(request, asking, policy.repeatable, untilMs)
-    if (!this.cluster) return this.sharded ? reply : reply.catch(this.#noteShards)
+    const reply = node.send(request, asking, policy, untilMs)
+    if (!this.cluster) return reply
     return reply.catch((error: unknown) => {
       const follows = error instanceof Refusal && redirects > 0 && !(request.undeclared && error.reason === 'ASK')
       const next = follows ? this.#topology.redirect(error.reply, node) : undefined
@@ -313,12 +314,12 @@ export class RedisClient {
     this.#pause = undefined
   }
 
-  readonly #noteShards = (error: unknown): never => {
+  #noteShards(error: Error): Error {
     if (error instanceof Refusal && error.reason === 'CROSSSLOT' && !this.sharded) {
       this.sharded = true
       this.#changed()
     }
-    throw error
+    return error
   }
 
   #changed(): void {

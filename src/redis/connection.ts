@@ -33,12 +33,23 @@ export interface Session {
   startedAtMs: number
 }
 
+export interface Terms {
+  /** It may be sent again after a lost reply. Only a request that is not can end in OUTCOME_UNKNOWN. */
+  repeatable?: boolean
+  /** The longest wait for a reply from a server that shows life. Left out, a slow link is waited for. */
+  replyWithinMs?: number
+}
+
 /** A request that awaits its reply. */
 interface Wait {
-  /** The `silentMs` at which its sender gives up. */
+  /** The watchdog's `silentMs` and `owedMs` at which its sender gives up. */
   readonly untilMs: number
+  readonly untilOwedMs: number
   readonly reject: (error: Error) => void
 }
+
+/** A request's time is up, though its connection stands. */
+export class Overdue extends HotlaneError {}
 
 /** Redis answered with an error. `reason` is its first word, such as OOM or MOVED. */
 export class Refusal extends HotlaneError {
@@ -145,7 +156,7 @@ export class Connection {
   send(
     request: Request,
     asking: boolean = false,
-    repeatable: boolean = false,
+    terms: Terms = {},
     untilMs: number = Infinity,
   ): Promise<unknown> {
     const redis = this.#redis
@@ -153,7 +164,7 @@ export class Connection {
     if (!watchdog || !redis?.stream.writable) return Promise.reject(this.unavailable())
     if (!this.#held && watchdog.suspect) this.#probe(redis, watchdog)
     return new Promise((resolve, reject) => {
-      const wait = { untilMs, reject }
+      const wait = { untilMs, untilOwedMs: watchdog.owedMs + (terms.replyWithinMs ?? Infinity), reject }
       const settle = (outcome: unknown): void => {
         this.#waits.delete(wait)
         resolve(outcome)
@@ -165,9 +176,9 @@ export class Connection {
         recovery.catch(() => {})
         settle(recovery)
       }
-      const resend = (): Promise<unknown> => this.send(request, asking, repeatable, untilMs)
+      const resend = (): Promise<unknown> => this.send(request, asking, terms, untilMs)
       this.#waits.add(wait)
-      if (!this.#held || (repeatable && this.#held.length === 0)) {
+      if (!this.#held || (terms.repeatable && this.#held.length === 0)) {
         return this.#write(redis, watchdog, request, asking, settle, fail)
       }
       this.#held.push(() => {
@@ -238,11 +249,11 @@ export class Connection {
     this.#write(redis, watchdog, { args: ['ping'] }, false, release, release)
   }
 
-  #endWaits(): void {
+  #endWaits({ silentMs, owedMs }: Watchdog): void {
     for (const wait of this.#waits) {
-      if (wait.untilMs > this.silentMs) continue
+      if (wait.untilMs > silentMs && wait.untilOwedMs > owedMs) continue
       this.#waits.delete(wait)
-      wait.reject(new HotlaneError('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in time`))
+      wait.reject(new Overdue('OUTCOME_UNKNOWN', `Redis at ${this.name} did not answer in time`))
     }
   }
 
@@ -291,7 +302,7 @@ export class Connection {
       ping: heartbeat ? () => redis.ping() : undefined,
       dialWitness: () =>
         new Connection({ clock, options, cluster, timeoutMs, direct, heartbeat: true, onChange: () => {} }),
-      onSilence: () => this.#endWaits(),
+      onStep: () => this.#endWaits(this.#watchdog!),
       onDeath: (reason) => this.#drop(redis, reason),
     })
   }

@@ -3,6 +3,7 @@ import { isIP } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
 import { isDeepStrictEqual, promisify } from 'node:util'
 import type { ClusterNode, ClusterOptions, RedisOptions } from 'ioredis'
+import type { TlsOptions } from '../base/tls.js'
 import { callModule } from './module.js'
 import { type Address, parseAddress } from './shared/address.js'
 import { type Ignored, unheededIn } from './shared/foreign.js'
@@ -50,21 +51,23 @@ export async function endpointOf(target: Target): Promise<Endpoint> {
   }
 }
 
-/**
- * The same endpoint, with another thread's authorities wherever its TLS options name none. A worker inherits Node's
- * flags, but not what `tls.setDefaultCACertificates` has set.
- */
-export function trusting(endpoint: Endpoint, ca: string[] | undefined): Endpoint {
+/** A worker inherits Node's flags, but not the defaults that the main thread's code has set. */
+export function withTlsDefaults(endpoint: Endpoint, { ca, ...rest }: TlsOptions): Endpoint {
   const own = (): unknown =>
     (process.getBuiltinModule('node:tls') as { getCACertificates?(): unknown }).getCACertificates?.()
   // The list leaves out what --use-openssl-ca finds, so naming an equal one would lose those.
-  if (!ca || isDeepStrictEqual(ca, own())) return endpoint
-  const withCa = (tls: unknown): ConnectionOptions | undefined => (tls ? { ca, ...(tls as object) } : undefined)
+  const defaults = !ca || isDeepStrictEqual(ca, own()) ? rest : { ca, ...rest }
+  const amend = (tls: unknown): ConnectionOptions | undefined => {
+    if (!tls) return undefined
+    // Node refuses `secureProtocol` beside a version.
+    const versions = (tls as TlsOptions).secureProtocol ? { minVersion: undefined, maxVersion: undefined } : {}
+    return { ...defaults, ...versions, ...(tls as object) } as ConnectionOptions
+  }
   return {
     ...endpoint,
     async options(place) {
       const options = await endpoint.options(place)
-      return { ...options, tls: withCa(options.tls), sentinelTLS: withCa(options.sentinelTLS) }
+      return { ...options, tls: amend(options.tls), sentinelTLS: amend(options.sentinelTLS) }
     },
   }
 }

@@ -18,8 +18,8 @@ interface WatchdogOptions {
   dialWitness: () => Witness
   /** How long the socket took to come up, which is a few round trips. */
   dialMs: number
-  /** `silentMs` has grown. */
-  onSilence: () => void
+  /** `owedMs` has grown, and `silentMs` may have. */
+  onStep: () => void
   /** The socket is to be given up. */
   onDeath: (reason: string) => void
 }
@@ -51,6 +51,8 @@ const UNWATCHED_MS = 2000
 export class Watchdog {
   /** How long a request has been owed its reply, with no sign of life. */
   silentMs = 0
+  /** For how long in all a reply has been owed. */
+  owedMs = 0
   /** The last sign of life, by `clock.now()`. */
   aliveAt = 0
   readonly #options: WatchdogOptions
@@ -123,15 +125,16 @@ export class Watchdog {
   async #measure(): Promise<void> {
     const { clock } = this.#options
     for (this.#measuring = true; this.#owedBytes > 0;) {
+      const startedAt = clock.now()
       await clock.sleep(STEP_MS)
       const [since, at] = [this.#measuredAt, clock.now()]
       this.#measuredAt = at
-      if (since === undefined) continue
       const witnessed = this.#witness?.session !== undefined
       await clock.nextTurn()
-      if (this.#measuredAt !== at || this.#owedBytes <= 0) continue
-      this.silentMs += Math.min(at - since, LONGEST_STEP_MS)
-      this.#options.onSilence()
+      if (this.#owedBytes <= 0) break
+      if (since !== undefined && this.#measuredAt === at) this.silentMs += Math.min(at - since, LONGEST_STEP_MS)
+      this.owedMs += Math.min(clock.now() - startedAt, LONGEST_STEP_MS)
+      this.#options.onStep()
       if (!this.suspect || this.silentMs < Math.min(this.#options.dialMs + STEP_MS, this.#tickMs)) continue
       if (witnessed) this.#options.onDeath('the socket had been dropped')
       else this.#witness ??= this.#options.dialWitness()

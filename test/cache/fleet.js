@@ -63,7 +63,7 @@ function runner(send, channel) {
 
 /**
  * Has a peer call `getOrSet` with a loader of `value`. Resolves, to `{ result }`, once that call is waiting for the load
- * under way: the first `get` ends with the call's read, and the second follows its claim to the store.
+ * under way: the `get`s end with the call's read, and the pings of `ready` follow the service thread's read and its claim.
  */
 export async function joinLoad(peer, name, id, value) {
   const begin = async (engine, name, id, value) => {
@@ -71,6 +71,8 @@ export async function joinLoad(peer, name, id, value) {
     globalThis.joined = cache.getOrSet(id, () => value)
     await cache.get(id)
     await cache.get(id)
+    await engine.ready().catch(() => {})
+    await engine.ready().catch(() => {})
   }
   await peer.run(begin, name, id, value)
   return { result: peer.run(() => globalThis.joined) }

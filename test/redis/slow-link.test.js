@@ -75,6 +75,29 @@ test('connections share the link, so a small request passes a large one', async 
   assert.equal(await large, 'OK')
 })
 
+test('a backlog that moves is waited for, but not past `replyWithinMs`', async ({ proxy }) => {
+  const client = await open(proxy.url, 20_000)
+  await client.send(0, { args: ['set', 'backlog', LARGE] })
+  proxy.throttle(RATE / 10)
+  const get = (policy) => client.send(0, { args: ['get', 'backlog'] }, { repeatable: true, ...policy })
+  const patient = get({ patienceMs: 10_000 })
+  await rejects(get({ patienceMs: 10_000, replyWithinMs: 200 }), 'STORE_UNAVAILABLE', 'in time')
+  proxy.throttle(0)
+  assert.equal(await patient, LARGE)
+})
+
+test('a silent node is waited for once, and then asked nothing new until it answers', async ({ proxy }) => {
+  const client = await open(proxy.url, 20_000)
+  const ping = (repeatable) => client.send(0, { args: ['ping'] }, { repeatable, patienceMs: 100 })
+  proxy.stall()
+  await rejects(ping(false), 'OUTCOME_UNKNOWN')
+  const { unanswered } = client.nodeOf(0)
+  await rejects(ping(true), 'STORE_UNAVAILABLE')
+  assert.equal(client.nodeOf(0).unanswered, unanswered)
+  proxy.resume()
+  await eventually(() => ping(true))
+})
+
 test('a frozen server is given up, however large the request', async ({ redis }) => {
   const client = await open(redis.url)
   redis.freeze()

@@ -1,7 +1,6 @@
 // Each library behind one shape: `open(redis, entries, mode)` stores the entries, and resolves to `read(id)`.
 // The mode is 'local' for hits in memory, and 'one' or 'many' for hits in Redis, by how many are in flight.
 import assert from 'node:assert/strict'
-import { Worker } from 'node:worker_threads'
 import { LRUCache } from 'lru-cache'
 import { createEngine } from '../../../dist/index.js'
 
@@ -77,7 +76,13 @@ export const libraries = {
     return (id) => cache.getOrSet(id, miss)
   },
 
-  // The last two are clients: a hit is a GET and JSON.parse, and in mode 'local' their own cache answers the GET.
+  // These three are clients: a hit is a GET and JSON.parse, and in mode 'local' their own cache answers the GET.
+  async ioredis(redis, entries, mode) {
+    const client = ioredis(redis, mode)
+    await storeJson(redis, entries)
+    return async (id) => JSON.parse(await client.get(id))
+  },
+
   async 'node-redis'(redis, entries, mode) {
     const { createClient } = await import('@redis/client')
     const clientSideCache = mode === 'local' ? { maxEntries: 0, evictPolicy: 'FIFO', recordStats: false } : undefined
@@ -94,14 +99,5 @@ export const libraries = {
     const client = await GlideClient.createClient({ addresses, clientSideCache, requestTimeout: 10_000 })
     await storeJson(redis, entries)
     return async (id) => JSON.parse(await client.get(id))
-  },
-
-  // The floor for any library that does its I/O on another thread.
-  async 'GET through a bare worker'(redis, entries) {
-    await storeJson(redis, entries)
-    const worker = new Worker(new URL('relay.js', import.meta.url), { workerData: redis.url })
-    const waiting = []
-    worker.on('message', (json) => waiting.shift()(JSON.parse(json)))
-    return (id) => new Promise((resolve) => (waiting.push(resolve), worker.postMessage(id)))
   },
 }

@@ -3,6 +3,7 @@ import { unlessAborted } from '../../base/abort.js'
 import { invalid, show } from '../../base/check.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { checkId, type Id, idText } from '../../base/id.js'
+import type { Served } from '../shared/protocol.js'
 import { type Decoded, seal, take } from './codec.js'
 import { type CacheClientContext, Fetcher, type Miss } from './fetcher.js'
 import type { Source } from './loader.js'
@@ -18,6 +19,8 @@ import {
   WRITE_KEYS,
   type WriteOptions,
 } from './options.js'
+import type { Tallies } from './reader.js'
+import { type ReportReads, Tally } from './tally.js'
 
 export type Load<T> = (context: LoadContext) => T | Promise<T>
 export type LoadMany<K, T> = (missing: K[], context: LoadContext) => Map<K, T> | Promise<Map<K, T>>
@@ -51,6 +54,7 @@ export class ThreadCache<T> implements Cache<T> {
   readonly local: LocalLayer<T>
   readonly definition: CacheDefinition<T>
   readonly #fetcher: Fetcher<T>
+  readonly #tallies: Tallies
   readonly #context: CacheClientContext
   readonly #tracer: Tracer
 
@@ -62,13 +66,16 @@ export class ThreadCache<T> implements Cache<T> {
     const { clock, stamps, service, port } = context
     const { params, maxEntries, maxBytes } = definition
     const budget = maxBytes === undefined ? context.budget : budgetOf(maxBytes)
-    this.local = new LocalLayer(clock, stamps, maxEntries, budget, params.beta, (ids, counts, ageMs) => {
-      service.tell('served', 'localHits', params.name, ids, counts, ageMs)
+    const reporter = (how: Served): ReportReads => (ids, counts, ageMs) => {
+      service.tell('served', how, params.name, ids, counts, ageMs)
       // A thread that computes, or that piscina parks, does not reach the end of its tick.
       port.send()
-    })
+    }
+    const tally = (how: Served): Tally => new Tally(clock, reporter(how))
+    this.#tallies = { storeHits: tally('storeHits'), misses: tally('misses'), coalesced: tally('coalesced') }
+    this.local = new LocalLayer(clock, stamps, maxEntries, budget, params.beta, reporter('localHits'))
     this.definition = definition
-    this.#fetcher = new Fetcher(context, this.local, definition)
+    this.#fetcher = new Fetcher(context, this.local, definition, this.#tallies)
     this.#context = context
     this.#tracer = new Tracer('cache', params.name, context.latencies)
   }
@@ -146,6 +153,12 @@ export class ThreadCache<T> implements Cache<T> {
     await this.#context.service.call('retire', this.definition.params, '')
   }
 
+  /** Tells the service thread now of the reads that it has not seen. */
+  report(): void {
+    this.local.report()
+    for (const tally of Object.values(this.#tallies)) tally.report()
+  }
+
   #getOrSet(
     given: Id,
     load: Load<T>,
@@ -165,10 +178,9 @@ export class ThreadCache<T> implements Cache<T> {
     const id = this.#checkId(given)
     const found = this.local.find(given, id, false)
     if (found) return Promise.resolve(take(found.copy.decoded))
-    return this.#tracer.call('get', given, async () => {
-      const decoded = this.#fetcher.accept(id, await this.#context.service.call('get', this.definition.params, id))
-      return decoded && take(decoded)
-    })
+    return this.#tracer.call('get', given, () =>
+      this.#fetcher.get(id, this.definition.params).then((decoded) => decoded && take(decoded)),
+    )
   }
 
   #peek(given: Id): T | undefined {

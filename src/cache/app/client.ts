@@ -12,6 +12,7 @@ import type { CacheClientContext } from './fetcher.js'
 import { Loader } from './loader.js'
 import { budgetOf } from './local.js'
 import { type CacheDefinition, type CacheOptions, checkDefinition, sameDefinition } from './options.js'
+import { Reader } from './reader.js'
 import { replaceTypes } from './types.js'
 
 /** Once the list is full, further caches need their options in every thread. */
@@ -34,7 +35,8 @@ export class CacheClient implements Client {
     const loader = new Loader(context, service, warnings)
     // Decoded objects take several times their encoded size, and the heap is the application's first.
     const budget = budgetOf(Math.floor(heapBytes() / 32))
-    this.#context = { ...context, service, warnings, loader, budget, stamps: new Stamps(memory.stamps) }
+    const stamps = new Stamps(memory.stamps)
+    this.#context = { ...context, service, warnings, loader, budget, stamps, reader: new Reader(context, service, stamps) }
     this.#definitions = new DefinitionList(memory.definitions, LAYOUT)
   }
 
@@ -64,12 +66,13 @@ export class CacheClient implements Client {
     return cache
   }
 
-  /** Tells the service of this thread's local hits now, ahead of a question about them. */
+  /** Tells the service of this thread's reads now, ahead of a question about them. */
   reportHits(): void {
-    for (const cache of this.#caches.values()) cache.local.report()
+    for (const cache of this.#caches.values()) cache.report()
   }
 
   close(): void {
+    this.reportHits()
     for (const cache of this.#caches.values()) cache.local.close()
     this.#context.loader.close()
   }

@@ -1,22 +1,24 @@
 import { show } from '../../base/check.js'
 import { type Deferred, deferred } from '../../base/deferred.js'
 import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
-import { ShortLivedMap } from '../../base/short-lived-map.js'
 import type { Warnings } from '../../base/warnings.js'
 import type { ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import { keyOf, unreadable } from '../shared/entry.js'
-import { type CacheCalls, expand, type FetchReply, HEARTBEAT_MS, type Hit, type Receipt } from '../shared/protocol.js'
-import { anyScopeStamp, keyStamp, type Stamps } from '../shared/stamps.js'
+import type { CacheCalls, CacheParams, FetchAnswer, Hit, Receipt } from '../shared/protocol.js'
+import type { Stamps } from '../shared/stamps.js'
 import { decode, type Decoded, type Encoding, type Sealed } from './codec.js'
 import type { Loaded, Loader, LoadJob, Source } from './loader.js'
 import type { Budget, Copy, LocalLayer } from './local.js'
 import type { CacheDefinition, ResolvedOptions } from './options.js'
+import type { Reader, Tallies } from './reader.js'
+import { SharedRequests } from './shared-requests.js'
 
 /** What the caches of one thread share. */
 export interface CacheClientContext extends ClientContext {
   service: Remote<CacheCalls>
   stamps: Stamps
+  reader: Reader
   loader: Loader
   /** For the caches without a `local.maxBytes` of their own. */
   budget: Budget
@@ -31,44 +33,50 @@ export interface Miss<T> {
 
 type Result<T> = Promise<Decoded<T | undefined>>
 
-interface SharedFetch<T> {
-  result: Result<T>
-  asOf: number
-  stamps: number[] | undefined
-  joiners: number
-}
+const ONLY = { only: true }
+const asAnswer = (hit: Hit): FetchAnswer => ({ hit })
 
-/**
- * One thread's way from a local miss to a value, for one cache.
- *
- * Callers of one id share a request, unless the id was invalidated after the request began: its answer may
- * then be older than a `delete` that the newcomer has awaited. Nor do they share one that the thread has
- * slept on, as a worker does that piscina parks: its answer may be of any age.
- */
+/** One thread's way from a local miss to a value, for one cache. */
 export class Fetcher<T> {
-  readonly #requests = new ShortLivedMap<string, SharedFetch<T>>()
+  readonly #requests: SharedRequests<Decoded<T | undefined>>
+  readonly #gets: SharedRequests<Decoded<T | undefined> | undefined>
+  readonly #tallies: Tallies
   readonly #context: CacheClientContext
   readonly #local: LocalLayer<T>
   readonly #name: string
   readonly #encoding: Encoding<T>
-  /** When the event loop was last seen to turn. Undefined while nothing watches it. */
-  #awakeAt: number | undefined
 
-  constructor(context: CacheClientContext, local: LocalLayer<T>, { params, encoding }: CacheDefinition<T>) {
+  constructor(context: CacheClientContext, local: LocalLayer<T>, { params, encoding }: CacheDefinition<T>, tallies: Tallies) {
+    this.#requests = new SharedRequests(context.clock, context.stamps, params.name, tallies.coalesced)
+    this.#gets = new SharedRequests(context.clock, context.stamps, params.name, tallies.coalesced)
+    this.#tallies = tallies
     this.#context = context
     this.#local = local
     this.#name = params.name
     this.#encoding = encoding
   }
 
-  one(miss: Miss<T>, source: Source<T>, resolved: ResolvedOptions): Result<T> {
-    const joined = this.#join(miss.id)
+  /** The store's fresh value, if it has one. */
+  get(id: string, params: CacheParams): Promise<Decoded<T | undefined> | undefined> {
+    const joined = this.#gets.join(id)
     if (joined) return joined
-    const { service, stamps, loader } = this.#context
+    const asOf = this.#context.stamps.latest
+    const accept = (hit: Hit | undefined): Decoded<T | undefined> | undefined => this.#accept(id, hit)
+    const follow = async (answer: Promise<FetchAnswer>): Promise<Decoded<T | undefined> | undefined> => accept((await answer).hit)
+    return this.#gets.share(id, asOf, this.#context.reader.read(params, id, ONLY, this.#tallies, accept, follow))
+  }
+
+  one(miss: Miss<T>, source: Source<T>, resolved: ResolvedOptions): Result<T> {
+    const joined = this.#requests.join(miss.id)
+    if (joined) return joined
+    const { reader, stamps, loader } = this.#context
     const asOf = stamps.latest
-    const answer = service.call('fetch', resolved.params, miss.id, miss.due && { refresh: miss.due.version })
-    const load = (job: LoadJob): Promise<Loaded<T>> => loader.run([job], source, resolved, this.#encoding)[0]
-    return this.#share(miss.id, asOf, this.#follow(miss, resolved, answer, load))
+    const hints = { crowd: this.#requests.size, refresh: miss.due?.version }
+    const follow = (answer: Promise<FetchAnswer>): Result<T> =>
+      this.#follow(miss, resolved, answer, (job) => loader.run([job], source, resolved, this.#encoding)[0])
+    const accept = (hit: Hit): Decoded<T | undefined> | Result<T> =>
+      this.#accept(miss.id, hit) ?? follow(this.#askAgain(resolved.params, miss.id, hit))
+    return this.#requests.share(miss.id, asOf, reader.read(resolved.params, miss.id, hints, this.#tallies, accept, follow))
   }
 
   /**
@@ -77,7 +85,7 @@ export class Fetcher<T> {
    */
   many(misses: Miss<T>[], source: Source<T>, resolved: ResolvedOptions): Result<T>[] {
     const asOf = this.#context.stamps.latest
-    const answers: Promise<FetchReply>[] = []
+    const answers: Promise<FetchAnswer>[] = []
     const gathered = new Map<LoadJob, Deferred<Loaded<T>>>()
     let places: Map<string, number> | undefined
     const runGathered = (): void => {
@@ -98,19 +106,19 @@ export class Fetcher<T> {
       return outcome.promise
     }
     const results = misses.map((miss) => {
-      const joined = this.#join(miss.id)
+      const joined = this.#requests.join(miss.id)
       if (joined) return joined
       const hints = { impatient: true, crowd: misses.length, refresh: miss.due?.version }
-      const answer = this.#context.service.call('fetch', resolved.params, miss.id, hints)
+      const answer = this.#context.reader.read(resolved.params, miss.id, hints, this.#tallies, asAnswer, (later) => later)
       answers.push(answer)
-      return this.#share(miss.id, asOf, this.#follow(miss, resolved, answer, gather))
+      return this.#requests.share(miss.id, asOf, this.#follow(miss, resolved, answer, gather))
     })
     const firstRound = Promise.allSettled(answers)
     return results
   }
 
   /** Decodes a hit and keeps it. One that cannot be decoded is reported, and is a miss. */
-  accept(id: string, hit: Hit | undefined): Decoded<T | undefined> | undefined {
+  #accept(id: string, hit: Hit | undefined): Decoded<T | undefined> | undefined {
     if (!hit) return undefined
     let decoded: Decoded<T | undefined>
     try {
@@ -128,58 +136,19 @@ export class Fetcher<T> {
     return decoded
   }
 
-  #join(id: string): Result<T> | undefined {
-    const request = this.#requests.get(id)
-    if (!request || this.#forgetIfSlept()) return undefined
-    request.stamps ??= [keyStamp(keyOf(this.#name, id)), anyScopeStamp(this.#name)]
-    if (!this.#context.stamps.unchanged(request.stamps, request.asOf)) return undefined
-    request.joiners++
-    return request.result
-  }
-
-  /** `asOf` is from before the request was sent. */
-  #share(id: string, asOf: number, result: Result<T>): Result<T> {
-    const request: SharedFetch<T> = { result, asOf, stamps: undefined, joiners: 0 }
-    this.#requests.set(id, request)
-    if (this.#awakeAt === undefined) this.#watchLoop()
-    const end = (): void => {
-      if (this.#requests.get(id) === request) this.#requests.delete(id)
-      if (request.joiners > 0) this.#context.service.tell('served', 'coalesced', this.#name, [id], [request.joiners], 0)
-    }
-    result.then(end, end)
-    return result
-  }
-
-  #watchLoop(): void {
-    this.#awakeAt = this.#context.clock.now()
-    const look = (): void => {
-      this.#forgetIfSlept()
-      this.#awakeAt = undefined
-      if (this.#requests.size > 0) this.#watchLoop()
-    }
-    this.#context.clock.after(HEARTBEAT_MS, look).unref()
-  }
-
-  #forgetIfSlept(): boolean {
-    if (this.#context.clock.now() - this.#awakeAt! <= 2 * HEARTBEAT_MS) return false
-    this.#requests.clear()
-    this.#awakeAt = this.#context.clock.now()
-    return true
-  }
-
   async #follow(
     { id, due }: Miss<T>,
     { params }: ResolvedOptions,
-    first: Promise<FetchReply>,
+    first: Promise<FetchAnswer>,
     load: (job: LoadJob) => Promise<Loaded<T>>,
   ): Result<T> {
     const { service, warnings } = this.#context
     try {
       // Each further round takes another process's write of something unreadable.
-      for (let answer = expand(await first); ;) {
+      for (let answer = await first; ;) {
         const stands = answer.offline && due && this.#context.clock.now() < due.validity.usableUntil
-        const ready = stands ? due.decoded : this.accept(id, answer.hit)
-        if (answer.retry) this.#requests.delete(id)
+        const ready = stands ? due.decoded : this.#accept(id, answer.hit)
+        if (answer.retry) this.#requests.forget(id)
         if (answer.load !== undefined) {
           const job = { id, load: answer.load, background: ready !== undefined, waitedMs: answer.waitedMs ?? 0 }
           const kept = load(job).then(({ sealed, receipt }) => this.keep(id, sealed, receipt))
@@ -187,14 +156,18 @@ export class Fetcher<T> {
           kept.catch((error: unknown) => this.#reportFailure(id, error))
         }
         if (ready) return ready
-        answer = expand(await service.call('fetch', params, id, { again: true, unreadable: answer.hit?.version }))
+        answer = await this.#askAgain(params, id, answer.hit)
       }
     } catch (error) {
-      const stale = this.accept(id, await service.call('fallback', params, id).catch(warnings.failed))
+      const stale = this.#accept(id, await service.call('fallback', params, id).catch(warnings.failed))
       if (!stale) throw error
       this.#reportFailure(id, error)
       return stale
     }
+  }
+
+  #askAgain(params: CacheParams, id: string, undecodable: Hit | undefined): Promise<FetchAnswer> {
+    return this.#context.service.call('fetch', params, id, { again: true, unreadable: undecodable?.version })
   }
 
   #reportFailure(id: string, cause: unknown): void {

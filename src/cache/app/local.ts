@@ -4,12 +4,10 @@ import { earliestRefreshMs, isFresh, shouldRefresh } from '../shared/freshness.j
 import { RECHECK_MS, type Validity } from '../shared/protocol.js'
 import { type Stamps, TICK_MS, tickAt } from '../shared/stamps.js'
 import type { Decoded } from './codec.js'
+import { MAX_REPORTED_IDS, REPORT_MS, type ReportReads } from './tally.js'
 
 /** A copy skips the clock only with this much time in hand, so the service thread may miss two ticks. */
 const MARGIN_MS = 3 * TICK_MS
-const REPORT_MS = 500
-/** Keeps the service thread's work on one report to a few milliseconds. */
-const MAX_REPORTED_IDS = 10_000
 const LEAST_ALLOWANCE = 16
 /** A dropped copy lingers until its hits are reported, so this many bytes of them bring the report forward. */
 const MAX_LINGERING_BYTES = 2 ** 20
@@ -60,8 +58,6 @@ export interface Budget {
 
 export const budgetOf = (maxBytes: number): Budget => ({ maxBytes, layers: new Set(), bytes: 0 })
 
-type ReportHits = (ids: string[], counts: number[], ageMs: number) => void
-
 /**
  * One thread's decoded values for one cache.
  *
@@ -88,7 +84,7 @@ export class LocalLayer<T> {
   readonly #maxEntries: number
   readonly #budget: Budget
   readonly #beta: number
-  readonly #reportHits: ReportHits
+  readonly #reportHits: ReportReads
   readonly #ring: Copy<T>[] = []
   #hand = 0
   #sweeper: Timer | undefined
@@ -99,7 +95,7 @@ export class LocalLayer<T> {
   #reportedAt = 0
   #timer: Timer | undefined
 
-  constructor(clock: Clock, stamps: Stamps, maxEntries: number, budget: Budget, beta: number, report: ReportHits) {
+  constructor(clock: Clock, stamps: Stamps, maxEntries: number, budget: Budget, beta: number, report: ReportReads) {
     this.#clock = clock
     this.#signs = stamps.signs
     this.#stamps = stamps

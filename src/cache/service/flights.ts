@@ -2,11 +2,12 @@ import { type Deferred, deferred } from '../../base/deferred.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { keyOf, type Lineage, packEntry, type Payload } from '../shared/entry.js'
 import { LEASE_MS, leaseMsFor, type Lifetime, restMsAfter, retentionMs } from '../shared/freshness.js'
+import type { Found } from '../shared/lookup.js'
 import { type CacheParams, HEARTBEAT_MS } from '../shared/protocol.js'
 import { scopeStamp } from '../shared/stamps.js'
 import type { LeaseReply } from '../stores/store.js'
 import { lateLineage } from './late-tags.js'
-import type { CacheServiceContext, Found } from './reader.js'
+import type { CacheServiceContext } from './reader.js'
 
 const RENEWALS_PER_LEASE = 5
 /** Even a value that is not to be cached stays this long, for the processes that waited for it. */

@@ -15,21 +15,21 @@ import {
   servesWhileLoading,
   shouldRefresh,
 } from '../shared/freshness.js'
+import { Generations } from '../shared/generations.js'
+import { type Found, hitOf, type Lookup, validityOf } from '../shared/lookup.js'
 import {
-  abridge,
   type CacheCalls,
   type CacheParams,
   type CacheStats,
   loadTimeout,
   RECHECK_MS,
 } from '../shared/protocol.js'
-import type { FetchAnswer, FetchHints, FetchReply, Hit, Receipt, Validity } from '../shared/protocol.js'
+import type { FetchAnswer, FetchHints, Hit, Receipt } from '../shared/protocol.js'
 import { anyScopeStamp, keyStamp, scopeStamp, Stamps, TICK_MS } from '../shared/stamps.js'
 import { type CacheStore, type StoreListener, tokenSource, unlessOutage } from '../stores/store.js'
 import { Flights } from './flights.js'
-import { Generations } from './generations.js'
 import { PromptWrites } from './prompt-writes.js'
-import { type CacheServiceContext, type Found, type Lookup, Reader } from './reader.js'
+import { type CacheServiceContext, Reader } from './reader.js'
 
 /** Reads a second in this process from which a key's hot copies are used. */
 const HOT_PER_SECOND = 100
@@ -63,7 +63,6 @@ export class CacheService implements Service, StoreListener {
 
   readonly calls: CacheCalls = {
     fetch: (thread, params, id, hints) => this.#opened().#fetch(thread, params, id, hints),
-    get: (_, params, id) => this.#opened().#get(params, id),
     fallback: async (_, params, id) => {
       const key = keyOf(params.name, id)
       const { found } = await this.#opened().#reader.lookUp(params, key, 0)
@@ -71,7 +70,7 @@ export class CacheService implements Service, StoreListener {
     },
     finish: async (_, load, payload, lifetime, lateTags) => {
       const [found, request] = (await this.#opened().#flights.finish(load, payload, lifetime, lateTags)) ?? []
-      return found && { version: found.version, validity: this.#validityOf(found, request!.params, request!.key) }
+      return found && { version: found.version, validity: validityOf(found, request!.params, request!.key, this.#context.clock.now()) }
     },
     fail: (_, load) => this.#flights.fail(load),
     heartbeat: (thread, deserted) => this.#flights.heard(thread, deserted),
@@ -123,7 +122,8 @@ export class CacheService implements Service, StoreListener {
 
   constructor(context: ServiceContext, store: CacheStore, memory: SharedArrayBuffer, readCounts: ReadCounts) {
     const { clock, report } = context
-    const parts = { store, stats: this.stats, stamps: new Stamps(memory), generations: new Generations(clock, store) }
+    const stamps = new Stamps(memory)
+    const parts = { store, stats: this.stats, stamps, generations: new Generations(clock, store, stamps) }
     this.#context = { ...context, ...parts, newToken: tokenSource(clock), absorb: unlessOutage(report) }
     this.#reader = new Reader(this.#context)
     this.#flights = new Flights(this.#context)
@@ -141,7 +141,6 @@ export class CacheService implements Service, StoreListener {
   retired(scope: string): void {
     this.#context.stamps.raise(scopeStamp(scope))
     this.#context.stamps.raise(anyScopeStamp(cacheOf(scope)))
-    this.#context.generations.forget(scope)
     this.#reader.forgetAll()
     this.#flights.retired(scope)
   }
@@ -152,7 +151,6 @@ export class CacheService implements Service, StoreListener {
 
   doubt(): void {
     this.#context.stamps.raiseAll()
-    this.#context.generations.forgetAll()
     this.#reader.forgetAll()
     this.#flights.doubt()
   }
@@ -195,12 +193,12 @@ export class CacheService implements Service, StoreListener {
     return this
   }
 
-  async #fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints = {}): Promise<FetchReply> {
+  async #fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints = {}): Promise<FetchAnswer> {
     const { clock } = this.#context
     const key = keyOf(params.name, id)
     const startedAt = clock.now()
     const leftMs = (): number => startedAt + params.loadTimeoutMs - clock.now()
-    let lookup = await (hints.again ? this.#reader.lookUp(params, key, 0) : this.#firstLookUp(params, id, key))
+    let lookup = await (hints.again ? this.#reader.lookUp(params, key, 0) : this.#firstLookUp(params, id, key, hints))
     /** The ticket of the load that this call has waited for. Its value will do, however short its life. */
     let awaited: string | undefined
     const counted = (answer: FetchAnswer): FetchAnswer => {
@@ -216,8 +214,9 @@ export class CacheService implements Service, StoreListener {
     for (; ; lookup = await this.#reader.lookUp(params, key, 0)) {
       const found = lookup.found?.version === hints.unreadable ? undefined : lookup.found
       if (found && (found.version === awaited || !this.#needsLoad(found, params, hints))) {
-        return abridge(counted({ hit: this.#hitOf(found, params, key) }))
+        return counted({ hit: this.#hitOf(found, params, key) })
       }
+      if (hints.only) return counted({})
       if (this.#closed || thread.gone) throw closedError()
       if (awaited !== undefined && leftMs() <= 0) throw loadTimeout(params, id)
 
@@ -250,16 +249,6 @@ export class CacheService implements Service, StoreListener {
     }
   }
 
-  async #get(params: CacheParams, id: string): Promise<Hit | undefined> {
-    const key = keyOf(params.name, id)
-    const { found, seen } = await this.#firstLookUp(params, id, key)
-    const stats = this.stats.of(params.name)
-    if (seen === undefined) stats.offlineReads++
-    const hit = found && isFresh(found.lifetime, this.#ageOf(found)) ? this.#hitOf(found, params, key) : undefined
-    stats[hit ? 'storeHits' : 'misses']++
-    return hit
-  }
-
   #set(params: CacheParams, id: string, payload: Payload, lifetime: Lifetime): Promise<Receipt | undefined> {
     const { clock, store, stamps, newToken } = this.#context
     const key = keyOf(params.name, id)
@@ -272,7 +261,7 @@ export class CacheService implements Service, StoreListener {
       const lineage = await generations
       const [version, at] = [newToken(), clock.now()]
       const found: Found = { lifetime, lineage, payload, version, storedAt: at, confirmedAt: at, asOf }
-      let validity = this.#validityOf(found, params, key)
+      let validity = validityOf(found, params, key, at)
       try {
         await store.write(key, { version, bytes: packEntry(found), keepMs })
         // News of another's write may be of one that came after this.
@@ -289,8 +278,9 @@ export class CacheService implements Service, StoreListener {
     return this.#awaitedOnClose(this.#inTurn(key, write))
   }
 
-  #firstLookUp(params: CacheParams, id: string, key: string): Promise<Lookup> {
+  #firstLookUp(params: CacheParams, id: string, key: string, { known }: FetchHints): Lookup | Promise<Lookup> {
     this.#readCounts.add(params.name, id, 1)
+    if (known) return known
     const hot = params.hotCopies > 0 && this.#readCounts.recentCount(params.name, id) >= HOT_PER_SECOND
     return this.#reader.lookUp(params, key, hot ? params.hotCopies : 0)
   }
@@ -307,9 +297,8 @@ export class CacheService implements Service, StoreListener {
   #needsLoad({ lifetime, version, storedAt }: Found, { beta }: CacheParams, hints: FetchHints): boolean {
     const { clock } = this.#context
     const ageMs = clock.now() - storedAt
-    return (
-      version === hints.refresh || !isFresh(lifetime, ageMs) || shouldRefresh(lifetime, ageMs, beta, clock.random())
-    )
+    if (!isFresh(lifetime, ageMs) || version === (hints.refresh ?? hints.picked)) return true
+    return !hints.only && shouldRefresh(lifetime, ageMs, beta, clock.random())
   }
 
   #ageOf(found: Found): number {
@@ -317,21 +306,7 @@ export class CacheService implements Service, StoreListener {
   }
 
   #hitOf(found: Found, params: CacheParams, key: string, untilAgeMs?: number): Hit {
-    return {
-      payload: found.payload,
-      version: found.version,
-      validity: this.#validityOf(found, params, key, untilAgeMs),
-    }
-  }
-
-  /** A thread may keep the value while it is fresh, or else until the age given. */
-  #validityOf(found: Found, { name, localTtlMs }: CacheParams, key: string, untilAgeMs?: number): Validity | undefined {
-    if (localTtlMs === 0) return undefined
-    const { lifetime, lineage, storedAt, confirmedAt, asOf } = found
-    const usableUntil = Math.min(storedAt + (untilAgeMs ?? lifetime.freshMs), confirmedAt + localTtlMs)
-    if (usableUntil <= this.#context.clock.now()) return undefined
-    const stamps = [keyStamp(key), ...lineage.map(([tag]) => scopeStamp(keyOf(name, tag)))]
-    return { lifetime, storedAt, usableUntil, asOf, stamps }
+    return hitOf(found, params, key, this.#context.clock.now(), untilAgeMs)
   }
 
   #awaitedOnClose<T>(write: Promise<T>): Promise<T> {

@@ -54,16 +54,16 @@ export function packEntry({ lifetime, lineage, payload }: Entry): Buffer {
 }
 
 /** Throws an Error that says what is wrong with the bytes. */
-export function unpackEntry(bytes: Buffer): Entry {
-  const { lifetime, lineage, payloadStart } = unpackHead(bytes)
-  return { lifetime, lineage, payload: unpackPayload(String.fromCharCode(bytes[1]), bytes, payloadStart) }
+export function unpackEntry(bytes: Buffer, start: number = 0, end: number = bytes.length): Entry {
+  const { lifetime, lineage, payloadStart } = unpackHead(bytes, start, end)
+  return { lifetime, lineage, payload: unpackPayload(String.fromCharCode(bytes[start + 1]), bytes, payloadStart, end) }
 }
 
-export function unpackHead(bytes: Buffer): Omit<Entry, 'payload'> & { payloadStart: number } {
-  if (bytes.length < HEAD_START) throw new Error('it is not a cache entry')
-  if (bytes[0] !== FORMAT) throw new Error(`its format is ${bytes[0]}, and this version reads format ${FORMAT}`)
-  const payloadStart = HEAD_START + bytes.readUInt32BE(2)
-  const head: unknown = payloadStart <= bytes.length && JSON.parse(bytes.toString('utf8', HEAD_START, payloadStart))
+export function unpackHead(bytes: Buffer, start: number = 0, end: number = bytes.length): Omit<Entry, 'payload'> & { payloadStart: number } {
+  if (end - start < HEAD_START) throw new Error('it is not a cache entry')
+  if (bytes[start] !== FORMAT) throw new Error(`its format is ${bytes[start]}, and this version reads format ${FORMAT}`)
+  const payloadStart = start + HEAD_START + bytes.readUInt32BE(start + 2)
+  const head: unknown = payloadStart <= end && JSON.parse(bytes.toString('utf8', start + HEAD_START, payloadStart))
   if (!isHead(head)) throw new Error('its head is damaged')
   const [freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs, lineage] = head
   return { lifetime: { freshMs, staleWhileRevalidateMs, staleIfErrorMs, loadMs }, lineage, payloadStart }
@@ -74,10 +74,10 @@ export function unreadable(key: string, cause: unknown): HotlaneError {
   return new HotlaneError('ENTRY_UNREADABLE', message, { cause })
 }
 
-function unpackPayload(kind: string, bytes: Buffer, start: number): Payload {
-  if (kind === 'j' || kind === 'd') return { kind, data: bytes.toString('utf8', start) }
+function unpackPayload(kind: string, bytes: Buffer, start: number, end: number): Payload {
+  if (kind === 'j' || kind === 'd') return { kind, data: bytes.toString('utf8', start, end) }
   // A copy, because cloning a view clones the whole socket buffer behind it.
-  if (kind === 'b' || kind === 'c') return { kind, data: new Uint8Array(bytes.subarray(start)) }
+  if (kind === 'b' || kind === 'c') return { kind, data: new Uint8Array(bytes.subarray(start, end)) }
   if (kind === 'u') return { kind, data: '' }
   throw new Error('its kind of payload is unknown')
 }

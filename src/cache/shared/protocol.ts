@@ -25,6 +25,12 @@ export interface CacheParams {
 }
 
 export interface FetchHints {
+  /** Only a fresh value is wanted, and nothing is to be loaded. */
+  only?: boolean
+  /** What the thread's own read has found, as in a `Lookup` that has nothing to serve. */
+  known?: { seen?: string }
+  /** The version that the thread has just read, and XFetch has picked for a refresh. */
+  picked?: string
   /** The version of the thread's fresh copy, which XFetch has picked for a refresh. */
   refresh?: string
   /** A version that the thread could not decode. */
@@ -71,18 +77,7 @@ export interface FetchAnswer {
   busy?: true
 }
 
-/** An answer on the port. A JSON hit that no thread keeps goes as a pair, which clones in half the time. */
-export type FetchReply = FetchAnswer | [version: string, json: string]
-
-export function abridge(answer: FetchAnswer): FetchReply {
-  const { hit, load } = answer
-  return hit?.payload.kind === 'j' && !hit.validity && load === undefined ? [hit.version, hit.payload.data] : answer
-}
-
-export function expand(reply: FetchReply): FetchAnswer {
-  if (!Array.isArray(reply)) return reply
-  return { hit: { version: reply[0], payload: { kind: 'j', data: reply[1] }, validity: undefined } }
-}
+export type Served = 'localHits' | 'storeHits' | 'misses' | 'coalesced'
 
 /** Figures of all caches and threads since the engine started. Other threads' hits arrive within half a second. */
 export interface CacheStats {
@@ -107,8 +102,7 @@ export interface CacheStats {
 }
 
 export interface CacheCalls {
-  fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints | undefined): Promise<FetchReply>
-  get(thread: Thread, params: CacheParams, id: string): Promise<Hit | undefined>
+  fetch(thread: Thread, params: CacheParams, id: string, hints: FetchHints | undefined): Promise<FetchAnswer>
   /** The entry, if it may stand in for a failed load. */
   fallback(thread: Thread, params: CacheParams, id: string): Promise<Hit | undefined>
   /** `lateTags` are those that the loader has added to its call's. */
@@ -137,7 +131,7 @@ export interface CacheCalls {
   /** Reads that never reached the service. `ageMs` is that of the latest. */
   served(
     thread: Thread,
-    how: 'localHits' | 'coalesced',
+    how: Served,
     name: string,
     ids: string[],
     counts: number[],

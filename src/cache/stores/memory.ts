@@ -59,7 +59,9 @@ export class MemoryCacheStore implements CacheStore {
 
   async read(key: string): Promise<Stored | undefined> {
     const held = this.#held(key)
-    return held && { version: held.version, ageMs: this.#clock.now() - held.storedAt, bytes: held.bytes }
+    if (!held) return undefined
+    const { version, storedAt, bytes } = held
+    return { version, ageMs: this.#clock.now() - storedAt, bytes, start: 0, end: bytes.length }
   }
 
   async lease(key: string, { holder, seen, urgent, leaseMs }: LeaseRequest): Promise<LeaseReply> {

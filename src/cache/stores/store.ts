@@ -22,7 +22,10 @@ export interface Stored {
   /** Unique to one write. For a loaded value, the ticket of its load. */
   version: string
   ageMs: number
+  /** The entry lies in a part of these, since a view of it would cost as much as reading it. */
   bytes: Buffer
+  start: number
+  end: number
 }
 
 export interface Written {
@@ -61,13 +64,19 @@ export interface StoreListener {
   doubt(): void
 }
 
-export interface CacheStore {
+/** The part of a store that a hit needs. An application thread has only this. */
+export interface EntrySource {
+  /** With `copies`, the answer may come from one of that many hot copies. */
+  read(key: string, copies: number): Promise<Stored | undefined>
+  /** A scope's generation, or '' if it has none. */
+  generation(scope: string): Promise<string>
+}
+
+export interface CacheStore extends EntrySource {
   /** Whether it has several nodes to keep hot copies on. */
   readonly makesCopies: boolean
   /** Called once, before the first use, so that an engine without a cache pays for none. */
   open(listener: StoreListener): void
-  /** With `copies`, the answer may come from one of that many hot copies. */
-  read(key: string, copies: number): Promise<Stored | undefined>
   lease(key: string, request: LeaseRequest): Promise<LeaseReply>
   renew(key: string, holder: string, leaseMs: number): Promise<void>
   /** `restMs` is 0 unless the load failed. */
@@ -78,8 +87,6 @@ export interface CacheStore {
   write(key: string, entry?: Written): Promise<void>
   /** Why a call for one of these keys or scopes would have to wait, if that is known. */
   outage(keys: readonly string[], scopes: readonly string[]): HotlaneError | undefined
-  /** A scope's generation, or '' if it has none. */
-  generation(scope: string): Promise<string>
   /** A scope's generation, which is `candidate` if it had none, kept for at least `keepMs`. */
   keepGeneration(scope: string, candidate: string, keepMs: number, patient: boolean): Promise<string>
   retire(scope: string): Promise<void>

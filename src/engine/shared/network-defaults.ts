@@ -1,6 +1,7 @@
 // Node keeps the defaults of TLS, DNS and sockets for each thread, and the service thread starts without the
 // application's flags. So their values are copied, whether a flag, NODE_OPTIONS or a call has set them.
 import { isDeepStrictEqual } from 'node:util'
+import type { TlsOptions } from '../../base/tls.js'
 import { mayUseTls, type Target } from '../../redis/shared/target.js'
 import { mayUseTls as sqlMayUseTls, type Target as SqlTarget } from '../../sql/shared/target.js'
 
@@ -21,6 +22,14 @@ const PLACES: readonly Place[] = [
   ['net', 'getDefaultAutoSelectFamilyAttemptTimeout', 'setDefaultAutoSelectFamilyAttemptTimeout'],
 ]
 
+const OPTIONS: Record<string, keyof TlsOptions> = {
+  DEFAULT_MIN_VERSION: 'minVersion',
+  DEFAULT_MAX_VERSION: 'maxVersion',
+  DEFAULT_CIPHERS: 'ciphers',
+  DEFAULT_ECDH_CURVE: 'ecdhCurve',
+  getCACertificates: 'ca',
+}
+
 /** This thread's defaults, as far as the engine may need them: loading TLS and its authorities takes milliseconds. */
 export function networkDefaultsFor(redis: (Target | undefined)[], sql: SqlTarget | undefined): NetworkDefaults {
   const servers = redis.filter((target) => target !== undefined)
@@ -37,6 +46,11 @@ export function adoptNetworkDefaults(defaults: NetworkDefaults): void {
     if (write) (moduleAt(place)[write] as ((value: unknown) => void) | undefined)?.(value)
     else moduleAt(place)[read] = value
   }
+}
+
+/** The same defaults as options of `tls.connect`, for threads whose own are not hotlane's to change. */
+export function tlsOptionsOf(defaults: NetworkDefaults): TlsOptions {
+  return Object.fromEntries(defaults.flatMap(([[, read], value]) => (read in OPTIONS && value ? [[OPTIONS[read], value]] : [])))
 }
 
 function valueAt(place: Place): unknown {

@@ -2,7 +2,7 @@ import type { Clock, Timer } from '../../base/clock.js'
 import { type HotlaneError, toHotlaneError } from '../../base/errors.js'
 import { socketsWork } from '../../base/unfaked.js'
 import { RedisClient } from '../../redis/client.js'
-import { endpointOf, trusting } from '../../redis/endpoint.js'
+import { endpointOf, withTlsDefaults } from '../../redis/endpoint.js'
 import type { Control } from '../shared/control.js'
 import type { Directions } from '../shared/protocol.js'
 
@@ -128,7 +128,7 @@ export class DirectRedis {
     this.used = true
     const { clock, control } = this.#context
     try {
-      const { prefix, timeoutMs, targets, trusted } = await this.#ask()
+      const { prefix, timeoutMs, targets, tls } = await this.#ask()
       const loading = Promise.all(targets.map(({ target }) => endpointOf(target)))
       const endpoints = await clock.within(loading, timeoutMs, () => new Error('a module did not answer'))
       const report = (error: unknown): void => this.#context.report(toHotlaneError(error))
@@ -136,7 +136,7 @@ export class DirectRedis {
       // The service thread reports outages.
       const context = { clock, timeoutMs, direct: true, report: () => {} }
       this.#links = targets.map(({ target, known }, index) => {
-        const client = new RedisClient(target, trusting(endpoints[index], trusted), context, known)
+        const client = new RedisClient(target, withTlsDefaults(endpoints[index], tls), context, known)
         return { client, moves: control.movesOf(index), requests: 0 }
       })
       this.#idleTimer = clock.every(IDLE_MS, () => this.#restIdle()).unref()

@@ -1,5 +1,6 @@
 import type { MessagePort } from 'node:worker_threads'
 import type { PlainError } from '../../base/errors.js'
+import type { TlsOptions } from '../../base/tls.js'
 import type { Place } from '../../redis/endpoint.js'
 import type { Target } from '../../redis/shared/target.js'
 import type { Thread } from './contract.js'
@@ -47,8 +48,8 @@ export interface Directions {
   timeoutMs: number
   /** The engine's Redis comes first if there is one, then the lock nodes. `known` is where a Cluster's primaries are. */
   targets: { target: Target; known: Place[] }[]
-  /** The certificate authorities that the creating thread trusts. */
-  trusted: string[] | undefined
+  /** The creating thread's defaults. */
+  tls: TlsOptions
 }
 
 /** The calls that belong to no feature. */

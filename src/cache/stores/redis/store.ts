@@ -1,9 +1,11 @@
 import { LRUCache } from 'lru-cache'
 import type { Clock } from '../../../base/clock.js'
 import { deferred } from '../../../base/deferred.js'
-import { HotlaneError } from '../../../base/errors.js'
+import { closedError, HotlaneError } from '../../../base/errors.js'
 import type { RedisClient } from '../../../redis/client.js'
 import type { Connection } from '../../../redis/connection.js'
+import { Merger } from '../../../redis/merger.js'
+import { type Argument, MAX_ARGUMENTS, type Request, Script } from '../../../redis/script.js'
 import { SLOT_COUNT } from '../../../redis/shared/target.js'
 import { slotTag } from '../../../redis/slots.js'
 import { MIN_BYTES_PER_MS } from '../../../redis/watchdog.js'
@@ -12,17 +14,38 @@ import { LEASE_MS } from '../../shared/freshness.js'
 import type { CacheStore, LeaseReply, LeaseRequest, Stored, StoreListener, Written } from '../store.js'
 import { tokenSource, unlessOutage } from '../store.js'
 import { RecentWrites, type Repair } from './recent-writes.js'
-import { LARGE_BYTES, type Route, Sender } from './sender.js'
+import { GENERATION, LARGE_BYTES, MAX_KEYS, parseEntries, READ, RedisEntrySource, TOO_LARGE } from './source.js'
+import echoLua from './lua/echo.lua.js'
+import enlistLua from './lua/enlist.lua.js'
+import leaseLua from './lua/lease.lua.js'
+import releaseLua from './lua/release.lua.js'
+import renewLua from './lua/renew.lua.js'
+import retireLua from './lua/retire.lua.js'
+import writeLua from './lua/write.lua.js'
+
+// Each takes many keys, and replies per key.
+const ECHO = new Script(echoLua)
+const ENLIST = new Script(enlistLua)
+const LEASE = new Script(leaseLua)
+const RELEASE = new Script(releaseLua)
+const RENEW = new Script(renewLua)
+const RETIRE = new Script(retireLua)
+const WRITE = new Script(writeLua)
 
 const COPY_MS = 2000
 /** An entry remembers a copy until that is gone for certain: it is made within its lease, and then lives COPY_MS. */
 const ENLIST_MS = LEASE_MS + COPY_MS + 1000
-const SPACE = 0x20
-/** What read.lua says of an entry that it leaves out. */
-const TOO_LARGE = 1
 /** How far the clocks of a primary and its successor are taken to differ. */
 const SKEW_MS = 1000
+const MAX_REQUEST_BYTES = 2 ** 20
 const MAX_STRAGGLERS = 10_000
+
+/**
+ * 'prompt' is `sendPromptly`. The others wait for a Redis that is away, and 'repeatable' also outlasts a lost reply.
+ * 'bulk' is for large entries: it has connections of its own, so that nothing else waits behind one.
+ */
+type Route = 'prompt' | 'once' | 'repeatable' | 'bulk'
+type KeyCall = [key: string, ...args: Argument[]]
 
 /** The hash tags of an entry's hot copies, or 0 if the write was refused. */
 type WriteReply = string | 0
@@ -45,7 +68,8 @@ export class RedisCacheStore implements CacheStore {
   readonly #echoes = new Map<string, () => void>()
   readonly #clock: Clock
   readonly #redis: RedisClient
-  readonly #sender: Sender
+  readonly #source: RedisEntrySource
+  readonly #mergers = new Map<Script, Partial<Record<Route, Merger<KeyCall, unknown[], unknown>>>>()
   readonly #absorb: (error: unknown) => void
   readonly #newToken: () => string
   readonly #stem: string
@@ -58,15 +82,19 @@ export class RedisCacheStore implements CacheStore {
   /** Both are set by `open`, which comes before any write. */
   #recent: RecentWrites | undefined
   #listener: StoreListener | undefined
+  /** Holds requests back for as long as it is set. */
+  #starting: Promise<unknown> | undefined
+  #bulk: RedisClient | undefined
+  #closed = false
 
   constructor(context: ServiceContext, redis: RedisClient) {
     this.makesCopies = redis.cluster
     this.#clock = context.clock
     this.#redis = redis
-    this.#sender = new Sender(context, redis)
+    this.#source = new RedisEntrySource(context, redis, () => this.#starting)
     this.#absorb = unlessOutage(context.report)
     this.#newToken = tokenSource(context.clock)
-    this.#stem = `${context.prefix}hl:c1:`
+    this.#stem = this.#source.stem
     this.#channel = `${this.#stem}news`
     this.#origin = this.#newToken()
     redis.watch(() => (this.#primaries = undefined))
@@ -74,22 +102,22 @@ export class RedisCacheStore implements CacheStore {
 
   /** The first requests wait until invalidations flow, or it is plain that they will not. */
   open(listener: StoreListener): void {
-    const [redis, sender] = [this.#redis, this.#sender]
+    const redis = this.#redis
     this.#listener = listener
     this.#recent = new RecentWrites(this.#clock, redis, this.#absorb)
     redis.subscribe(this.#channel, {
       message: (text) => this.#hear(text, listener),
       // Copies are dropped when the channel returns, not when it fails: they are what readers have while Redis is away.
-      live: (live) => (this.#flowing = live) && !sender.starting && listener.doubt(),
+      live: (live) => (this.#flowing = live) && !this.#starting && listener.doubt(),
     })
     const decided = (): boolean => (this.#flowing && redis.connected) || redis.nodes().some((node) => node.failure)
-    sender.starting = this.#clock.until(decided, sender.patienceMs).finally(() => (sender.starting = undefined))
+    this.#starting = this.#clock.until(decided, this.#source.patienceMs).finally(() => (this.#starting = undefined))
   }
 
   read(key: string, copies: number): Promise<Stored | undefined> {
     const entryKey = this.#entryKey(key)
     const tag = copies > 0 && this.makesCopies && this.#pickCopy(entryKey, copies)
-    return tag ? this.#readCopy(key, tag) : this.#read(entryKey, 'prompt')
+    return tag ? this.#readCopy(key, tag) : this.#read(entryKey)
   }
 
   lease(key: string, request: LeaseRequest): Promise<LeaseReply> {
@@ -97,11 +125,11 @@ export class RedisCacheStore implements CacheStore {
   }
 
   renew(key: string, holder: string, leaseMs: number): Promise<void> {
-    return this.#sender.call('renew', 'prompt', this.#entryKey(key), holder, leaseMs)
+    return this.#call(RENEW, 'prompt', this.#entryKey(key), holder, leaseMs)
   }
 
   release(key: string, holder: string, restMs: number): Promise<void> {
-    return this.#sender.call('release', 'prompt', this.#entryKey(key), holder, restMs, ...this.#news('settled', key))
+    return this.#call(RELEASE, 'prompt', this.#entryKey(key), holder, restMs, ...this.#news('settled', key))
   }
 
   async fill(key: string, { version, bytes, keepMs }: Written): Promise<boolean> {
@@ -110,14 +138,14 @@ export class RedisCacheStore implements CacheStore {
     if (route === 'bulk') {
       // The ticket must outlast the journey.
       const ticketMs = LEASE_MS + Math.ceil(bytes.length / MIN_BYTES_PER_MS)
-      await this.#sender.sendPromptly(
+      await this.#source.sendPromptly(
         this.#redis.slotOf(entryKey),
         { args: ['pexpire', entryKey, ticketMs, 'GT'] },
         true,
       )
     }
     const args = [version, version, bytes, 0, keepMs, ...this.#news('settled', key)]
-    const copies = await this.#sender.call<WriteReply>('write', route, entryKey, ...args)
+    const copies = await this.#call<WriteReply>(WRITE, route, entryKey, ...args)
     // A copy that survives holds the value before this one, which nobody has invalidated.
     if (copies) await this.#deleteCopies('prompt', key, copies, ['', '']).catch(this.#absorb)
     return copies !== 0
@@ -132,22 +160,22 @@ export class RedisCacheStore implements CacheStore {
 
   outage(keys: readonly string[], scopes: readonly string[]): HotlaneError | undefined {
     const redisKeys = [...keys.map((key) => this.#entryKey(key)), ...scopes.map((scope) => `${this.#stem}g:${scope}`)]
-    return redisKeys.some((key) => this.#sender.isAway(key)) ? this.#redis.unavailable() : undefined
+    return redisKeys.some((key) => this.#isAway(key)) ? this.#redis.unavailable() : undefined
   }
 
   generation(scope: string): Promise<string> {
-    return this.keepGeneration(scope, '', 0, false)
+    return this.#source.generation(scope)
   }
 
   keepGeneration(scope: string, candidate: string, keepMs: number, patient: boolean): Promise<string> {
     const route = patient ? 'repeatable' : 'prompt'
-    return this.#sender.call('generation', route, `${this.#stem}g:${scope}`, candidate, keepMs)
+    return this.#call(GENERATION, route, `${this.#stem}g:${scope}`, candidate, keepMs)
   }
 
   async retire(scope: string): Promise<void> {
     const redisKey = `${this.#stem}g:${scope}`
     const send = (): Promise<unknown> =>
-      this.#sender.call('retire', 'repeatable', redisKey, ...this.#news('retired', scope))
+      this.#call(RETIRE, 'repeatable', redisKey, ...this.#news('retired', scope))
     await send()
     this.#recent?.note(redisKey, { remove: () => send().finally(() => this.#listener?.retired(scope)) })
   }
@@ -162,7 +190,51 @@ export class RedisCacheStore implements CacheStore {
   }
 
   close(): void {
-    this.#sender.close()
+    this.#closed = true
+    this.#bulk?.close()
+  }
+
+  /** One tick's calls of a script share a request, slot by slot. */
+  #call<R>(script: Script, route: Route, ...call: KeyCall): Promise<R> {
+    const mergers = this.#mergers.get(script) ?? {}
+    this.#mergers.set(script, mergers)
+    // A value counts for as many arguments as fill the same share of a request.
+    const bytes = call.find((arg) => typeof arg === 'object')?.length ?? 0
+    const weight = Math.max(call.length, (bytes * MAX_ARGUMENTS) / MAX_REQUEST_BYTES)
+    return (mergers[route] ??= this.#mergerFor(script, route)).add(this.#redis.slotOf(call[0]), call, weight) as Promise<R>
+  }
+
+  #mergerFor(script: Script, route: Route): Merger<KeyCall, unknown[], unknown> {
+    const send = (slot: number, calls: KeyCall[]): Promise<unknown[]> => {
+      const [keys, args] = [calls.map(([key]) => key), calls.flatMap((call) => call.slice(1))]
+      const request = script.request(keys, args)
+      if (route === 'prompt') return this.#source.sendPromptly(slot, request, false)
+      if (route === 'bulk') return this.#sendBulk(slot, request, false) as Promise<unknown[]>
+      const policy = { repeatable: route === 'repeatable', before: () => this.#starting }
+      return this.#redis.send(slot, request, policy) as Promise<unknown[]>
+    }
+    return new Merger({
+      clock: this.#clock,
+      maxCalls: route === 'bulk' ? 1 : MAX_KEYS,
+      // A `set` must ask for its generation before a later `clear` ends it, so no script may overtake another.
+      byTick: true,
+      slotOf: ([key]) => this.#redis.slotOf(key),
+      send,
+      split: (replies) => replies,
+    })
+  }
+
+  async #sendBulk(slot: number, request: Request, repeatable: boolean): Promise<unknown> {
+    if (this.#closed) throw closedError()
+    return (this.#bulk ??= this.#redis.duplicate()).send(slot, request, { repeatable })
+  }
+
+  /** Whether a key's node is down or silent. While the first connection is being made, it is neither. */
+  #isAway(key: string): boolean {
+    const slot = this.#redis.slotOf(key)
+    const node = this.#redis.nodeOf(slot)
+    if (!node) return this.#redis.outage(slot) !== undefined
+    return node.failure !== undefined || node.silentMs >= this.#source.patienceMs
   }
 
   #entryKey(key: string): string {
@@ -183,7 +255,7 @@ export class RedisCacheStore implements CacheStore {
     const route = bytes.length > LARGE_BYTES || this.#stragglers.has(key) ? 'bulk' : entry ? 'once' : 'repeatable'
     if (route === 'bulk') this.#stragglers.set(key, true)
     const args = ['', version, bytes, 0, keepMs, ...news]
-    const copies = await this.#sender.call<WriteReply>('write', route, this.#entryKey(key), ...args)
+    const copies = await this.#call<WriteReply>(WRITE, route, this.#entryKey(key), ...args)
     if (route === 'bulk') this.#stragglers.delete(key)
     if (!copies) return
     // Announced again, as another process may have filled its local layer from a copy in the meantime.
@@ -210,8 +282,8 @@ export class RedisCacheStore implements CacheStore {
     const [message, heard] = [`echo ${this.#newToken()}`, deferred<void>()]
     this.#echoes.set(message, heard.resolve)
     try {
-      await this.#sender.call('echo', 'prompt', key, this.#channel, message)
-      await this.#clock.within(heard.promise, this.#sender.patienceMs, deaf)
+      await this.#call(ECHO, 'prompt', key, this.#channel, message)
+      await this.#clock.within(heard.promise, this.#source.patienceMs, deaf)
     } finally {
       this.#echoes.delete(message)
     }
@@ -225,15 +297,17 @@ export class RedisCacheStore implements CacheStore {
   }
 
   async #lease(redisKey: string, { holder, seen, urgent, leaseMs, keepMs }: LeaseRequest): Promise<LeaseReply> {
-    const reply = this.#sender.call('lease', 'prompt', redisKey, holder, seen, +urgent, leaseMs, keepMs)
+    const reply = this.#call(LEASE, 'prompt', redisKey, holder, seen, +urgent, leaseMs, keepMs)
     const [state, ticket, waitMs, failures] = (await reply) as [LeaseReply['state'], string, number, number]
     return { state, ticket, waitMs, failures }
   }
 
-  #read(redisKey: string, route: Route): Promise<Stored | undefined> {
-    return this.#sender
-      .call<Buffer | 0 | typeof TOO_LARGE>('read', route, redisKey)
-      .then((reply) => (reply === TOO_LARGE ? this.#read(redisKey, 'bulk') : parseStored(reply)))
+  #read(redisKey: string): Promise<Stored | undefined> {
+    return this.#source.readAt(redisKey).catch(async (error: unknown) => {
+      if (error !== TOO_LARGE) throw error
+      const reply = await this.#sendBulk(this.#redis.slotOf(redisKey), READ.request([redisKey], [], true), true)
+      return parseEntries(reply as Buffer)[0] as Stored | undefined
+    })
   }
 
   /**
@@ -250,10 +324,10 @@ export class RedisCacheStore implements CacheStore {
 
   async #readCopy(key: string, tag: string): Promise<Stored | undefined> {
     const copyKey = this.#copyKey(key, tag)
-    const copy = await this.#read(copyKey, 'prompt').catch(this.#absorb)
+    const copy = await this.#read(copyKey).catch(this.#absorb)
     if (copy) return copy
     const stored = await this.read(key, 0)
-    if (stored && stored.bytes.length <= LARGE_BYTES && !this.#copying.has(copyKey)) {
+    if (stored && stored.end - stored.start <= LARGE_BYTES && !this.#copying.has(copyKey)) {
       this.#copying.add(copyKey)
       // Without the copy, reads go to the entry itself.
       void this.#makeCopy(key, tag, stored)
@@ -263,21 +337,22 @@ export class RedisCacheStore implements CacheStore {
     return stored
   }
 
-  async #makeCopy(key: string, tag: string, { version, ageMs, bytes }: Stored): Promise<void> {
+  async #makeCopy(key: string, tag: string, stored: Stored): Promise<void> {
+    const [{ version, ageMs }, bytes] = [stored, stored.bytes.subarray(stored.start, stored.end)]
     const storedAt = this.#clock.now() - ageMs
-    const [sender, copyKey, holder] = [this.#sender, this.#copyKey(key, tag), this.#newToken()]
+    const [copyKey, holder] = [this.#copyKey(key, tag), this.#newToken()]
     const request = { holder, seen: '', urgent: true, leaseMs: LEASE_MS, keepMs: LEASE_MS }
     const { state, ticket } = await this.#lease(copyKey, request)
     if (state !== 'granted') return
-    const enlisted = ticket === holder && (await sender.call('enlist', 'prompt', this.#entryKey(key), tag, ENLIST_MS))
-    if (enlisted !== version) return sender.call('release', 'prompt', copyKey, holder, 0, this.#channel, '')
+    const enlisted = ticket === holder && (await this.#call(ENLIST, 'prompt', this.#entryKey(key), tag, ENLIST_MS))
+    if (enlisted !== version) return this.#call(RELEASE, 'prompt', copyKey, holder, 0, this.#channel, '')
     const copyAgeMs = Math.ceil(this.#clock.now() - storedAt)
-    await sender.call('write', 'prompt', copyKey, ticket, version, bytes, copyAgeMs, COPY_MS, '', '')
+    await this.#call(WRITE, 'prompt', copyKey, ticket, version, bytes, copyAgeMs, COPY_MS, '', '')
   }
 
   #deleteCopies(route: Route, key: string, tags: string, news: [string, string]): Promise<unknown> {
     const remove = (tag: string): Promise<unknown> =>
-      this.#sender.call('write', route, this.#copyKey(key, tag), '', '', '', 0, 0, ...news)
+      this.#call(WRITE, route, this.#copyKey(key, tag), '', '', '', 0, 0, ...news)
     return Promise.all(tags.trimEnd().split(' ').map(remove))
   }
 }
@@ -289,15 +364,4 @@ function primariesOf(redis: RedisClient): [Connection, string][] {
     if (node && !tags.has(node)) tags.set(node, slotTag(slot))
   }
   return [...tags]
-}
-
-function parseStored(reply: Buffer | 0): Stored | undefined {
-  if (reply === 0) return undefined
-  const versionEnd = reply.indexOf(SPACE)
-  const ageEnd = reply.indexOf(SPACE, versionEnd + 1)
-  return {
-    version: reply.toString('utf8', 0, versionEnd),
-    ageMs: Math.max(0, Number(reply.toString('latin1', versionEnd + 1, ageEnd))),
-    bytes: reply.subarray(ageEnd + 1),
-  }
 }

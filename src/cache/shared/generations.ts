@@ -1,8 +1,9 @@
 import { LRUCache } from 'lru-cache'
 import type { Clock } from '../../base/clock.js'
 import { heapBytes, MIB } from '../../base/heap.js'
-import { keyOf, type Lineage } from '../shared/entry.js'
-import { type CacheStore, tokenSource } from '../stores/store.js'
+import { type CacheStore, type EntrySource, tokenSource } from '../stores/store.js'
+import { keyOf, type Lineage } from './entry.js'
+import { scopeStamp, type Stamps } from './stamps.js'
 
 /** Some 50,000 readings. */
 const MAX_BYTES = 16 * MIB
@@ -13,6 +14,9 @@ const TRUST_MS = 1000
 
 interface Reading {
   askedAt: number
+  /** The scope's stamp, and the latest invalidation when it was asked. */
+  stamps: [number]
+  asOf: number
   answer: Promise<string>
   /** For how long it asks the store to keep the generation. Undefined once it has been answered, or has failed. */
   keepMs?: number | undefined
@@ -26,17 +30,20 @@ interface Reading {
  * it, so one that Redis evicts voids its entries rather than revives them.
  *
  * Readings are remembered, or every read in a Cluster would also go to the one node with its cache's generation.
+ * Each thread has its own, and a scope's stamp voids them all, even one whose answer is still on its way.
  */
-export class Generations {
+export class Generations<Store extends EntrySource = EntrySource> {
   readonly #readings = new LRUCache<string, Reading>({
     maxSize: Math.min(MAX_BYTES, Math.floor(heapBytes() / 32)),
     sizeCalculation: (_, scope) => scope.length + READING_BYTES,
   })
-  readonly #store: CacheStore
+  readonly #store: Store
+  readonly #stamps: Stamps
   readonly #clock: Clock
   readonly #newToken: () => string
 
-  constructor(clock: Clock, store: CacheStore) {
+  constructor(clock: Clock, store: Store, stamps: Stamps) {
+    this.#stamps = stamps
     this.#clock = clock
     this.#newToken = tokenSource(clock)
     this.#store = store
@@ -47,49 +54,44 @@ export class Generations {
    * is not remembered, or readers would share its wait for a store that is away. Loads share a reading
    * that is on its way: at worst it has ended since, which voids their entries.
    */
-  begin(name: string, tags: readonly string[], keepMs: number, patient: boolean): Promise<Lineage> {
+  begin(this: Generations<CacheStore>, name: string, tags: readonly string[], keepMs: number, patient: boolean): Promise<Lineage> {
     const pairs = ['', ...tags].map(async (tag): Promise<[string, string]> => {
       const scope = keyOf(name, tag)
-      const pending = patient ? undefined : this.#readings.get(scope)
+      const pending = patient ? undefined : this.#recall(scope)
       if (pending?.keepMs !== undefined && pending.keepMs >= keepMs) return [tag, await pending.answer]
-      const answer = this.#store.keepGeneration(scope, this.#newToken(), keepMs, patient)
-      if (!patient) this.#remember(scope, answer).keepMs = keepMs
-      return [tag, await answer]
+      const ask = (): Promise<string> => this.#store.keepGeneration(scope, this.#newToken(), keepMs, patient)
+      return [tag, await (patient ? ask() : this.#remember(scope, ask, keepMs).answer)]
     })
     return Promise.all(pairs)
   }
 
   /**
-   * When the lineage was last known to be current; undefined if it has ended. Synchronous if all is known.
+   * For a read that began `at`: when the lineage was last known to be current; undefined if it has ended. Synchronous if all is known.
    * A memory is good for a quarter of `localTtlMs`, since its age comes off the life of local copies.
    */
-  confirm(name: string, lineage: Lineage, localTtlMs: number): number | Promise<number | undefined> {
-    const at = this.#clock.now()
+  confirm(name: string, lineage: Lineage, localTtlMs: number, at: number = this.#clock.now()): number | Promise<number | undefined> {
     const since = at - Math.min(TRUST_MS, localTtlMs / 4 || TRUST_MS)
     let oldest = at
     for (const [tag, generation] of lineage) {
-      const reading = this.#readings.get(keyOf(name, tag))
+      const reading = this.#recall(keyOf(name, tag))
       if (reading?.generation !== generation || reading.askedAt < since) return this.#ask(name, lineage, since)
       oldest = Math.min(oldest, reading.askedAt)
     }
     return oldest
   }
 
-  forget(scope: string): void {
-    this.#readings.delete(scope)
-  }
-
-  forgetAll(): void {
-    this.#readings.clear()
+  #recall(scope: string): Reading | undefined {
+    const reading = this.#readings.get(scope)
+    return reading && this.#stamps.unchanged(reading.stamps, reading.asOf) ? reading : undefined
   }
 
   async #ask(name: string, lineage: Lineage, since: number): Promise<number | undefined> {
     const times = lineage.map(async ([tag, generation]) => {
       const scope = keyOf(name, tag)
-      let reading = this.#readings.get(scope)
+      let reading = this.#recall(scope)
       // A memory that disagrees may be the older of the two.
       if (!reading || reading.askedAt < since || (reading.generation ?? generation) !== generation) {
-        reading = this.#remember(scope, this.#store.generation(scope))
+        reading = this.#remember(scope, () => this.#store.generation(scope))
       }
       return (await reading.answer) === generation ? reading.askedAt : -Infinity
     })
@@ -97,9 +99,10 @@ export class Generations {
     return oldest === -Infinity ? undefined : oldest
   }
 
-  /** Filed when asked rather than when answered, so that `forget` also discards an answer that is on its way. */
-  #remember(scope: string, answer: Promise<string>): Reading {
-    const reading: Reading = { askedAt: this.#clock.now(), answer }
+  #remember(scope: string, ask: () => Promise<string>, keepMs?: number): Reading {
+    const [askedAt, asOf] = [this.#clock.now(), this.#stamps.latest]
+    const answer = ask()
+    const reading: Reading = { askedAt, stamps: [scopeStamp(scope)], asOf, answer, keepMs }
     this.#readings.set(scope, reading)
     answer.then(
       (generation) => Object.assign(reading, { generation, keepMs: undefined }),
