@@ -1,14 +1,14 @@
-// Joins the modules that tsc has written to dist/, and the packages that they import, into the files that users run.
+// Joins the modules that tsc has written to dist/ into the files that users run.
 // Nothing is minified, so a stack names its functions, and each module's code begins with a comment that names it.
 //
 //   dist/bundle/{index,adapters,testing}.cjs   the entry points, which share their modules through chunks beside them
 //   dist/{index,adapters,testing}.js           the same for `import`, so that a process has one copy of each class
-//   dist/bundle/service.js                     the service thread, which needs no other file but an SQL driver
+//   dist/bundle/service.js                     the service thread
 //   dist/bundle/cli.mjs, dist/cli.js           the command
 //   dist/bundle/types/, dist/bundle/*.d.mts    the declarations, as CommonJS and for `import`
 //
 // This is rolldown and not esbuild, which turns each top-level `const` into a `var` that V8 cannot fold.
-import { cpSync, existsSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { build } from 'rolldown'
 import { readJson, root } from './toolchain.js'
@@ -16,21 +16,21 @@ import { readJson, root } from './toolchain.js'
 const dist = (...parts) => join(root, 'dist', ...parts)
 const { dependencies, peerDependencies } = readJson(join(root, 'package.json'))
 /**
- * The application's own copy of a peer is the one to use. signal-exit is a dependency because it replaces `process.emit`,
- * and two copies of it can undo each other's hooks. Every other package is bundled, and so is a devDependency.
+ * devalue is the one package that is joined with them. It is published only as an ES module, which Jest, tsx and Yarn's
+ * Plug'n'Play cannot `require`. It is also a dependency, at the very same version, so that audits see it.
  */
-const EXTERNAL = new Set(Object.keys({ ...dependencies, ...peerDependencies }))
+const EXTERNAL = new Set(Object.keys({ ...dependencies, ...peerDependencies }).filter((name) => name !== 'devalue'))
 
 /** In an application's own ES module bundle, the next line would fail without naming hotlane or the remedy. */
 const REFUSE_ES_BUNDLES =
   "if (typeof __dirname !== 'string') throw new Error('hotlane: a bundler must leave it external (--external:hotlane)');"
 
-/** A package that is loaded on first use goes into the bundle too, and still runs no sooner. */
+/** The tools that trace a deployment's files find a package that is loaded late only in a plain `require`. */
 const lazyRequires = {
   name: 'lazy-requires',
   transform: {
     filter: { code: 'createRequire(import.meta.url)' },
-    handler: (code) => code.replaceAll(/createRequire\(import\.meta\.url\)(?=\(')/g, 'require'),
+    handler: (code) => code.replaceAll(/(?<!\.)createRequire\(import\.meta\.url\)(?=\(')/g, 'require'),
   },
 }
 
@@ -61,23 +61,9 @@ function writeTypes(entries) {
   for (const name of entries) writeFileSync(dist(`bundle/${name}.d.mts`), `export * from './types/${name}.js'\n`)
 }
 
-function writeLicences(chunks) {
-  const folders = chunks.flatMap(({ moduleIds }) =>
-    moduleIds.flatMap((id) => /^.*node_modules[\\/](@[^\\/]+[\\/])?[^\\/]+/.exec(id)?.[0] ?? []),
-  )
-  const notices = [...new Set(folders)].sort().map((folder) => {
-    const { name, version, license } = readJson(join(folder, 'package.json'))
-    const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry))
-    if (!file) throw new Error(`${name} has no licence file, so it cannot be bundled`)
-    return `${name} ${version} (${license})\n\n${readFileSync(join(folder, file), 'utf8').trim()}\n`
-  })
-  const heading = "hotlane's bundles hold code from these packages.\n"
-  writeFileSync(dist('bundle/LICENSES.txt'), [heading, ...notices].join(`\n${'-'.repeat(80)}\n\n`))
-}
-
 export async function bundle() {
   const entries = ['index', 'adapters', 'testing'].filter((name) => existsSync(dist(`${name}.js`)))
-  const [library, service, command] = await Promise.all([
+  const [library] = await Promise.all([
     bundleInto(Object.fromEntries(entries.map((name) => [name, dist(`${name}.js`)])), {
       dir: dist('bundle'),
       entryFileNames: '[name].cjs',
@@ -96,5 +82,5 @@ export async function bundle() {
   writeFileSync(dist('cli.js'), "#!/usr/bin/env node\nimport './bundle/cli.mjs'\n")
   writeFileSync(dist('bundle/package.json'), '{ "type": "commonjs" }\n')
   writeTypes(entries)
-  writeLicences([...library, ...service, ...command])
+  cpSync(new URL('../LICENSE', import.meta.resolve('devalue')), dist('bundle/LICENSE.devalue'))
 }

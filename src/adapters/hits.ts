@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache'
+import { lazyLru } from '../base/libraries.js'
 import type { Decision, Limiter } from '../limiter/shared/types.js'
 import { despiteOutage, type Limiters } from './limiters.js'
 
@@ -32,7 +32,7 @@ export interface Policy {
 export class Hits {
   readonly #limiters: Limiters
   /** The denials that this thread may yet take back. Hits that are taken back together cannot all claim the same one. */
-  readonly #ownDenials = new LRUCache<string, Count>({ max: MAX_DENIED_IDS })
+  readonly #ownDenials = lazyLru<string, Count>({ max: MAX_DENIED_IDS })
 
   constructor(limiters: Limiters) {
     this.#limiters = limiters
@@ -47,7 +47,7 @@ export class Hits {
     if (decision.allowed) return { hits: Math.max(1, usedOf(decision)), resetAt }
 
     const key = denialKey(id, policy)
-    this.#ownDenials.set(key, { hits: this.#ownDenialsOf(key) + 1, resetAt })
+    this.#ownDenials().set(key, { hits: this.#ownDenialsOf(key) + 1, resetAt })
     if (decision.degraded) return { hits: limit + 1, resetAt }
     const per = Math.max(1, Math.ceil(this.#limiters.msUntil(resetAt)))
     const denials = await this.#denials().take(key, { limit: UNREACHABLE, per })
@@ -64,7 +64,7 @@ export class Hits {
   async takeBack(id: string, policy: Policy): Promise<void> {
     const key = denialKey(id, policy)
     const mayBeDenied = this.#ownDenialsOf(key) > 0
-    if (mayBeDenied) this.#ownDenials.get(key)!.hits--
+    if (mayBeDenied) this.#ownDenials().get(key)!.hits--
     // Another process may have reset the id since, and the denials with it.
     const wasDenied = mayBeDenied && (await this.#denialsOf(key)) !== 0
     await despiteOutage(wasDenied ? this.#denials().refund(key) : this.#counts(policy).refund(id))
@@ -73,7 +73,7 @@ export class Hits {
   /** With `after`, the window keeps its count, and ends that many milliseconds from now. */
   async reset(id: string, policy: Policy, options?: { after: number }): Promise<void> {
     const key = denialKey(id, policy)
-    if (!options) this.#ownDenials.delete(key)
+    if (!options) this.#ownDenials().delete(key)
     await Promise.all([
       this.#counts(policy).reset(id, options),
       policy.countsAll || this.#denials().reset(key, options),
@@ -95,7 +95,7 @@ export class Hits {
   }
 
   #ownDenialsOf(key: string): number {
-    const denied = this.#ownDenials.get(key)
+    const denied = this.#ownDenials().get(key)
     return denied && denied.resetAt > this.#limiters.now() ? denied.hits : 0
   }
 }

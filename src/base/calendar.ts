@@ -1,7 +1,6 @@
-import { createRequire } from 'node:module'
 import { invalid, show } from './check.js'
 import { DAY_MS, HOUR_MS, MINUTE_MS } from './duration.js'
-import type * as Luxon from 'luxon'
+import { luxon } from './libraries.js'
 
 /** A Date, epoch milliseconds or ISO 8601 text. Text without an offset is read in the counter's or limiter's time zone. */
 export type Instant = Date | number | string
@@ -19,13 +18,6 @@ const MAX_CACHED_DAYS = 50_000
 /** Intl knows more names of three letters, and takes BST for Bangladesh and IST for India. */
 const SHORT_IANA_NAMES = /^(UTC|UCT|GMT|[CEMW]ET|[EHM]ST|PRC|RO[CK])$/i
 const LAST_MS = Date.UTC(9999, 0, 1)
-
-let loaded: typeof Luxon | undefined
-
-/** Loaded on first use, which most engines never come to. */
-function luxon(): typeof Luxon {
-  return (loaded ??= createRequire(import.meta.url)('luxon') as typeof Luxon)
-}
 
 /** A zone's offset through one UTC day: `before` until the minute `change`, and `after` from then on. */
 interface Offsets {

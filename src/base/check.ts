@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
-import { closest, distance } from 'fastest-levenshtein'
 import { HotlaneError } from './errors.js'
+import { levenshtein } from './libraries.js'
 
 /** A user's value for an error message: short, on one line, with control characters escaped. */
 export function show(value: unknown): string {
@@ -39,6 +39,7 @@ export function checkOptions<T extends object>(
 export function meantBy(word: string, known: readonly string[]): string | undefined {
   const typed = word.slice(0, 64).toLowerCase()
   const names = known.map((name) => name.toLowerCase())
+  const { closest, distance } = levenshtein()
   const nearest = closest(typed, names) ?? ''
   return distance(typed, nearest) <= Math.round(typed.length / 3) ? known[names.indexOf(nearest)] : undefined
 }

@@ -153,12 +153,7 @@ export class Connection {
    * Rejects with STORE_UNAVAILABLE if nothing was sent, a Refusal, or OUTCOME_UNKNOWN if the connection ended or
    * `silentMs` reached `untilMs`. A request that is not `repeatable` is kept off a socket that may be dead.
    */
-  send(
-    request: Request,
-    asking: boolean = false,
-    terms: Terms = {},
-    untilMs: number = Infinity,
-  ): Promise<unknown> {
+  send(request: Request, asking: boolean = false, terms: Terms = {}, untilMs: number = Infinity): Promise<unknown> {
     const redis = this.#redis
     const watchdog = this.#watchdog
     if (!watchdog || !redis?.stream.writable) return Promise.reject(this.unavailable())

@@ -111,13 +111,18 @@ test('every module is reached from an entry point', () => {
   )
 })
 
-test('the packages that are imported are exactly the dependencies and those in the bundles', () => {
-  const { dependencies, peerDependencies, devDependencies } = readJson(join(root, 'package.json'))
+test('the packages that are imported are exactly the dependencies, and only devalue is copied into a bundle', () => {
+  const { dependencies, peerDependencies } = readJson(join(root, 'package.json'))
   const packages = edges.filter(({ to }) => !graph.has(to) && !to.startsWith('node:') && !/^\.|\.lua$/.test(to))
   const names = new Set(packages.map(({ to }) => /^(@[^/]+\/)?[^/]+/.exec(to)[0]))
-  const notices = readFileSync(join(root, 'dist/bundle/LICENSES.txt'), 'utf8')
-  const bundled = [...names].filter((name) => name in devDependencies && notices.includes(`-\n\n${name} `))
-  assert.deepEqual([...names].sort(), [...Object.keys({ ...dependencies, ...peerDependencies }), ...bundled].sort())
+  assert.deepEqual([...names].sort(), Object.keys({ ...dependencies, ...peerDependencies }).sort())
+  const bundles = listFiles(join(root, 'dist/bundle')).filter((file) => /\.[cm]?js$/.test(file))
+  const regions = bundles.flatMap(
+    (file) => readFileSync(join(root, 'dist/bundle', file), 'utf8').match(/^\/\/ \S+\.js$/gm) ?? [],
+  )
+  const copied = regions.flatMap((region) => /.*node_modules\/([^/]+)/.exec(region)?.[1] ?? [])
+  assert.deepEqual([...new Set(copied)], ['devalue'])
+  assert.equal(dependencies.devalue, readJson(join(root, 'node_modules/devalue/package.json')).version)
 })
 
 test.run()

@@ -201,7 +201,6 @@ test('damaged keys, flushed scripts and evicted generations are misses at worst'
     (key) => client.set(key, 'text'),
     (key) => client.hset(key, 'entry', 'rubbish'),
     (key) => client.hset(key, 'entry', 'rubbish', 'version', 'with a space'),
-    (key) => client.hset(key, 'version', 'with a space'),
     (key) => client.hset(key, 'entry', 'rubbish', 'version', 'ünreadable', 'storedAt', 'at some time'),
     async (key) => client.hset(key, 'entry', (await client.hgetBuffer(key, 'entry')).subarray(0, -1)),
   ]

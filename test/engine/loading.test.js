@@ -14,16 +14,19 @@ test('require() gives the same module as import', async () => {
   assert.deepEqual([status, stdout, stderr], [0, 'true 1\n', ''])
 })
 
-test('an application thread never loads ioredis or luxon', async () => {
-  // Loose modules, since what a bundle runs leaves no trace in the cache.
-  const { stdout } = await runSource(`
+test('a library is loaded only when it is first needed', async () => {
+  const { stdout, stderr } = await runSource(`
     import { createRequire } from 'node:module'
-    import { createEngine } from '${new URL('../../dist/engine/app/create.js', import.meta.url).href}'
-    await createEngine().counter('likes', { rollup: true, timeZone: 'Asia/Tokyo' }).sum(1, { from: '2025-01', to: '2025-02' })
-    const require = createRequire(import.meta.url)
-    const loaded = () => Object.keys(require.cache).some((file) => /ioredis|luxon/.test(file))
-    console.log(loaded(), require('luxon') && loaded())`)
-  assert.equal(stdout, 'false true\n')
+    import { createEngine } from 'hotlane'
+    const { cache } = createRequire(import.meta.url)
+    const loaded = () => new Set(Object.keys(cache).flatMap((file) => /node_modules.(?!hotlane)([\\w-]+)/.exec(file)?.[1] ?? []))
+    const engine = createEngine()
+    await engine.counter('likes', { rollup: true, timeZone: 'Asia/Tokyo' }).sum(1, { from: '2025-01', to: '2025-02' })
+    await engine.cache('posts').set(1, { title: 'plain' })
+    console.log(...loaded())
+    try { engine.cache('typo', { tll: 1 }) } catch {}
+    console.log(...loaded())`)
+  assert.equal(stdout, 'signal-exit\nsignal-exit fastest-levenshtein\n', stderr)
 })
 
 test("the application's preloads do not run again in the service thread", async () => {

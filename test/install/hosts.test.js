@@ -15,6 +15,7 @@ import {
   compile,
   installProject,
   pack,
+  readDirectly,
   succeed,
   tool,
   useRedis,
@@ -86,6 +87,25 @@ test('Jest, with ES modules', async ({ project }) => {
 test('Jest, with CommonJS and no flags', async ({ project }) => {
   project.write('requires.test.cjs', `require('hotlane/adapters'); require('hotlane/testing')\n${BY_REQUIRE}${A_TEST}`)
   await succeed(project.dir, tool('jest'), ['requires.test.cjs'])
+})
+
+test('Jest and Vitest read from Redis under real timers and fake ones', async ({ project, redis }) => {
+  const reads = (fakes) =>
+    fakes
+      .map(
+        (fake, index) =>
+          `test('${index}', async () => { ${fake}; expect(await ${readDirectly(redis)}).toBe(7) }, 60_000)\n`,
+      )
+      .join('')
+  const jestFakes = [
+    '',
+    'jest.useFakeTimers()',
+    "jest.useRealTimers(); jest.useFakeTimers({ doNotFake: ['nextTick'] })",
+  ]
+  project.write('fakes.test.cjs', `const { createEngine } = require('hotlane')\n${reads(jestFakes)}`)
+  await succeed(project.dir, tool('jest'), ['fakes.test.cjs'])
+  project.write('fakes.test.mjs', `import { createEngine } from 'hotlane'\n${reads(['', 'vi.useFakeTimers()'])}`)
+  await succeed(project.dir, tool('vitest'), ['run', 'fakes.test.mjs', '--globals'])
 })
 
 const NEST_APP = `

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { readFileSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { existsSync, readFileSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { findProgram, listFiles, root } from '../../scripts/toolchain.js'
 import { tempDir } from '../support/leftovers.js'
@@ -63,7 +63,7 @@ test('from a tarball, each entry point works by import and by require, and its c
 test('it holds the build, its scripts and binaries, and nothing of the workshop', ({ project }) => {
   const files = listFiles(join(project.dir, 'node_modules/hotlane'))
   const expected =
-    /^(dist\/(bundle\/.*|\w+\.js)|native\/(hotlane\.[\w-]+\.node|LICENSES\.txt)|package\.json|README\.md|LICENSE)$/
+    /^(dist\/(bundle\/.*|\w+\.js)|native\/(hotlane\.[\w-]+\.node|LICENSES\.txt)|(docs|examples)\/.*|scripts\/prepare\.js|package\.json|(README|CHANGELOG)\.md|LICENSE)$/
   assert.deepEqual(
     files.filter((file) => !expected.test(file)),
     [],
@@ -74,9 +74,17 @@ test('it holds the build, its scripts and binaries, and nothing of the workshop'
   )
 })
 
-test('it installs only signal-exit beside it, and has its own copy of what it loads late', async ({ project }) => {
-  const installed = readdirSync(join(project.dir, 'node_modules')).filter((name) => !name.startsWith('.'))
-  assert.deepEqual(installed, ['hotlane', 'signal-exit'])
+test('its prepare script runs, and its README links only to what it holds', async ({ project }) => {
+  const folder = join(project.dir, 'node_modules/hotlane')
+  await succeed(folder, 'npm', ['run', 'prepare'])
+  const links = [...readFileSync(join(folder, 'README.md'), 'utf8').matchAll(/\]\((?!https?:|#)([^)#]+)/g)]
+  assert.ok(links.length > 0)
+  for (const [, path] of links) assert.ok(existsSync(join(folder, path)), path)
+})
+
+test('npm sees its libraries, and it finds those that it loads late', async ({ project }) => {
+  const { dependencies } = JSON.parse(await succeed(project.dir, 'npm', ['ls', '--all', '--json'])).dependencies.hotlane
+  for (const name of ['ioredis', 'luxon', 'lru-cache', 'devalue']) assert.ok(dependencies[name].version, name)
   const { url } = await useRedis()
   const count = `require('hotlane').createEngine({ redis: '${url}', timeout: '30s' })
     .counter('likes', { rollup: true, timeZone: 'Asia/Kolkata' }).incrNow(1, 7).then(console.log)`

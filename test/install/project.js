@@ -96,7 +96,9 @@ const COUNT = `
     const total = await engine.locks.run('sum', () => likes.sum(42, days))
     const cache = engine.cache('totals', { local: false })
     await cache.getOrSetMany([42], () => new Map([[42, new Map([['likes', { at: new Date(), bytes: Uint8Array.of(total) }]])]]))
-    const result = engine.core + ' ' + (await cache.get(42)).get('likes').bytes[0]
+    const cached = await cache.get(42)
+    const { at, bytes } = cached.get('likes')
+    const result = engine.core + ' ' + (cached instanceof Map && at instanceof Date && bytes instanceof Uint8Array && bytes[0])
     await engine.close()
     return result
   }
@@ -107,6 +109,16 @@ export function countUntilTheEnd(redis, key) {
   return `const engine = createEngine(${JSON.stringify({ redis: redis.url, ...PATIENT })})
     const likes = engine.counter('likes', { keyPattern: '*' })
     likes.incr(${JSON.stringify(key)}, 7)\n`
+}
+
+/** Resolves to 7, which it reads on its thread's own connection, and leaves the engine open. Needs `createEngine`. */
+export function readDirectly(redis) {
+  return `(async () => {
+    const cache = createEngine({ redis: '${redis.url}', timeout: '1m' }).cache('direct', { local: false })
+    await cache.set('k', 7)
+    for (let read = 0; read < 3; read++) while ((await cache.get('k')) === undefined);
+    return cache.get('k')
+  })()`
 }
 
 export const BY_IMPORT = `import { Worker } from 'node:worker_threads'\nimport { createEngine } from 'hotlane'\n${COUNT}`

@@ -15,6 +15,7 @@ import {
   countUntilTheEnd,
   installProject,
   pack,
+  readDirectly,
   useRedis,
 } from './project.js'
 import { countInRows, DRIVERS, useDatabases } from './sql-drivers.js'
@@ -64,6 +65,12 @@ for (const [runtime, [program, ...args]] of Object.entries(RUNTIMES)) {
     defer(() => child.kill())
     return child
   }
+
+  test(`${runtime} reads on a thread's own connection, which keeps no process alive`, async ({ project, redis }) => {
+    const { stdout, stderr } = await start(project, 'direct.mjs', `${IMPORTS}console.log(await ${readDirectly(redis)})`)
+      .exited
+    assert.equal(stdout, '7\n', stderr)
+  })
 
   test(`${runtime} counts on two threads, locks and caches, by import and by require`, async ({ project }) => {
     for (const [file, source] of Object.entries({ 'app.mjs': BY_IMPORT, 'app.cjs': BY_REQUIRE })) {

@@ -66,11 +66,13 @@ export class ThreadCache<T> implements Cache<T> {
     const { clock, stamps, service, port } = context
     const { params, maxEntries, maxBytes } = definition
     const budget = maxBytes === undefined ? context.budget : budgetOf(maxBytes)
-    const reporter = (how: Served): ReportReads => (ids, counts, ageMs) => {
-      service.tell('served', how, params.name, ids, counts, ageMs)
-      // A thread that computes, or that piscina parks, does not reach the end of its tick.
-      port.send()
-    }
+    const reporter =
+      (how: Served): ReportReads =>
+      (ids, counts, ageMs) => {
+        service.tell('served', how, params.name, ids, counts, ageMs)
+        // A thread that computes, or that piscina parks, does not reach the end of its tick.
+        port.send()
+      }
     const tally = (how: Served): Tally => new Tally(clock, reporter(how))
     this.#tallies = { storeHits: tally('storeHits'), misses: tally('misses'), coalesced: tally('coalesced') }
     this.local = new LocalLayer(clock, stamps, maxEntries, budget, params.beta, reporter('localHits'))

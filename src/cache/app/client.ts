@@ -36,7 +36,15 @@ export class CacheClient implements Client {
     // Decoded objects take several times their encoded size, and the heap is the application's first.
     const budget = budgetOf(Math.floor(heapBytes() / 32))
     const stamps = new Stamps(memory.stamps)
-    this.#context = { ...context, service, warnings, loader, budget, stamps, reader: new Reader(context, service, stamps) }
+    this.#context = {
+      ...context,
+      service,
+      warnings,
+      loader,
+      budget,
+      stamps,
+      reader: new Reader(context, service, stamps),
+    }
     this.#definitions = new DefinitionList(memory.definitions, LAYOUT)
   }
 

@@ -1,7 +1,8 @@
 import { types } from 'node:util'
-import { defaultStringifyOperations, parse, stringify, type StringifyOptions } from 'devalue'
+import type { StringifyOptions } from 'devalue'
 import { invalid, show } from '../../base/check.js'
 import { hasCode, HotlaneError, messageOf } from '../../base/errors.js'
+import { devalue } from '../../base/libraries.js'
 import type { Payload } from '../shared/entry.js'
 import { freezeDeep, freezeJson } from './freeze.js'
 import { MAX_VALUE_BYTES, Survey, tooLarge } from './survey.js'
@@ -59,7 +60,7 @@ const REVIVERS = {
 const OPTIONS: StringifyOptions = {
   operations: {
     shapeOf(value: object) {
-      const shape = defaultStringifyOperations.shapeOf(value)
+      const shape = devalue().defaultStringifyOperations.shapeOf(value)
       if (shape.kind !== 'symbol-keys') return shape
       return { kind: Object.getPrototypeOf(value) === null ? 'null-proto' : 'plain', keys: Object.keys(value) }
     },
@@ -123,7 +124,8 @@ function revive<T>({ kind, data }: Payload, encoding: Encoding<T>): { value: T; 
   const instances: unknown[] = []
   const Typed = (typed: Typed): unknown => instances[instances.push(decodeTyped(encoding.types, typed)) - 1]
   let value: T
-  if (typeof data === 'string') value = (kind === 'j' ? JSON.parse(data) : parse(data, { Typed, ...REVIVERS })) as T
+  if (typeof data === 'string')
+    value = (kind === 'j' ? JSON.parse(data) : devalue().parse(data, { Typed, ...REVIVERS })) as T
   // The bytes are copied, since a decoder may keep a view of them.
   else value = codec ? codec.decode(Buffer.from(data)) : (Buffer.from(data) as T)
   return { value, shareable: freeze ? freezeDeep(value, instances) : typeof value !== 'object' || value === null }
@@ -145,5 +147,5 @@ function encodeDefault(value: unknown, known: Types): Payload {
   if (survey.json) return { kind: 'j', data: JSON.stringify(value) }
   // A version that does not know this reducer's name fails to decode the entry, and takes it for a miss.
   const reducers = { Typed: (part: unknown) => encodeTyped(known, part), ...REDUCERS }
-  return { kind: 'd', data: stringify(value, reducers, OPTIONS) }
+  return { kind: 'd', data: devalue().stringify(value, reducers, OPTIONS) }
 }

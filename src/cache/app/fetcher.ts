@@ -46,7 +46,12 @@ export class Fetcher<T> {
   readonly #name: string
   readonly #encoding: Encoding<T>
 
-  constructor(context: CacheClientContext, local: LocalLayer<T>, { params, encoding }: CacheDefinition<T>, tallies: Tallies) {
+  constructor(
+    context: CacheClientContext,
+    local: LocalLayer<T>,
+    { params, encoding }: CacheDefinition<T>,
+    tallies: Tallies,
+  ) {
     this.#requests = new SharedRequests(context.clock, context.stamps, params.name, tallies.coalesced)
     this.#gets = new SharedRequests(context.clock, context.stamps, params.name, tallies.coalesced)
     this.#tallies = tallies
@@ -62,7 +67,8 @@ export class Fetcher<T> {
     if (joined) return joined
     const asOf = this.#context.stamps.latest
     const accept = (hit: Hit | undefined): Decoded<T | undefined> | undefined => this.#accept(id, hit)
-    const follow = async (answer: Promise<FetchAnswer>): Promise<Decoded<T | undefined> | undefined> => accept((await answer).hit)
+    const follow = async (answer: Promise<FetchAnswer>): Promise<Decoded<T | undefined> | undefined> =>
+      accept((await answer).hit)
     return this.#gets.share(id, asOf, this.#context.reader.read(params, id, ONLY, this.#tallies, accept, follow))
   }
 
@@ -76,7 +82,11 @@ export class Fetcher<T> {
       this.#follow(miss, resolved, answer, (job) => loader.run([job], source, resolved, this.#encoding)[0])
     const accept = (hit: Hit): Decoded<T | undefined> | Result<T> =>
       this.#accept(miss.id, hit) ?? follow(this.#askAgain(resolved.params, miss.id, hit))
-    return this.#requests.share(miss.id, asOf, reader.read(resolved.params, miss.id, hints, this.#tallies, accept, follow))
+    return this.#requests.share(
+      miss.id,
+      asOf,
+      reader.read(resolved.params, miss.id, hints, this.#tallies, accept, follow),
+    )
   }
 
   /**
@@ -109,7 +119,14 @@ export class Fetcher<T> {
       const joined = this.#requests.join(miss.id)
       if (joined) return joined
       const hints = { impatient: true, crowd: misses.length, refresh: miss.due?.version }
-      const answer = this.#context.reader.read(resolved.params, miss.id, hints, this.#tallies, asAnswer, (later) => later)
+      const answer = this.#context.reader.read(
+        resolved.params,
+        miss.id,
+        hints,
+        this.#tallies,
+        asAnswer,
+        (later) => later,
+      )
       answers.push(answer)
       return this.#requests.share(miss.id, asOf, this.#follow(miss, resolved, answer, gather))
     })

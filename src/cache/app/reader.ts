@@ -47,7 +47,8 @@ export class Reader {
     accept: (hit: Hit) => R | Promise<R>,
     follow: (answer: Promise<FetchAnswer>) => Promise<R>,
   ): Promise<R> {
-    if (!this.#listening || hints.refresh !== undefined || params.hotCopies > 0) return follow(this.#ask(params, id, hints))
+    if (!this.#listening || hints.refresh !== undefined || params.hotCopies > 0)
+      return follow(this.#ask(params, id, hints))
     return this.#route((own) => {
       if (!own) return follow(this.#ask(params, id, hints))
       const key = keyOf(params.name, id)

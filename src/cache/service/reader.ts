@@ -38,7 +38,8 @@ export class Reader {
     if (running) return running
     const read: Promise<Lookup> = lookUp(this.#context, params, key, copies, (lookup) => {
       if (this.#reads.get(key) === read) this.#reads.delete(key)
-      if (lookup.failure !== undefined) (lookup.seen === undefined ? this.#context.absorb : this.#context.report)(lookup.failure)
+      if (lookup.failure !== undefined)
+        (lookup.seen === undefined ? this.#context.absorb : this.#context.report)(lookup.failure)
       return lookup
     })
     this.#reads.set(key, read)

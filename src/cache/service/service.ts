@@ -17,13 +17,7 @@ import {
 } from '../shared/freshness.js'
 import { Generations } from '../shared/generations.js'
 import { type Found, hitOf, type Lookup, validityOf } from '../shared/lookup.js'
-import {
-  type CacheCalls,
-  type CacheParams,
-  type CacheStats,
-  loadTimeout,
-  RECHECK_MS,
-} from '../shared/protocol.js'
+import { type CacheCalls, type CacheParams, type CacheStats, loadTimeout, RECHECK_MS } from '../shared/protocol.js'
 import type { FetchAnswer, FetchHints, Hit, Receipt } from '../shared/protocol.js'
 import { anyScopeStamp, keyStamp, scopeStamp, Stamps, TICK_MS } from '../shared/stamps.js'
 import { type CacheStore, type StoreListener, tokenSource, unlessOutage } from '../stores/store.js'
@@ -70,7 +64,12 @@ export class CacheService implements Service, StoreListener {
     },
     finish: async (_, load, payload, lifetime, lateTags) => {
       const [found, request] = (await this.#opened().#flights.finish(load, payload, lifetime, lateTags)) ?? []
-      return found && { version: found.version, validity: validityOf(found, request!.params, request!.key, this.#context.clock.now()) }
+      return (
+        found && {
+          version: found.version,
+          validity: validityOf(found, request!.params, request!.key, this.#context.clock.now()),
+        }
+      )
     },
     fail: (_, load) => this.#flights.fail(load),
     heartbeat: (thread, deserted) => this.#flights.heard(thread, deserted),

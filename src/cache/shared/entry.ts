@@ -59,7 +59,11 @@ export function unpackEntry(bytes: Buffer, start: number = 0, end: number = byte
   return { lifetime, lineage, payload: unpackPayload(String.fromCharCode(bytes[start + 1]), bytes, payloadStart, end) }
 }
 
-export function unpackHead(bytes: Buffer, start: number = 0, end: number = bytes.length): Omit<Entry, 'payload'> & { payloadStart: number } {
+export function unpackHead(
+  bytes: Buffer,
+  start: number = 0,
+  end: number = bytes.length,
+): Omit<Entry, 'payload'> & { payloadStart: number } {
   if (end - start < HEAD_START) throw new Error('it is not a cache entry')
   if (bytes[start] !== FORMAT) throw new Error(`its format is ${bytes[start]}, and this version reads format ${FORMAT}`)
   const payloadStart = start + HEAD_START + bytes.readUInt32BE(start + 2)

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache'
+import { lazyLru } from '../../base/libraries.js'
 import type { Clock } from '../../base/clock.js'
 import { heapBytes, MIB } from '../../base/heap.js'
 import { type CacheStore, type EntrySource, tokenSource } from '../stores/store.js'
@@ -33,7 +33,7 @@ interface Reading {
  * Each thread has its own, and a scope's stamp voids them all, even one whose answer is still on its way.
  */
 export class Generations<Store extends EntrySource = EntrySource> {
-  readonly #readings = new LRUCache<string, Reading>({
+  readonly #readings = lazyLru<string, Reading>({
     maxSize: Math.min(MAX_BYTES, Math.floor(heapBytes() / 32)),
     sizeCalculation: (_, scope) => scope.length + READING_BYTES,
   })
@@ -54,7 +54,13 @@ export class Generations<Store extends EntrySource = EntrySource> {
    * is not remembered, or readers would share its wait for a store that is away. Loads share a reading
    * that is on its way: at worst it has ended since, which voids their entries.
    */
-  begin(this: Generations<CacheStore>, name: string, tags: readonly string[], keepMs: number, patient: boolean): Promise<Lineage> {
+  begin(
+    this: Generations<CacheStore>,
+    name: string,
+    tags: readonly string[],
+    keepMs: number,
+    patient: boolean,
+  ): Promise<Lineage> {
     const pairs = ['', ...tags].map(async (tag): Promise<[string, string]> => {
       const scope = keyOf(name, tag)
       const pending = patient ? undefined : this.#recall(scope)
@@ -69,7 +75,12 @@ export class Generations<Store extends EntrySource = EntrySource> {
    * For a read that began `at`: when the lineage was last known to be current; undefined if it has ended. Synchronous if all is known.
    * A memory is good for a quarter of `localTtlMs`, since its age comes off the life of local copies.
    */
-  confirm(name: string, lineage: Lineage, localTtlMs: number, at: number = this.#clock.now()): number | Promise<number | undefined> {
+  confirm(
+    name: string,
+    lineage: Lineage,
+    localTtlMs: number,
+    at: number = this.#clock.now(),
+  ): number | Promise<number | undefined> {
     const since = at - Math.min(TRUST_MS, localTtlMs / 4 || TRUST_MS)
     let oldest = at
     for (const [tag, generation] of lineage) {
@@ -81,7 +92,7 @@ export class Generations<Store extends EntrySource = EntrySource> {
   }
 
   #recall(scope: string): Reading | undefined {
-    const reading = this.#readings.get(scope)
+    const reading = this.#readings().get(scope)
     return reading && this.#stamps.unchanged(reading.stamps, reading.asOf) ? reading : undefined
   }
 
@@ -103,7 +114,7 @@ export class Generations<Store extends EntrySource = EntrySource> {
     const [askedAt, asOf] = [this.#clock.now(), this.#stamps.latest]
     const answer = ask()
     const reading: Reading = { askedAt, stamps: [scopeStamp(scope)], asOf, answer, keepMs }
-    this.#readings.set(scope, reading)
+    this.#readings().set(scope, reading)
     answer.then(
       (generation) => Object.assign(reading, { generation, keepMs: undefined }),
       () => Object.assign(reading, { askedAt: -Infinity, keepMs: undefined }),

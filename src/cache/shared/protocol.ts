@@ -129,14 +129,7 @@ export interface CacheCalls {
   /** A cache was defined with `hotCopies`. */
   wantCopies(thread: Thread, name: string): void
   /** Reads that never reached the service. `ageMs` is that of the latest. */
-  served(
-    thread: Thread,
-    how: Served,
-    name: string,
-    ids: string[],
-    counts: number[],
-    ageMs: number,
-  ): void
+  served(thread: Thread, how: Served, name: string, ids: string[], counts: number[], ageMs: number): void
 }
 
 export function loadTimeout({ name, loadTimeoutMs }: CacheParams, id: string): HotlaneError {

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache'
+import { lazyLru } from '../../base/libraries.js'
 import type { Clock, Timer } from '../../base/clock.js'
 import { heapBytes } from '../../base/heap.js'
 import { cacheOf, keyOf, unpackHead } from '../shared/entry.js'
@@ -31,11 +31,11 @@ interface Lease {
 /** The embedded store: what the scripts in lua/ do, in bounded memory. The least recently used entries go first. */
 export class MemoryCacheStore implements CacheStore {
   readonly makesCopies = false
-  readonly #entries = new LRUCache<string, Held>({
+  readonly #entries = lazyLru<string, Held>({
     maxSize: MAX_ENTRY_BYTES,
     sizeCalculation: (held, key) => held.bytes.length + (key.length + OVERHEAD_BYTES) * KEY_WEIGHT,
   })
-  readonly #generations = new LRUCache<string, string>({
+  readonly #generations = lazyLru<string, string>({
     maxSize: MAX_GENERATION_BYTES,
     sizeCalculation: (_, scope) => scope.length + OVERHEAD_BYTES,
   })
@@ -45,7 +45,7 @@ export class MemoryCacheStore implements CacheStore {
   #listener!: StoreListener
   #sweeper: Timer | undefined
   /** Oldest first. A walk whose next entry has been used meanwhile ends early, and the next walk makes up for it. */
-  #unswept: Iterator<string> = this.#entries.rkeys()
+  #unswept: Iterator<string> = [].values()
   #retirements = 0
 
   constructor(clock: Clock) {
@@ -101,24 +101,24 @@ export class MemoryCacheStore implements CacheStore {
   async write(key: string, entry?: Written): Promise<void> {
     this.#leases.delete(key)
     if (entry)
-      this.#entries.set(key, { ...entry, storedAt: this.#clock.now(), failures: 0, restUntil: 0, checkedAfter: -1 })
-    else this.#entries.delete(key)
+      this.#entries().set(key, { ...entry, storedAt: this.#clock.now(), failures: 0, restUntil: 0, checkedAfter: -1 })
+    else this.#entries().delete(key)
   }
 
   outage(): undefined {}
 
   async generation(scope: string): Promise<string> {
-    return this.#generations.get(scope) ?? ''
+    return this.#generations().get(scope) ?? ''
   }
 
   async keepGeneration(scope: string, candidate: string): Promise<string> {
-    const generation = this.#generations.get(scope) ?? candidate
-    this.#generations.set(scope, generation)
+    const generation = this.#generations().get(scope) ?? candidate
+    this.#generations().set(scope, generation)
     return generation
   }
 
   async retire(scope: string): Promise<void> {
-    this.#generations.delete(scope)
+    this.#generations().delete(scope)
     this.#retirements++
   }
 
@@ -133,9 +133,9 @@ export class MemoryCacheStore implements CacheStore {
     const at = this.#clock.now()
     for (let step = 0; step < SWEEP_SLICE; step++) {
       const next = this.#unswept.next()
-      if (next.done) return void (this.#unswept = this.#entries.rkeys())
-      const held = this.#entries.peek(next.value)!
-      if (at - held.storedAt >= held.keepMs || this.#isVoid(next.value, held)) this.#entries.delete(next.value)
+      if (next.done) return void (this.#unswept = this.#entries().rkeys())
+      const held = this.#entries().peek(next.value)!
+      if (at - held.storedAt >= held.keepMs || this.#isVoid(next.value, held)) this.#entries().delete(next.value)
     }
   }
 
@@ -144,14 +144,14 @@ export class MemoryCacheStore implements CacheStore {
     held.checkedAfter = this.#retirements
     const name = cacheOf(key)
     return unpackHead(held.bytes).lineage.some(
-      ([tag, generation]) => this.#generations.peek(keyOf(name, tag)) !== generation,
+      ([tag, generation]) => this.#generations().peek(keyOf(name, tag)) !== generation,
     )
   }
 
   #held(key: string): Held | undefined {
-    const held = this.#entries.get(key)
+    const held = this.#entries().get(key)
     if (!held || this.#clock.now() - held.storedAt < held.keepMs) return held
-    this.#entries.delete(key)
+    this.#entries().delete(key)
     return undefined
   }
 }

@@ -1,13 +1,16 @@
-import { LRUCache } from 'lru-cache'
+import type { LRUCache } from 'lru-cache'
+import { lazyLru } from '../../base/libraries.js'
 import type { Clock } from '../../base/clock.js'
 import { type Id, idText } from '../../base/id.js'
+
+type Answer = { askedAt: number; total: Promise<number> }
 
 const MAX_IDS = 10_000
 
 /** One thread's recent answers for one counter, for reads with `maxAge`. Callers share a read that is under way. */
 export class RecentTotals {
   readonly #clock: Clock
-  #answers: LRUCache<string, { askedAt: number; total: Promise<number> }> | undefined
+  #answers: LRUCache<string, Answer> | undefined
 
   constructor(clock: Clock) {
     this.#clock = clock
@@ -22,7 +25,7 @@ export class RecentTotals {
   /** A read without `maxAge` only replaces an older answer, so that the next read cannot be lower than this one. */
   keep(id: string, total: Promise<number>, maxAgeMs: number | undefined): Promise<number> {
     if (!this.wants(id, maxAgeMs)) return total
-    const answers = (this.#answers ??= new LRUCache({ max: MAX_IDS }))
+    const answers = (this.#answers ??= lazyLru<string, Answer>({ max: MAX_IDS })())
     answers.set(id, { askedAt: this.#clock.now(), total })
     total.catch(() => answers.peek(id)?.total === total && answers.delete(id))
     return total

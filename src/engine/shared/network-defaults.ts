@@ -50,7 +50,9 @@ export function adoptNetworkDefaults(defaults: NetworkDefaults): void {
 
 /** The same defaults as options of `tls.connect`, for threads whose own are not hotlane's to change. */
 export function tlsOptionsOf(defaults: NetworkDefaults): TlsOptions {
-  return Object.fromEntries(defaults.flatMap(([[, read], value]) => (read in OPTIONS && value ? [[OPTIONS[read], value]] : [])))
+  return Object.fromEntries(
+    defaults.flatMap(([[, read], value]) => (read in OPTIONS && value ? [[OPTIONS[read], value]] : [])),
+  )
 }
 
 function valueAt(place: Place): unknown {

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache'
+import { lazyLru } from '../../../base/libraries.js'
 import type { Clock, Timer } from '../../../base/clock.js'
 import { hasCode } from '../../../base/errors.js'
 import { heapBytes, MIB } from '../../../base/heap.js'
@@ -33,7 +33,7 @@ interface Write {
  * Removing a cached value is always safe, so when a key's server changes, its latest write is repaired without proof of a loss.
  */
 export class RecentWrites {
-  readonly #writes = new LRUCache<string, Write>({
+  readonly #writes = lazyLru<string, Write>({
     maxSize: Math.min(MAX_BYTES, Math.floor(heapBytes() / 64)),
     sizeCalculation: (_, redisKey) => 2 * redisKey.length + WRITE_BYTES,
   })
@@ -50,24 +50,24 @@ export class RecentWrites {
   }
 
   note(redisKey: string, repair: Repair): void {
-    this.#writes.set(redisKey, { at: this.#clock.now(), repair, session: this.#sessionOf(redisKey) })
+    this.#writes().set(redisKey, { at: this.#clock.now(), repair, session: this.#sessionOf(redisKey) })
   }
 
   /** For when a later write begins, which a repair must not undo. */
   forget(redisKey: string): void {
-    this.#writes.delete(redisKey)
+    this.#writes().delete(redisKey)
   }
 
   readonly #review = (): void => {
     const due: [string, Write][] = []
-    for (const [redisKey, write] of Array.from(this.#writes.entries())) {
+    for (const [redisKey, write] of Array.from(this.#writes().entries())) {
       const session = this.#sessionOf(redisKey)
       if (
         session &&
         (session === write.session || (session.serverId && session.serverId === write.session?.serverId))
       ) {
         Object.assign(write, { session, doubted: false })
-      } else if (!write.doubted && this.#clock.now() - write.at > KEEP_MS) this.#writes.delete(redisKey)
+      } else if (!write.doubted && this.#clock.now() - write.at > KEEP_MS) this.#writes().delete(redisKey)
       else if (session) due.push([redisKey, Object.assign(write, { session, doubted: false })])
       else write.doubted = true
     }
@@ -81,7 +81,7 @@ export class RecentWrites {
   async #repair(redisKey: string, write: Write): Promise<void> {
     try {
       if (await write.repair.survived?.(this.#clock.now() - write.at)) return
-      if (this.#writes.peek(redisKey) === write) await write.repair.remove()
+      if (this.#writes().peek(redisKey) === write) await write.repair.remove()
     } catch (error) {
       if (!hasCode(error, 'STORE_UNAVAILABLE') && !hasCode(error, 'OUTCOME_UNKNOWN')) return this.#absorb(error)
       Object.assign(write, { session: undefined, doubted: true })

@@ -30,7 +30,11 @@ export class RedisEntrySource implements EntrySource {
   readonly #timeoutMs: number
   readonly #reads: Merger<string, Buffer, Stored | undefined>
 
-  constructor({ clock, prefix, timeoutMs }: RedisContext & { prefix: string }, redis: RedisClient, before?: Policy['before']) {
+  constructor(
+    { clock, prefix, timeoutMs }: RedisContext & { prefix: string },
+    redis: RedisClient,
+    before?: Policy['before'],
+  ) {
     this.patienceMs = Math.min(timeoutMs, PATIENCE_MS)
     this.stem = `${prefix}hl:c1:`
     this.#before = before

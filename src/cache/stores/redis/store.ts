@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache'
+import { lazyLru } from '../../../base/libraries.js'
 import type { Clock } from '../../../base/clock.js'
 import { deferred } from '../../../base/deferred.js'
 import { closedError, HotlaneError } from '../../../base/errors.js'
@@ -62,7 +62,7 @@ type WriteReply = string | 0
 export class RedisCacheStore implements CacheStore {
   readonly makesCopies: boolean
   /** Keys whose last bulk write failed, and may yet arrive. Their next write follows it, so as not to overtake it. */
-  readonly #stragglers = new LRUCache<string, true>({ maxSize: MAX_STRAGGLERS, sizeCalculation: () => 1 })
+  readonly #stragglers = lazyLru<string, true>({ maxSize: MAX_STRAGGLERS, sizeCalculation: () => 1 })
   readonly #copying = new Set<string>()
   /** Who waits for which of this engine's own messages. */
   readonly #echoes = new Map<string, () => void>()
@@ -174,8 +174,7 @@ export class RedisCacheStore implements CacheStore {
 
   async retire(scope: string): Promise<void> {
     const redisKey = `${this.#stem}g:${scope}`
-    const send = (): Promise<unknown> =>
-      this.#call(RETIRE, 'repeatable', redisKey, ...this.#news('retired', scope))
+    const send = (): Promise<unknown> => this.#call(RETIRE, 'repeatable', redisKey, ...this.#news('retired', scope))
     await send()
     this.#recent?.note(redisKey, { remove: () => send().finally(() => this.#listener?.retired(scope)) })
   }
@@ -201,7 +200,11 @@ export class RedisCacheStore implements CacheStore {
     // A value counts for as many arguments as fill the same share of a request.
     const bytes = call.find((arg) => typeof arg === 'object')?.length ?? 0
     const weight = Math.max(call.length, (bytes * MAX_ARGUMENTS) / MAX_REQUEST_BYTES)
-    return (mergers[route] ??= this.#mergerFor(script, route)).add(this.#redis.slotOf(call[0]), call, weight) as Promise<R>
+    return (mergers[route] ??= this.#mergerFor(script, route)).add(
+      this.#redis.slotOf(call[0]),
+      call,
+      weight,
+    ) as Promise<R>
   }
 
   #mergerFor(script: Script, route: Route): Merger<KeyCall, unknown[], unknown> {
@@ -252,11 +255,11 @@ export class RedisCacheStore implements CacheStore {
   async #write(key: string, entry?: Written): Promise<void> {
     const news = this.#news('written', key)
     const { version = '', bytes = '', keepMs = 0 } = entry ?? {}
-    const route = bytes.length > LARGE_BYTES || this.#stragglers.has(key) ? 'bulk' : entry ? 'once' : 'repeatable'
-    if (route === 'bulk') this.#stragglers.set(key, true)
+    const route = bytes.length > LARGE_BYTES || this.#stragglers().has(key) ? 'bulk' : entry ? 'once' : 'repeatable'
+    if (route === 'bulk') this.#stragglers().set(key, true)
     const args = ['', version, bytes, 0, keepMs, ...news]
     const copies = await this.#call<WriteReply>(WRITE, route, this.#entryKey(key), ...args)
-    if (route === 'bulk') this.#stragglers.delete(key)
+    if (route === 'bulk') this.#stragglers().delete(key)
     if (!copies) return
     // Announced again, as another process may have filled its local layer from a copy in the meantime.
     await this.#deleteCopies('repeatable', key, copies, news).catch((error: unknown) => {
