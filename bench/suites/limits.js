@@ -126,6 +126,31 @@ const measure =
     return { ...figures, commandsPerTake }
   }
 
+/**
+ * A hot id's speed over RateLimiterMemory's. A shared machine has slow spells that outlast a case, so the two take
+ * turns of about a millisecond in one process, and the figure is the median of those pairs.
+ */
+const inTurns =
+  (way) =>
+  async ({ redis }) => {
+    const [each, turns] = [5000, 1500]
+    const sides = [await contenders.hotlane(redis, HIGH, { way }), contenders.RateLimiterMemory(redis, HIGH)]
+    const id = () => 'user-0'
+    const ratios = []
+    for (let turn = 0; turn < turns; turn++) {
+      const times = []
+      for (const { run } of sides) {
+        const started = performance.now()
+        assert.equal(await run(each, id), each)
+        times.push(performance.now() - started)
+      }
+      if (turn >= turns / 2) ratios.push(times[1] / times[0])
+    }
+    for (const { used } of sides) assert.equal(await used(id()), each * turns)
+    await sides[0].close()
+    return { timesPeer: ratios.sort((a, b) => a - b)[ratios.length >> 1] }
+  }
+
 /** The rate at which a queue is served once the first burst has gone. */
 async function waiters({ redis }) {
   const [count, burst] = [4000, 100]
@@ -151,6 +176,8 @@ export const cases = {
   'hot id: take': measure('hotlane', { each: 20_000 }),
   'hot id: takeLocal': measure('hotlane', { each: 20_000, way: 'takeLocal' }),
   'hot id: RateLimiterMemory': measure('RateLimiterMemory', { each: 20_000 }),
+  'in turns with RateLimiterMemory: take': inTurns('take'),
+  'in turns with RateLimiterMemory: takeLocal': inTurns('takeLocal'),
   'hot id: RateLimiterRedis, 256 in flight': measure('RateLimiterRedis', { inFlight: IN_FLIGHT, each: 16 }),
   'three hot ids: takeAll': measure('hotlane', { each: 20_000, way: 'takeAll' }),
   'three hot ids: RateLimiterUnion, 256 in flight': measure('RateLimiterUnion', { inFlight: IN_FLIGHT, each: 16 }),
@@ -169,8 +196,8 @@ const overRedis = (shape) => ({ case: `${shape}: take`, versus: `${shape}: RateL
 
 export const targets = [
   { case: 'hot id: take', versus: 'hot id: RateLimiterRedis, 256 in flight', atLeast: 30 },
-  { case: 'hot id: take', versus: 'hot id: RateLimiterMemory', atLeast: 1 },
-  { case: 'hot id: takeLocal', versus: 'hot id: RateLimiterMemory', atLeast: 2 },
+  { case: 'in turns with RateLimiterMemory: take', figure: 'timesPeer', atLeast: 1 },
+  { case: 'in turns with RateLimiterMemory: takeLocal', figure: 'timesPeer', atLeast: 2 },
   { case: 'hot id: take', figure: 'commandsPerTake', atMost: 0.01 },
   { case: 'three hot ids: takeAll', versus: 'three hot ids: RateLimiterUnion, 256 in flight', atLeast: 30 },
   { case: 'settled id, one at a time', figure: 'commandsPerTake', atMost: 0.01 },

@@ -94,8 +94,9 @@ const hrtime = realHrtime
 
 class SystemClock extends Clock {
   now(): number {
-    const [seconds, nanoseconds] = hrtime()
-    return seconds * 1e3 + nanoseconds / 1e6
+    // Destructuring is so much bytecode that V8 would stop inlining halfway through a take (bench/suites/limits.js).
+    const time = hrtime()
+    return time[0] * 1e3 + time[1] * 1e-6
   }
 
   date(): number {

@@ -2,6 +2,7 @@ import { invalid, show } from '../../base/check.js'
 import { hasCode, HotlaneError } from '../../base/errors.js'
 import { type Id, idText } from '../../base/id.js'
 import type { Latencies } from '../../base/latencies.js'
+import { outOfLine } from '../../base/out-of-line.js'
 import { Fallback } from '../shared/fallback.js'
 import type { Rule } from '../shared/rule.js'
 import type { Scores } from '../shared/scores.js'
@@ -64,12 +65,14 @@ export class Channel {
     const decision = this.#slots.decide(hot, this.rule, limit, cost, true, now, anchor)
     if (decision === undefined) return undefined
     if (!decision.allowed || cost === 0) this.#slots.countLook(hot)
-    let { charge } = hot
-    if (charge === undefined || charge.ticket !== hot.terms) {
-      charge = hot.charge = this.#charge({ given, id: idText(given), limit }, { anchor }, hot.terms, 'store')
-    }
-    return Charged.mark(decision, decision.allowed ? charge : undefined, cost)
+    if (hot.charge?.ticket !== hot.terms) this.#renewCharge(hot, given)
+    return Charged.mark(decision, decision.allowed ? hot.charge : undefined, cost)
   }
+
+  readonly #renewCharge = outOfLine((hot: HotId, given: Id): void => {
+    const terms = hot.terms!
+    hot.charge = this.#charge({ given, id: idText(given), limit: terms.limit }, terms, terms, 'store')
+  })
 
   /** Unless `counted`, it does not add to the id's demand, as when a take is about to. */
   getLocal({ given, limit, anchor }: Request, cost: number, now: number, counted: boolean): Decision | undefined {

@@ -16,10 +16,12 @@ export interface Charge {
   by: 'store' | 'fallback' | 'own fallback'
 }
 
-/** A constructor that returns its argument, so that a subclass adds its private fields to that object. */
-const Adopting = function (decision: Decision) {
-  return decision
-} as unknown as new (decision: Decision) => object
+/** Returns its argument, so that a subclass adds its private fields to that object. With `extends`, V8 makes no other first. */
+class Adopting extends null {
+  constructor(decision: Decision) {
+    return decision
+  }
+}
 
 /**
  * What `settle` needs, in private fields of the decision itself. To its caller a decision stays a plain object, and no
@@ -30,7 +32,7 @@ export class Charged extends Adopting {
   #charge: Charge | undefined
   readonly #cost: number
 
-  static mark(decision: Decision, charge?: Charge, cost: number = 0): Decision {
+  static mark(decision: Decision, charge: Charge | undefined, cost: number): Decision {
     return new Charged(decision, charge, cost) as unknown as Decision
   }
 

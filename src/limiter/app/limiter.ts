@@ -5,6 +5,7 @@ import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
 import { closedError, HotlaneError } from '../../base/errors.js'
 import type { Id } from '../../base/id.js'
+import { outOfLine } from '../../base/out-of-line.js'
 import { capacityOf, type Rule } from '../shared/rule.js'
 import type { Scores } from '../shared/scores.js'
 import { Kind } from '../shared/step.js'
@@ -33,6 +34,11 @@ export class ThreadLimiter implements Limiter {
   readonly #queues = new Map<string, Queue>()
   readonly #tracer: Tracer
   #waiters = 0
+  // Every id is cold at first. Were these inlined, they would use up V8's budget for the hot path in some runs (bench/suites/limits.js).
+  readonly #checkedTake = outOfLine((id: Id, options: WaitOptions | undefined) => this.#take(id, options))
+  readonly #checkedTakeLocal = outOfLine((id: Id, options: TakeOptions | undefined) =>
+    this.#takeLocal(this.#check(id, checkOptions('takeLocal', options, TAKE_OPTIONS))),
+  )
 
   static {
     traceMethods(this.prototype, ['settle', 'refund', 'reset'], (limiter) => limiter.#tracer)
@@ -53,15 +59,14 @@ export class ThreadLimiter implements Limiter {
   }
 
   takeLocal(id: Id, options?: TakeOptions): Decision | undefined {
-    return (
-      this.#plainTake(id, options) ?? this.#takeLocal(this.#check(id, checkOptions('takeLocal', options, TAKE_OPTIONS)))
-    )
+    const decision = this.#plainTake(id, options)
+    return decision ? this.#scores.countLocal(decision) : this.#checkedTakeLocal(id, options)
   }
 
   // Not async: returning a promise from an async function takes two more turns of the microtask queue.
   take(id: Id, options?: WaitOptions): Promise<Decision> {
     const decision = this.#plainTake(id, options)
-    return decision ? Promise.resolve(decision) : this.#take(id, options)
+    return decision ? Promise.resolve(this.#scores.countLocal(decision)) : this.#checkedTake(id, options)
   }
 
   async get(id: Id, options?: TakeOptions): Promise<Decision> {
@@ -94,9 +99,7 @@ export class ThreadLimiter implements Limiter {
 
   /** A take without options of a hot id, which needs no checks (bench/suites/limits.js). */
   #plainTake(id: Id, options: unknown): Decision | undefined {
-    if (options !== undefined) return undefined
-    const decision = this.#channel.takeLocal(id, 1, this.#limit, undefined, this.clock.now())
-    return decision && this.#scores.count(decision, true)
+    return options === undefined ? this.#channel.takeLocal(id, 1, this.#limit, undefined, this.clock.now()) : undefined
   }
 
   #takeLocal({ given, cost, limit, anchor }: Request): Decision | undefined {

@@ -100,7 +100,7 @@ export class Queue {
       const denial = decisionOf(this.#channel.rule, limit, cost, false, remaining, date, resetAt - date)
       denial.retryAfterMs = Math.max(denial.retryAfterMs, Math.ceil(this.#shortage.retryAt - this.#clock.now()))
       denial.degraded = degraded
-      this.#leave(waiter).resolve(Charged.mark(denial))
+      this.#leave(waiter).resolve(Charged.mark(denial, undefined, 0))
     } else if (!waiter.trying) {
       this.#take(this.#leave(waiter)).then(waiter.resolve, waiter.reject)
     }

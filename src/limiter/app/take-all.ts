@@ -172,7 +172,7 @@ function isAllowed(answer: Decision | undefined): answer is Decision {
 
 /** Lets the answer of a look be settled, to no effect. */
 function spentNothing(look: Decision): Decision {
-  return Charged.mark(look)
+  return Charged.mark(look, undefined, 0)
 }
 
 /** After a denial, only the limits that denied count it in `stats`. */

@@ -2,7 +2,7 @@ import { type Allocator, fixedBuffer } from '../../base/allocator.js'
 import { DefinitionList } from '../../base/definition-list.js'
 import type { PlainError } from '../../base/errors.js'
 import type { Thread } from '../../runtime/shared/contract.js'
-import { newDecision } from './decision.js'
+import { PlainDecision } from './decision.js'
 import { LeasedIds } from './leased-ids.js'
 import type { Rule } from './rule.js'
 import { Scores } from './scores.js'
@@ -79,7 +79,7 @@ export function writeAnswer(
 export function readDecision(numbers: number[], index: number, limit: number): Decision {
   const start = index * ANSWER_LENGTH
   const [allowed, degraded] = [numbers[start] === 1, numbers[start + 1] === 1]
-  return newDecision(allowed, limit, numbers[start + 2], numbers[start + 3], numbers[start + 4], degraded)
+  return new PlainDecision(allowed, limit, numbers[start + 2], numbers[start + 3], numbers[start + 4], degraded)
 }
 
 export function readPlace(numbers: number[], index: number): Place | undefined {

@@ -1,7 +1,7 @@
 import { checkTimeZone } from '../../base/calendar.js'
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
 import { checkDuration } from '../../base/duration.js'
-import { newDecision } from './decision.js'
+import { PlainDecision } from './decision.js'
 import type { Decision, LimiterOptions } from './types.js'
 
 /** A limiter's checked options. */
@@ -79,15 +79,17 @@ export function decisionOf(
   date: number,
   endsInMs: number,
 ): Decision {
-  let retryInMs = endsInMs
-  let resetAt = Math.floor(date + endsInMs + 0.5)
-  if (rule.burst > 0 && limit === Infinity) {
-    resetAt = Math.ceil(date)
-  } else if (rule.burst > 0 && limit > 0) {
-    const unitMs = rule.perMs / limit
-    retryInMs = (cost - free) * unitMs - ROUNDING
-    resetAt = Math.ceil(date + (rule.burst - free) * unitMs)
-  }
-  const retryAfterMs = allowed ? 0 : cost > capacityOf(rule, limit) ? Infinity : Math.max(1, Math.ceil(retryInMs))
-  return newDecision(allowed, limit, Math.max(0, wholeUnits(free)), retryAfterMs, resetAt, false)
+  const resetAt = rule.burst > 0 && limit > 0 ? fullAt(rule, limit, free, date) : Math.floor(date + endsInMs + 0.5)
+  const retryAfterMs = allowed ? 0 : waitFor(rule, limit, cost, free, endsInMs)
+  return new PlainDecision(allowed, limit, Math.max(0, wholeUnits(free)), retryAfterMs, resetAt, false)
+}
+
+function fullAt({ burst, perMs }: Rule, limit: number, free: number, date: number): number {
+  return Math.ceil(limit === Infinity ? date : date + (burst - free) * (perMs / limit))
+}
+
+function waitFor(rule: Rule, limit: number, cost: number, free: number, endsInMs: number): number {
+  if (cost > capacityOf(rule, limit)) return Infinity
+  const refills = rule.burst > 0 && limit > 0 && limit !== Infinity
+  return Math.max(1, Math.ceil(refills ? (cost - free) * (rule.perMs / limit) - ROUNDING : endsInMs))
 }

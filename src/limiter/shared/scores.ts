@@ -50,6 +50,13 @@ export class Scores {
     )
   }
 
+  /** Without a branch, so that V8 still knows the decision's shape when it resolves a promise with it, and looks for no `then`. */
+  countLocal(decision: Decision): Decision {
+    this.counts[LOCAL]++
+    this.counts[DENIED - Number(decision.allowed)]++
+    return decision
+  }
+
   count(decision: Decision, local: boolean): Decision {
     this.counts[decision.allowed ? ALLOWED : DENIED]++
     if (local) this.counts[LOCAL]++

@@ -12,6 +12,7 @@
 // Every take reads the clock. A tick from the service thread would be cheaper, but after a pause of the whole process
 // a thread could then spend the last window's lease before that tick came.
 import { type Allocator, fixedBuffer } from '../../base/allocator.js'
+import { outOfLine } from '../../base/out-of-line.js'
 import { decisionOf, rateOf, type Rule, wholeUnits } from './rule.js'
 import type { Ticket } from './step.js'
 import type { Decision } from './types.js'
@@ -78,6 +79,25 @@ export class Place {
     this.generation = generation
   }
 }
+
+const readTerms = outOfLine((doubles: Float64Array, { slot, generation }: Place): Terms | undefined => {
+  const double = slot * DOUBLES
+  if (doubles[double + GENERATION] !== generation) return undefined
+  const anchor = doubles[double + ANCHOR]
+  return {
+    limit: doubles[double + LIMIT],
+    anchor: anchor === NO_ANCHOR ? undefined : anchor,
+    until: doubles[double + UNTIL],
+    free: doubles[double + FREE],
+    room: doubles[double + ROOM],
+    heardAt: doubles[double + HEARD_AT],
+    date: doubles[double + DATE],
+    endsInMs: doubles[double + ENDS_IN],
+    window: doubles[double + WINDOW],
+    mark: doubles[double + MARK],
+    chargedAt: doubles[double + CHARGED_AT],
+  }
+})
 
 export class Slots {
   // Without `declare`, a field starts as undefined and is then changed, and V8 no longer takes it for a constant.
@@ -149,25 +169,7 @@ export class Slots {
     const version = Atomics.load(this.words, place.slot * WORDS + VERSION)
     if (version === place.version) return
     place.version = version
-    const { doubles } = this
-    const double = place.slot * DOUBLES
-    const anchor = doubles[double + ANCHOR]
-    place.terms =
-      doubles[double + GENERATION] === place.generation
-        ? {
-            limit: doubles[double + LIMIT],
-            anchor: anchor === NO_ANCHOR ? undefined : anchor,
-            until: doubles[double + UNTIL],
-            free: doubles[double + FREE],
-            room: doubles[double + ROOM],
-            heardAt: doubles[double + HEARD_AT],
-            date: doubles[double + DATE],
-            endsInMs: doubles[double + ENDS_IN],
-            window: doubles[double + WINDOW],
-            mark: doubles[double + MARK],
-            chargedAt: doubles[double + CHARGED_AT],
-          }
-        : undefined
+    place.terms = readTerms(this.doubles, place)
   }
 
   /** The rest is for the service thread. This stops all spending until `reopen`, and returns the units that are left. */
