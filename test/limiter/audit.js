@@ -25,8 +25,8 @@ export function auditBucket(admitted, burst, perMs) {
   }
 }
 
-/** A process hears of another's overrun at its next renewal, and gives its lease up at the one after. */
-const OVERRUN_NEWS_MS = 1600
+/** Other processes may spend their leases for 750 ms after an overrun. */
+const OVERRUN_NEWS_MS = 760
 
 /**
  * For takes with a true cost, `used`, and if that was settled, `settled: { from, to }`. Only overruns may pass the limit,

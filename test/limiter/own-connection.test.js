@@ -19,15 +19,14 @@ test.before(async (context) => {
 })
 test.before.each(({ redis }) => redis.client.flushall())
 
-/** Makes `look` at new ids until this many more connections have run a script. */
-async function untilScripted({ client }, count, look) {
-  const scripted = async () => (await client.client('LIST')).match(/^id=\d+(?=.*cmd=eval)/gm) ?? []
-  const [before, seen] = [await scripted(), new Set()]
-  let ids = 0
+/** Makes `look` at new ids until a connection that is not there yet has run a script. */
+async function untilConnected({ client }, look) {
+  const idsOf = async (pattern) => (await client.client('LIST')).match(pattern) ?? []
+  const before = await idsOf(/^id=\d+/gm)
+  let looks = 0
   await eventually(async () => {
-    await look(`cold ${ids++}`)
-    for (const id of await scripted()) if (!before.includes(id)) seen.add(id)
-    return seen.size >= count
+    await look(`cold ${looks++}`)
+    return (await idsOf(/^id=\d+(?= .*cmd=eval)/gm)).some((id) => !before.includes(id))
   })
 }
 
@@ -35,7 +34,8 @@ async function untilScripted({ client }, count, look) {
 async function open(redis, url = redis.url) {
   const engine = openEngine({ redis: url, ...PATIENT })
   const limiter = engine.limiter('a', RULE)
-  await untilScripted(redis, 2, (id) => limiter.get(id))
+  await engine.ready()
+  await untilConnected(redis, (id) => limiter.get(id))
   return { engine, limiter }
 }
 
@@ -101,7 +101,7 @@ test('an id turns hot by such takes, and no thread is denied the units that its 
   const worker = new Worker(source, { workerData: engine.handle })
   defer(() => worker.terminate())
   const get = async (...args) => (worker.postMessage(args), (await once(worker, 'message'))[0])
-  await untilScripted(redis, 1, get)
+  await untilConnected(redis, get)
 
   const left = RULE.limit - (await heat(limiter, 'hot'))
   const { allowed, remaining } = await get('hot', { cost: left })

@@ -77,6 +77,20 @@ test('the same holds for a bucket that is the tighter limit', async () => {
   }
 })
 
+test('a process that was paused cannot spend its old lease once another has overdrawn the id', async () => {
+  const fleet = new Fleet(1, windowOf(10_000, '1h'), { processes: 2 })
+  const [paused, other] = fleet.processes
+  const [holder, spender] = [paused, other].map(({ threads }) => threads[0].limiter)
+  async function story() {
+    for (let take = 0; take < 500; take++) await holder.take('id')
+    paused.clock.pausedUntil = fleet.now + 900
+    await spender.settle(await spender.take('id'), 20_000)
+    await fleet.sleep(920)
+    assert.equal((await holder.take('id')).allowed, false)
+  }
+  await fleet.until(story())
+})
+
 test('the audit catches a refund in place of settle, and an overrun that is not charged', async () => {
   const refund = async (limiter, _, used, cost) => used < cost && limiter.refund('id', cost - used)
   const forgive = (limiter, decision, used, cost) => limiter.settle(decision, Math.min(used, cost))

@@ -1,5 +1,5 @@
 import type { Clock } from '../../base/clock.js'
-import { capacityOf, type Rule } from '../shared/rule.js'
+import { capacityOf, type Rule, wholeUnits } from '../shared/rule.js'
 import { MAX_LEASE, type Place, type Slots, type Terms } from '../shared/slots.js'
 import { Kind, LEASED_SHARE, LEAST_LEASE, type Outcome, type Renewal } from '../shared/step.js'
 import type { Job } from '../stores/store.js'
@@ -182,7 +182,10 @@ export class Lease {
       this.#size = (ok ? keep : 0) + granted
       this.#name = this.#size > 0 ? newName : 0
       this.#low = granted > 0 ? Math.ceil(this.#size / 2) : 0
-      this.#write(this.#termsOf(result, askedAt))
+      const terms = this.#termsOf(result, askedAt)
+      // The units were kept before an overrun was known. The next take finds the terms over, and gives the units back.
+      if (units > 0 && wholeUnits(result.free) < 0) terms.until = askedAt
+      this.#write(terms)
       this.#reopen(units)
     }
     this.#goOn()
