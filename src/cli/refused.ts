@@ -1,17 +1,20 @@
 import { invalid } from '../base/check.js'
 import { HotlaneError } from '../base/errors.js'
 import { checkId } from '../base/id.js'
+import { rankRetries } from '../counter/service/retry-ranks.js'
 import type { RefusedFilter, RefusedPage } from '../counter/shared/protocol.js'
 import type { RefusedAmount } from '../counter/shared/types.js'
+import { RedisCounterStore } from '../counter/stores/redis/store.js'
 import { hasRefusedTable } from '../counter/stores/sql/refused-table.js'
 import { ownTables } from '../counter/stores/sql/schema.js'
 import { SqlCounterStore } from '../counter/stores/sql/store.js'
 import type { RefusedStore } from '../counter/stores/store.js'
+import type { RedisClient } from '../redis/client.js'
 import { Database } from '../sql/database.js'
 import type { Link } from '../sql/link.js'
 import { type Command, EXIT, type Outcome } from './command.js'
-import { contextOf } from './connect.js'
-import { databaseOf, MARKER_FLAG, markerTableOf, REDIS_FLAGS, SQL_FLAGS } from './store-flags.js'
+import { contextOf, openRedis } from './connect.js'
+import { databaseOf, MARKER_FLAG, markerTableOf, REDIS_FLAGS, SQL_FLAGS, storeOf } from './store-flags.js'
 import { counted, figure, table, visible } from './text.js'
 
 export const refused: Command = {
@@ -20,12 +23,11 @@ export const refused: Command = {
   flags: {
     counter: { value: 'NAME', help: 'only those of this counter' },
     id: { value: 'ID', help: 'only those of this id' },
-    retry: { help: 'apply them again' },
+    retry: { help: 'apply them again; name the Redis too if a counter has a leaderboard' },
     discard: { help: 'delete them for good' },
     ...SQL_FLAGS,
     ...MARKER_FLAG,
-    prefix: REDIS_FLAGS.prefix,
-    timeout: REDIS_FLAGS.timeout,
+    ...REDIS_FLAGS,
   },
   async run(given) {
     if (given.has('retry') && given.has('discard')) throw invalid('--discard', 'cannot be combined with --retry')
@@ -35,12 +37,20 @@ export const refused: Command = {
     if (!target) throw invalid('--sql', 'name a database here, or in DATABASE_URL')
     const context = contextOf(given)
     const database = new Database({ ...target, markerTable: markerTableOf(given) }, context)
+    let redis: RedisClient | undefined
+    let keys: RedisCounterStore | undefined
     try {
       await database.connected()
       await database.write(requireTable)
       const store = new SqlCounterStore(context, database).refused
+      if (given.has('retry') && storeOf(given)) {
+        keys = new RedisCounterStore(context, (redis = await openRedis(given, context)))
+        store.around = rankRetries(keys, context.clock)
+      }
       return await (given.has('retry') ? retry : given.has('discard') ? discard : list)(store, filter)
     } finally {
+      keys?.close()
+      redis?.close()
       database.close()
     }
   },

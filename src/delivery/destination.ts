@@ -29,6 +29,8 @@ export interface Destination {
    * with `Fenced`, unless the attempt is `adopted`. `nowMs` is the store's time. A destination that a journal can outlive has this.
    */
   fence?(partition: number, writer: string, nowMs: number): Promise<void>
+  /** One partition of each server, whose fence covers all that this process would now send there. */
+  homes?(): number[]
   /**
    * Whether the partition's replicas confirm, within `timeoutMs`, all that it has acknowledged. Undefined if it has none,
    * or cannot be asked. It never rejects.
@@ -137,6 +139,10 @@ export interface BatchObserver {
   sending?(batch: Batch): Promise<unknown> | undefined
   /** A send has ended, which began at `sentAt` by `Clock.now`. It is not called for one that was turned away. */
   sent(batch: Batch, sentAt: number, result: Outcome | HotlaneError): void
+  /** The batch will not be sent again, whatever became of its last send. */
+  abandoned?(batch: Batch): void
+  /** The destination has forgotten something, or may have. */
+  forgotten?(): void
   /** Called once for each batch, however often it was sent. */
   applied(batch: Batch, outcome: Outcome): void
 }

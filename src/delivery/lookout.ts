@@ -29,10 +29,8 @@ export interface Cluster {
 }
 
 const TICK_MS = 250
-/** In ticks: the time between two looks, and after a look that has had no answer. */
-const [LOOK, RETRY] = [8, 2]
-/** In ticks: what counts as a pause of this process, and as a gap between two looks. */
-const [PAUSE, GAP] = [4, 20]
+/** In ticks: the time between two looks, the same after a look that has had no answer, and what counts as a gap. */
+const [LOOK, RETRY, GAP] = [8, 2, 20]
 
 /**
  * Watches a Cluster for the one thing that a marker cannot show: that keys have moved.
@@ -52,6 +50,8 @@ export class Lookout {
   failures = 0
   harmless = 0
   readonly cluster: Cluster
+  /** Looks that are further apart do not vouch for the time between them. */
+  readonly gapMs: number
   readonly #tickMs: number
   readonly #clock: Clock
   readonly #changed: () => void
@@ -62,8 +62,7 @@ export class Lookout {
   /** When the latest look that has been answered began, and when the latest of all did. */
   #lookedAt = -Infinity
   #triedAt = -Infinity
-  #tickedAt = { now: 0, date: 0 }
-  #pausedAt = -Infinity
+  #lookedDate = -Infinity
   #turn = 0
 
   /** `changed` is called when an era ends. */
@@ -72,12 +71,12 @@ export class Lookout {
     this.cluster = cluster
     this.#changed = changed
     this.#tickMs = tickMs
+    this.gapMs = GAP * tickMs
   }
 
   /** Takes the first look, which must come before the first batch. */
   async start(node: Node): Promise<void> {
     if (this.#timer) return
-    this.#notePause()
     await this.#look(node)
     this.#timer ??= this.#clock.every(this.#tickMs, () => this.#tick()).unref()
   }
@@ -136,43 +135,31 @@ export class Lookout {
   })
 
   #tick(): void {
-    this.#notePause()
-    const wait = this.#lookedAt >= this.#triedAt && this.#pausedAt <= this.#triedAt ? LOOK : RETRY
+    const wait = this.#lookedAt >= this.#triedAt ? LOOK : RETRY
     if (this.#clock.now() - this.#triedAt < wait * this.#tickMs) return
     const live = [...this.cluster.homes().keys()].filter((node) => node.session)
     // After a gap every node is asked, since one that is cut off from the others would make the gap seem uneventful.
-    if (this.failures > this.harmless || this.#missed(this.#lookedAt)) void this.#survey()
+    if (this.failures > this.harmless || this.#isGap(this.#lookedAt, this.#lookedDate)) void this.#survey()
     else if (live.length > 0) this.#look(live[this.#turn++ % live.length]).catch(() => {})
   }
 
   /** The monotonic clock stands still while a machine is suspended, so the date is consulted too. */
-  #notePause(): void {
-    const [last, now, date] = [this.#tickedAt, this.#clock.now(), this.#clock.date()]
-    const elapsedMs = Math.max(now - last.now, date - last.date)
-    this.#tickedAt = { now, date }
-    if (this.#timer && elapsedMs > PAUSE * this.#tickMs) this.#pausedAt = now
-    if (this.#timer && elapsedMs > GAP * this.#tickMs) this.#lookedAt = -Infinity
-  }
-
-  /** How this process has failed to watch since then, if it has. */
-  #missed(since: number): 'gap' | 'pause' | undefined {
-    if (this.#clock.now() - since > GAP * this.#tickMs) return 'gap'
-    return this.#pausedAt > since ? 'pause' : undefined
+  #isGap(since: number, sinceDate: number): boolean {
+    return Math.max(this.#clock.now() - since, this.#clock.date() - sinceDate) > this.gapMs
   }
 
   async #look(node: Node): Promise<void> {
-    this.#notePause()
-    const [since, askedAt] = [this.#lookedAt, (this.#triedAt = this.#clock.now())]
+    const [since, sinceDate] = [this.#lookedAt, this.#lookedDate]
+    const [askedAt, askedDate] = [(this.#triedAt = this.#clock.now()), this.#clock.date()]
     const layout = await this.cluster.layoutOf(node)
-    this.#notePause()
-    const [before, missed] = [this.#layout, this.#missed(since)]
-    if (askedAt >= this.#pausedAt) this.#lookedAt = Math.max(this.#lookedAt, askedAt)
+    const [before, missed] = [this.#layout, this.#isGap(since, sinceDate)]
+    if (askedAt >= this.#lookedAt) [this.#lookedAt, this.#lookedDate] = [askedAt, askedDate]
     this.#layout = layout ?? before
     const change = layout?.moving === false ? changeOf(before ?? layout, layout) : 'move'
     if (change === 'none' || (change === 'failover' && !missed)) return
     this.era++
     // In a gap anything may have happened, even to nodes that came and went.
-    if (missed === 'gap' && before && layout && changeOf(before, layout) !== 'none') this.failures++
+    if (missed && before && layout && changeOf(before, layout) !== 'none') this.failures++
     this.#changed()
   }
 }

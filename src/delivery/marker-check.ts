@@ -113,7 +113,10 @@ export class MarkerCheck {
     if (this.lookout) for (const batch of cleared) this.#cleared.set(batch, session)
     const repair = this.#chain.reconcile(marker, abandonThrough)
     if (repair) {
-      for (const batch of repair.abandoned) this.#listener.abandoned(batch)
+      for (const batch of repair.abandoned) {
+ this.#listener.abandoned(batch)
+ this.#accounts.context.observer?.abandoned?.(batch)
+}
       settleRepair(repair, { partition: this.#partition, anotherServer, pruned }, this.#accounts)
       if (rebuilds && repair.replayed.length > 0)
         this.#accounts.context.report(new HotlaneError('COUNTS_LOST', REBUILT))

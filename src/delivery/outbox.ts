@@ -175,7 +175,6 @@ export class Outbox implements LaneOwner {
     this.dueBy = clock.now()
     this.#pooled.probe()
     for (const lane of this.#busy) this.#wake(lane)
-    this.#movedCounts?.verify()
     if (destination.outage()) return
     this.replayBuffer.trim(this.dueBy - (destination.forgetful ? KEEP_MS : 0))
   }
@@ -251,7 +250,8 @@ export class Outbox implements LaneOwner {
   ownRoutes(): void {
     const { routes } = this.context.destination
     if (routes) this.#rerouter = new Rerouter(this, routes)
-    this.#movedCounts = routes?.lookout && new MovedCounts(this.context, routes.lookout, this.lanes)
+    this.#movedCounts?.close()
+    this.#movedCounts = routes?.lookout && new MovedCounts(this.context, routes.lookout, this.lanes, this.writer)
   }
 
   holds(lane: Lane): boolean {
@@ -312,10 +312,14 @@ export class Outbox implements LaneOwner {
 
   stop(): void {
     this.#stopped = true
+    this.#movedCounts?.close()
     this.#movedCounts = undefined
     this.commands.abandon()
     this.parking.stop()
-    for (const lane of this.lanes.values()) lane.close()
+    for (const lane of this.lanes.values()) {
+      lane.close()
+      for (const batch of lane.chain.open) this.context.observer?.abandoned?.(batch)
+    }
     this.#waiters.rejectAll(closedError())
   }
 
@@ -328,6 +332,7 @@ export class Outbox implements LaneOwner {
     let size = 0
     for (const lane of lanes) {
       for (const batch of lane.retire()) {
+        this.context.observer?.abandoned?.(batch)
         dropped.add(amountsOf([{ parts: batch.parts }]))
         size += sizeOf(batch.parts, [])
         const asked = batch.commands.splice(0).filter(({ withdrawn }) => !withdrawn)
@@ -370,6 +375,7 @@ export class Outbox implements LaneOwner {
   repaired(): void {
     this.#followUps++
     this.onForgotten?.()
+    this.context.observer?.forgotten?.()
   }
 
   failed(lane: Lane, thrown: unknown): void {

@@ -2,13 +2,16 @@
 // board-state-1.json is never rewritten.
 import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
+import { BoardMarks } from '../../dist/counter/service/board-marks.js'
 import { CounterKeys, Keyspace } from '../../dist/counter/stores/keys.js'
 import { startSource } from '../support/child.js'
+import { behindProxies } from '../support/cluster-proxies.js'
+import { startCluster } from '../support/cluster.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { random } from '../support/random.js'
 import { onEachStore, openEngine, SQL_STORES } from '../support/stores.js'
-import { defer } from '../support/suite.js'
+import { defer, suite } from '../support/suite.js'
 
 const BOARD = { leaderboard: true }
 const SLOW = { timeout: '30s' }
@@ -237,3 +240,51 @@ onEachStore(
   },
   SQL_STORES,
 )
+
+const test = suite('the all-time board when Redis forgets', { timeoutMs: 120_000 })
+
+test('a writer asks for a sweep, however long the outage has lasted', async () => {
+  let now = 0
+  const sweeps = []
+  const state = { mark: async (_, { sweep }) => void sweeps.push(sweep) }
+  const marks = new BoardMarks({}, state, { context: { clock: { now: () => now, within: (work) => work } } })
+  await marks.begin()
+  marks.end(['a'])
+  await marks.settle(0)
+  now += 3_600_000
+  marks.doubt()
+  await marks.send()
+  assert.deepEqual(sweeps, [false, false, true])
+})
+
+test('a writer that gives up a batch still signs off, and lost totals leave the board', async () => {
+  const cluster = await startCluster({ nodeTimeoutMs: 60_000 })
+  defer(() => cluster.stop())
+  const { target, proxies } = await behindProxies(cluster)
+  const [, state] = keysOf('')
+  const [boardNode, ...owners] = await Promise.all(
+    [state, ...Array.from({ length: 50 }, (_, id) => `likes:${id}`)].map((key) => cluster.ownerOf(key)),
+  )
+  const node = owners.find((owner) => owner !== boardNode)
+  const [lost, kept] = [owners.indexOf(node), owners.lastIndexOf(node)]
+  const proxy = proxies[cluster.nodes.indexOf(node)]
+  const engine = openEngine({ redis: target, ...SLOW })
+  const likes = engine.counter('likes', BOARD)
+  likes.incr(lost, 5)
+  assert.deepEqual(await ranksOf(likes), { [lost]: 5 })
+  await engine.flush()
+
+  proxy.stall('replies')
+  likes.incr(kept, 7)
+  const flushed = engine.flush()
+  await eventually(async () => (await node.client.get(`likes:${kept}`)) === '7', PATIENCE)
+  for (const key of [`likes:${lost}`, ...(await node.client.keys('*:markers'))]) await node.client.del(key)
+  proxy.dropAll()
+  proxy.resume()
+  await flushed
+  await eventually(async () => assert.deepEqual(await ranksOf(likes), { [kept]: 7 }), PATIENCE)
+  await engine.flush()
+  assert.doesNotMatch(String(await boardNode.client.hkeys(state)), /writer:/)
+})
+
+test.run()

@@ -15,8 +15,8 @@ import { startCluster } from '../support/cluster.js'
 import { eventually, rejects } from '../support/expect.js'
 import { startRedis } from '../support/redis.js'
 import { startShardingProxy } from '../support/sharding-proxy.js'
-import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
+import { openWatchful } from '../support/watchful.js'
 
 const test = suite('routes', { timeoutMs: 180_000 })
 const IDS = Array.from({ length: 60 }, (_, id) => id)
@@ -27,7 +27,7 @@ async function start(options) {
   return cluster
 }
 
-const open = (redis, options) => openEngine({ redis, timeout: '60s', ...options })
+const open = (redis, options) => openWatchful({ redis, timeout: '60s', ...options })
 const stored = (cluster, ids = IDS) =>
   Promise.all(ids.map(async (id) => Number(await cluster.client.get(`likes:${id}`))))
 const lossesOf = ({ errors }) => errors.flatMap(({ code, message }) => (code === 'STORE_UNAVAILABLE' ? [] : message))
@@ -193,6 +193,21 @@ test('a batch is reported, and not replayed, once one of its keys may have moved
 
 test('a failover of the node that a key has just moved to is reported', async () => {
   assert.deepEqual(await failOverAfterMove(1), [0, 101])
+})
+
+test('every node gets a witness after a move, and a restart that loses one is reported', async () => {
+  const cluster = await start({ nodeTimeoutMs: 60_000 })
+  const engine = open(cluster.target)
+  engine.counter('likes').incr(1)
+  await engine.flush()
+  const from = await cluster.ownerOf('likes:1')
+  const to = cluster.primaries.find((node) => node !== from)
+  await cluster.moveSlot(await cluster.slotOf('likes:1'), { to })
+  const hasWitness = async (node) => /witness/.test(await node.client.hkeys((await markersOf([node]))[0]))
+  await eventually(async () => (await Promise.all(cluster.primaries.map(hasWitness))).every(Boolean), { timeoutMs: 60_000 })
+  assert.deepEqual(lossesOf(engine), [])
+  await to.restart()
+  await eventually(async () => (await engine.stats()).lostCounts === 1, { timeoutMs: 60_000 })
 })
 
 test('a journal is recovered after its slots have moved', async () => {

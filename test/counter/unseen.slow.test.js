@@ -58,8 +58,8 @@ test('a frozen writer does not repeat a count whose slot left, and came back aft
   writer.send('go')
   await writer.message()
   writer.signal('SIGSTOP')
-  // A pause of less than a second passes for none.
-  const paused = sleep(1100)
+  // A pause of less than five seconds passes for none.
+  const paused = sleep(5100)
   await moveAndFailOver()
   await cluster.moveSlot(SLOT, { to: replica })
   await paused

@@ -9,6 +9,7 @@ import { startRedis } from '../support/redis.js'
 import { startSentinel } from '../support/sentinel.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
+import { openWatchful } from '../support/watchful.js'
 import { skipAhead } from './clock.js'
 import { range, Scene } from './scene.js'
 
@@ -24,7 +25,7 @@ class Writers {
     const setups = [{}, ...CORES.map((core) => ({ core, journalDir: tempDir() }))]
     const redis = store.target ?? store.url
     this.engines = setups.map((setup, i) =>
-      openEngine({ redis, prefix: `${i}:`, timeout: '30s', ...setup, ...options }),
+      openWatchful({ redis, prefix: `${i}:`, timeout: '30s', ...setup, ...options }),
     )
   }
 
@@ -119,7 +120,7 @@ test('Cluster: a slot moves and a primary is killed, both under load', async () 
   await writers.assertTotals(cluster.client)
   await cluster.settled()
   await writers.assertReports({})
-  // Writers that saw a move report the next failover, which test/counter/routes.slow.test.js covers. These start afterwards.
+  // Writers report a failover that may have undone a move, which test/counter/routes.slow.test.js covers. These start afterwards.
   await writers.each((engine) => engine.close())
   writers = Object.assign(new Writers(cluster, { flushInterval: 50 }), { counted: writers.counted })
   await writers.underLoad(async () => {

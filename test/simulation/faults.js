@@ -4,7 +4,6 @@ import { TICK_MS } from './network.js'
 const DAY_MS = 86_400_000
 /** A writer has either looked at the Cluster within this time, or knows that it has not. */
 const LOOK_MS = 21 * TICK_MS
-const PAUSE_MS = 5 * TICK_MS
 
 const anyWriter = (world) => world.chance.pick(world.running())
 const anyPartition = ({ chance, store }) => chance.pick(store.partitions)
@@ -66,7 +65,6 @@ const ABSENCES = {
 
 /**
  * While every writer is away, a partition moves, a server at either end fails over, and the partition moves back.
- * A short freeze is enough to be noticed, unless the failover is undone too, or the partition visits a server that has no other.
  */
 function moveAndBack(world) {
   const { store, chance, note, writers } = world
@@ -77,9 +75,8 @@ function moveAndBack(world) {
     return undefined
   if (present.some(({ clock, connection }) => clock.frozen || connection.cutOffs > 0)) return undefined
   const how = chance.pick(['failover', 'failover', 'restart', 'failback'])
-  const brief = how !== 'failback' && store.partitionsOn(to).length > 0 && chance() < 0.4
   const returns = present.map((writer) => {
-    const absence = chance.pick(brief ? ['freeze', 'freeze', 'kill'] : ['freeze', 'freeze', 'cutOff', 'cutOff', 'kill'])
+    const absence = chance.pick(['freeze', 'freeze', 'cutOff', 'cutOff', 'kill'])
     note(absence, writer.name)
     return ABSENCES[absence](writer, world)
   })
@@ -89,7 +86,7 @@ function moveAndBack(world) {
   takeDown(world, failing, how)()
   if (chance() < 0.8) move(world, partition, from)
   note('moved unseen', how)
-  return Object.assign(() => returns.forEach((undo) => undo?.()), { minMs: brief ? PAUSE_MS : LOOK_MS })
+  return Object.assign(() => returns.forEach((undo) => undo?.()), { minMs: LOOK_MS })
 }
 
 /** Faults that are harmless apart, and too seldom drawn together. */

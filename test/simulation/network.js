@@ -2,7 +2,7 @@
 import { HotlaneError } from '../../dist/base/errors.js'
 import { Lookout } from '../../dist/delivery/lookout.js'
 
-/** A lookout's. Its longest pause is 4 of them, and its longest gap 20. */
+/** A lookout's. Its longest gap is 20 of them. */
 export const TICK_MS = 20
 
 const unavailable = (why) => new HotlaneError('STORE_UNAVAILABLE', why)

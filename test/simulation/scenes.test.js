@@ -213,18 +213,40 @@ test('an ordinary failover is made good in silence, and a later move does not br
     await move(0, 1)
   }).then(({ notes }) => assert.deepEqual([notes.has('replayed'), notes.has('COUNTS_LOST')], [true, false])))
 
-test('a move is reported at the first failover after it, and not at the second', () =>
+test('a move is reported at the first failover that may have undone it, and not at the second', () =>
   play(2, 5, async ({ idIn, send, move, failOver, world, writer }) => {
     await send(idIn(0))
     await move(0, 1)
-    for (const _ of [1, 2]) {
+    for (const forgotten of [2, 1]) {
       await world.scheduler.sleep(200)
       await send(idIn(2))
-      await failOver(0, 1)
+      await failOver(0, forgotten)
     }
     await world.scheduler.sleep(200)
     assert.deepEqual([writer.totals.lostCounts, writer.totals.replays], [2, 2])
   }))
+
+test('a failover long after a move is made good in silence', () =>
+  play(2, 5, async ({ idIn, send, move, failOver, world, writer }) => {
+    await send(idIn(0))
+    await move(0, 1)
+    for (const server of [0, 1]) {
+      await world.scheduler.sleep(200)
+      await send(idIn(2), idIn(0))
+      await failOver(server, 1)
+    }
+    await world.scheduler.sleep(200)
+    assert.deepEqual([writer.totals.lostCounts, writer.totals.replays], [0, 2])
+  }))
+
+test('a short pause during a failover costs nothing', () =>
+  play(2, 4, async ({ world, writer, idIn, send, failOver }) => {
+    await send(idIn(0))
+    writer.clock.freeze()
+    await failOver(0, 1)
+    await world.scheduler.sleep(100)
+    writer.clock.thaw()
+  }).then(({ notes }) => assert.deepEqual([notes.has('replayed'), notes.has('COUNTS_LOST')], [true, false])))
 
 test('a long freeze in which nothing changes, or a node only restarts, costs nothing', () =>
   play(2, 4, async ({ store, world, writer, idIn, send }) => {

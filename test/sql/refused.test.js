@@ -134,7 +134,7 @@ onEachDatabase('refused amounts', (test, isPostgres) => {
 
   if (!isPostgres) return
 
-  test('the all-time board follows a retry', async (db) => {
+  test('the all-time board follows a retry, also by a process that has not opened the counter', async (db) => {
     await db.create('posts', POSTS, [1])
     const redis = await startRedis()
     defer(() => redis.kill())
@@ -146,6 +146,20 @@ onEachDatabase('refused amounts', (test, isPostgres) => {
     await db.query('INSERT INTO posts (id) VALUES (2)')
     await engine.refused.retry()
     assert.deepEqual(await likes.top(1), [{ id: '2', count: 5 }])
+
+    const elsewhere = [
+      () => openEngine({ redis: redis.url, sql: db.server.url, timeout: '20s' }).refused.retry(),
+      () => hotlane(['refused', '--retry', '--sql', db.server.url, '--redis', redis.url, '--timeout', '20s']),
+    ]
+    for (const [i, retry] of elsewhere.entries()) {
+      const id = 10 + i
+      likes.incr(id, id)
+      await engine.flush()
+      assert.equal(await likes.rank(id), null)
+      await db.query(`INSERT INTO posts (id) VALUES (${id})`)
+      await retry()
+      assert.deepEqual(await likes.top(1), [{ id: String(id), count: id }])
+    }
   })
 
   test('an id with two rows in a view is refused in every write and read', async (db) => {

@@ -39,7 +39,6 @@ export class AllTimeBoards {
   readonly #boards = new Map<string, Board>()
   readonly #sending = new WeakMap<Batch, Map<CounterKeys, EndWrite>>()
   #timer: Timer | undefined
-  #lostCounts = 0
   #closed = false
 
   constructor(store: CounterStore, outbox: Outbox, reader: CounterReader, lister: EntryLister) {
@@ -82,6 +81,11 @@ export class AllTimeBoards {
     this.#sending.delete(batch)
   }
 
+  /** A server has forgotten writes, so a board may have totals that are gone. */
+  doubt(): void {
+    for (const { marks } of this.#boards.values()) marks.doubt()
+  }
+
   /** Resolves once any process that reads the counter's board will see the writes of this one that have ended. */
   async listed(counter: CounterKeys): Promise<void> {
     await this.#boardOf(counter)?.marks.send()
@@ -121,11 +125,9 @@ export class AllTimeBoards {
     }
   }
 
-  /** A failover may have cost totals that the board has, or ids that the board's server had taken. */
+  /** A failover may have cost ids that the board's server had taken. */
   #lookBack(board: Board): Board {
-    const { destination, totals } = this.#outbox.context
-    if (totals.lostCounts > this.#lostCounts) for (const { marks } of this.#boards.values()) marks.doubt()
-    this.#lostCounts = totals.lostCounts
+    const { destination } = this.#outbox.context
     const serverId = destination.nodeOf(destination.partitionOf(board.counter, BOARD, ''))?.session?.serverId
     if (serverId !== undefined && serverId !== (board.serverId ?? serverId)) board.marks.doubt()
     board.serverId = serverId ?? board.serverId

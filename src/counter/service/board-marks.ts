@@ -11,8 +11,6 @@ const MAX_IDS = 200_000
 const ANNOUNCED_MS = 8000
 /** Totals wait no longer for a board's server. */
 const ANNOUNCE_WAIT_MS = 1000
-/** As long as a failover can reach back. */
-const RECENT_MS = 30_000
 
 /**
  * Tells the store which totals of one counter this process has changed, where the board is out of the write's reach: on
@@ -63,9 +61,9 @@ export class BoardMarks {
     this.#add(ids)
   }
 
-  /** A server has forgotten recent writes, which may have been totals or ids. */
+  /** A server has forgotten writes, which may have been totals or ids. After a long outage they are old by now. */
   doubt(): void {
-    this.#sweep ||= this.#outbox.context.clock.now() - this.#wroteAt < RECENT_MS
+    this.#sweep ||= this.#wroteAt > -Infinity
   }
 
   /** Sends what is owed, and signs off if no write is under way or has been for `idleMs`. */

@@ -35,6 +35,7 @@ import { FilterSwitch } from './filter-switch.js'
 import { CounterSource } from './journal-source.js'
 import { type Kept, keptBy } from './kept.js'
 import { CounterReader } from './reader.js'
+import { rankRetries } from './retry-ranks.js'
 import { TotalKeys } from './total-keys.js'
 
 const DRAIN_MS = 500
@@ -220,6 +221,8 @@ export class CounterService implements Service {
         this.#activity.sent(batch, sentAt, result)
         if (!(result instanceof HotlaneError)) this.#allTime.ended(batch as Batch<CounterKeys>)
       },
+      abandoned: (batch) => this.#allTime.ended(batch as Batch<CounterKeys>),
+      forgotten: () => this.#allTime.doubt(),
       applied: (batch, outcome) => this.#activity.applied(batch, outcome),
     }
   }
@@ -290,7 +293,9 @@ export class CounterService implements Service {
   /** A retry of refused amounts changes totals outside any batch, and their all-time board must follow. */
   async #ranked<T>(name: string, ids: PlainId[], write: () => Promise<T>): Promise<T> {
     const index = this.#arena.definitions.all().findIndex((definition) => definition.name === name)
-    const ranking = index < 0 ? undefined : this.#allTime.begin(this.#drain.counter(index))
+    const counter = index < 0 ? undefined : this.#drain.counter(index)
+    if (!counter || counter.awaitsDefinition) return rankRetries(this.#store, this.#context.clock)(name, ids, write)
+    const ranking = this.#allTime.begin(counter)
     try {
       await ranking?.ready
       return await write()
