@@ -114,9 +114,9 @@ export class MarkerCheck {
     const repair = this.#chain.reconcile(marker, abandonThrough)
     if (repair) {
       for (const batch of repair.abandoned) {
- this.#listener.abandoned(batch)
- this.#accounts.context.observer?.abandoned?.(batch)
-}
+        this.#listener.abandoned(batch)
+        this.#accounts.context.observer?.abandoned?.(batch)
+      }
       settleRepair(repair, { partition: this.#partition, anotherServer, pruned }, this.#accounts)
       if (rebuilds && repair.replayed.length > 0)
         this.#accounts.context.report(new HotlaneError('COUNTS_LOST', REBUILT))

@@ -70,7 +70,8 @@ export class MovedCounts {
     const results = await Promise.allSettled(partitions.map((partition) => this.#renew(partition)))
     const answered = results.every(({ status }) => status === 'fulfilled')
     if (answered) this.#verified = { era, failures }
-    if (!this.#closed) this.#timer = this.#context.clock.after(answered ? VERIFY_MS : RETRY_MS, () => void this.#verify()).unref()
+    if (!this.#closed)
+      this.#timer = this.#context.clock.after(answered ? VERIFY_MS : RETRY_MS, () => void this.#verify()).unref()
   })
 
   /** Checks a partition's witness, and moves it on so that it is never pruned. */

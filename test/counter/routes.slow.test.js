@@ -204,7 +204,9 @@ test('every node gets a witness after a move, and a restart that loses one is re
   const to = cluster.primaries.find((node) => node !== from)
   await cluster.moveSlot(await cluster.slotOf('likes:1'), { to })
   const hasWitness = async (node) => /witness/.test(await node.client.hkeys((await markersOf([node]))[0]))
-  await eventually(async () => (await Promise.all(cluster.primaries.map(hasWitness))).every(Boolean), { timeoutMs: 60_000 })
+  await eventually(async () => (await Promise.all(cluster.primaries.map(hasWitness))).every(Boolean), {
+    timeoutMs: 60_000,
+  })
   assert.deepEqual(lossesOf(engine), [])
   await to.restart()
   await eventually(async () => (await engine.stats()).lostCounts === 1, { timeoutMs: 60_000 })

@@ -32,6 +32,13 @@ export function deleteSockets({ dir }) {
   for (const name of readdirSync(dir)) if (name.endsWith('.sock')) rmSync(join(dir, name), { force: true })
 }
 
+/** Returns a folder in which the owner looks dead, and cannot see what becomes of its journal. */
+export function copyJournal(scene) {
+  const [[journal], journalDir] = [scene.journals(), tempDir()]
+  cpSync(journal, join(journalDir, basename(journal)), { recursive: true, filter: (path) => !path.endsWith('arena') })
+  return journalDir
+}
+
 export async function assertTotals(scene, expected, counter = {}) {
   const engine = scene.open({ journalDir: undefined, timeout: '60s' })
   assert.deepEqual(new Set(await engine.counter('posts', counter).getMany(IDS)), new Set([expected]))
@@ -73,8 +80,7 @@ export function testLookingDead(test, sceneOf, counter = {}) {
   test('an owner that cannot see the adoption, as on another host, is shut out by the store', async (context) => {
     const scene = await sceneOf(context)
     const owner = await startOwner(scene, counter)
-    const [[journal], journalDir] = [scene.journals(), tempDir()]
-    cpSync(journal, join(journalDir, basename(journal)), { recursive: true, filter: (path) => !path.endsWith('arena') })
+    const journalDir = copyJournal(scene)
     assert.equal((await scene.recover({ journalDir, timeout: '60s' })).adopted, 1)
     await assertGoesOn(scene, owner)
   })

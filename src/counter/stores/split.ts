@@ -58,6 +58,10 @@ export class SplitCounterStore implements CounterStore {
     await this.#of(partition).fence?.(partition, writer, nowMs)
   }
 
+  homes(): number[] {
+    return [...(this.#keys.homes?.() ?? []), SQL_PARTITION]
+  }
+
   async confirm(partition: number, timeoutMs: number): Promise<boolean | undefined> {
     return this.#of(partition).confirm?.(partition, timeoutMs)
   }

@@ -148,12 +148,13 @@ export class Adoption {
     return thenMs
   }
 
-  /** Fences each of the log's writers wherever it has sent, or would send what is pending. False if all were fenced already. */
+  /** Fences each of the log's writers wherever it has sent, or could send what is pending. False if all were fenced already. */
   async #fence(nowMs: number): Promise<boolean> {
     const { destination } = this.#context
     const { header, writers, partitions } = this.#recovery
     const due: [partition: number, writer: string][] = []
-    for (const partition of partitions) {
+    // A counter that awaits its definition may belong anywhere.
+    for (const partition of new Set([...partitions, ...(destination.homes?.() ?? [])])) {
       const fence = this.#fences.get(partition) ?? {
         writers: new Set(),
         session: destination.nodeOf(partition)?.session,

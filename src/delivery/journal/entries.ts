@@ -34,6 +34,8 @@ export type Entry =
   | [kind: 'released', counter: number, fingerprint: string]
   /** The store's clock had reached this before any open batch was last tried. */
   | [kind: 'clock', storeMs: number]
+  /** On a Cluster: the partitions that its engine sends through from now on. */
+  | [kind: 'homes', partitions: number[]]
   /** Ends the snapshot that a log begins with. */
   | ['ready']
 

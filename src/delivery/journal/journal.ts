@@ -62,6 +62,8 @@ export class Journal extends LogRecorder {
   #storeMs: number | undefined
   #askClockAt = 0
   #asking: Promise<void> = Promise.resolve()
+  /** Those that were logged last. */
+  #homes = ''
   #retryAt = 0
   #compactAt = 0
   /** The last epoch whose counts were given up to an adopter. */
@@ -85,6 +87,7 @@ export class Journal extends LogRecorder {
       this.#void().catch(() => {})
     }
     context.destination.watch(() => {
+      this.#noteHomes()
       for (const epoch of this.#voided) this.#stale.add(epoch)
       if (this.#voided.size > 0 && !this.#closed) this.#void().catch(() => {})
     })
@@ -193,6 +196,13 @@ export class Journal extends LogRecorder {
     return (this.#asking = clock.within(noted, CLOCK_WAIT_MS, closedError).catch(() => {}))
   }
 
+  /** After a resharding, this process may keep its markers in other slots than an adopter would choose. */
+  #noteHomes(builder?: FrameBuilder): void {
+    const homes = this.context.source.cluster ? (this.context.destination.homes?.() ?? []) : []
+    if (homes.length > 0 && (builder || String(homes) !== this.#homes)) (builder ?? this.next())?.add(['homes', homes])
+    this.#homes = String(homes)
+  }
+
   #wantsSnapshot(): boolean {
     const { keys, bytes } = this.#outbox.backlog
     const guess = bytes + this.context.source.cellBytes
@@ -264,6 +274,7 @@ export class Journal extends LogRecorder {
     const builder = new FrameBuilder()
     builder.add(['header', { epoch, writer: outbox.writer, cluster, arena: mapped }])
     if (this.#storeMs !== undefined) builder.add(['clock', this.#storeMs])
+    this.#noteHomes(builder)
     writeNext(builder.finish(context.clock))
     const counts =
       this.#failure || outbox.backlog.keys <= MAX_COPIED_KEYS

@@ -69,6 +69,7 @@ const SHAPES = new Map<unknown, Check>(
     acknowledged: tuple(isText, isText, isSlot, isNatural),
     event: tuple(isText, isIndex, isText, isId, isMinute, Number.isSafeInteger),
     released: tuple(isText, isIndex, isText),
+    homes: tuple(isText, listOf(isSlot)),
     clock: tuple(isText, isNatural),
     ready: tuple(isText),
   } satisfies Record<Entry[0], Check>),

@@ -39,7 +39,7 @@ export class Recovery implements ArenaReader {
   writtenAtMs: number | undefined
   /** What its writer last knew of the store's clock. */
   storeMs: number | undefined
-  /** Who has numbered batches in the log, and for where. */
+  /** Who has numbered batches in the log, and where they have sent or may yet. */
   readonly writers = new Set<string>()
   readonly partitions = new Set<number>()
   readonly #source: JournalSource
@@ -178,6 +178,8 @@ export class Recovery implements ArenaReader {
         return this.#events.add(`${this.#counter(entry[1]).index} ${entry[2]}`, JSON.stringify(entry))
       case 'released':
         return this.#events.add(`${entry[1]} ${entry[2]}`, RELEASED)
+      case 'homes':
+        return entry[1].forEach((partition) => this.partitions.add(partition))
       case 'clock':
         return void (this.storeMs = entry[1])
       case 'ready':

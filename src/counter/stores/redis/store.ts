@@ -134,6 +134,10 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     await this.#redis.send(slot, request, { repeatable: true })
   }
 
+  homes(): number[] {
+    return [...(this.routes.lookout?.cluster.homes().values() ?? [0])]
+  }
+
   async confirm(slot: number, timeoutMs: number): Promise<boolean | undefined> {
     const [node, write] = [this.#redis.nodeOf(slot), { args: ['set', `${this.space.markers(slot)}:wait`, '', 'px', 1] }]
     return node && confirmReplicas(node, write, this.#context.clock, timeoutMs)
