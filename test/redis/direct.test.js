@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { inspect } from 'node:util'
 import { systemClock } from '../../dist/base/clock.js'
 import { Merger } from '../../dist/redis/merger.js'
+import { checkTarget } from '../../dist/redis/shared/target.js'
+import { DirectRedis } from '../../dist/runtime/app/direct-redis.js'
 import { runSource, startSource } from '../support/child.js'
 import { startCluster } from '../support/cluster.js'
 import { eventually, rejects } from '../support/expect.js'
@@ -75,6 +77,27 @@ test('close lets a call finish, and then ends the connection', async ({ redis })
   await engine.close()
   await eventually(async () => (await redis.client.client('LIST', 'ID', await id)) === '')
   await rejects(send(['echo', 'late']), 'CLOSED')
+})
+
+test('it closes after long idleness, and the next call opens another', async ({ redis }) => {
+  let idleSpanPasses
+  const every = (intervalMs, action) => {
+    if (intervalMs === 30_000) idleSpanPasses = action
+    return systemClock.every(intervalMs, action)
+  }
+  const context = { clock: Object.assign(Object.create(systemClock), { every }), control: { movesOf: () => 0 } }
+  const targets = [{ target: checkTarget('redis', redis.url), known: [] }]
+  const direct = new DirectRedis(context, { redis: true, lockNodes: 0 }, async () => ({ timeoutMs: 20_000, targets, tls: {} }))
+  defer(() => direct.close())
+  const send = commandsOf({ direct })
+  const ownId = () => send(['client', 'id'])
+  const first = await ownId()
+  idleSpanPasses()
+  assert.equal(await ownId(), first)
+  idleSpanPasses()
+  idleSpanPasses()
+  await eventually(async () => (await redis.client.client('LIST', 'ID', first)) === '')
+  assert.ok((await ownId()) > first)
 })
 
 test('it leaves a server that the service thread has left', async ({ redis }) => {
