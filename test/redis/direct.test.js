@@ -87,7 +87,11 @@ test('it closes after long idleness, and the next call opens another', async ({ 
   }
   const context = { clock: Object.assign(Object.create(systemClock), { every }), control: { movesOf: () => 0 } }
   const targets = [{ target: checkTarget('redis', redis.url), known: [] }]
-  const direct = new DirectRedis(context, { redis: true, lockNodes: 0 }, async () => ({ timeoutMs: 20_000, targets, tls: {} }))
+  const direct = new DirectRedis(context, { redis: true, lockNodes: 0 }, async () => ({
+    timeoutMs: 20_000,
+    targets,
+    tls: {},
+  }))
   defer(() => direct.close())
   const send = commandsOf({ direct })
   const ownId = () => send(['client', 'id'])
