@@ -19,7 +19,7 @@ export interface CounterInfo {
   /** Tells it from the other counters of its engine or journal. Below 4,096. */
   readonly index: number
   /** What a journal stores to make it again. */
-  readonly definition: { readonly name: string; readonly distinct?: boolean }
+  readonly definition: { readonly name: string; readonly distinct?: boolean; readonly windows?: unknown }
   /** Until that ends, `definition` and all that follows from it are provisional, and its counts are `PARKED`. */
   readonly awaitsDefinition?: boolean
   readonly shards: number

@@ -46,7 +46,8 @@ const define = (test) => {
     const [hour, day] = [startOf(HOUR), startOf(HOUR) - (startOf(HOUR) % DAY)]
     await Promise.all([recordAt(likes, hour), recordAt(likes, hour - 40 * DAY)])
     await engine.flush()
-    const boards = (await client.keys(`${prefix}*:board:*`)).sort()
+    await likes.top(1)
+    const boards = (await client.keys(`${prefix}*:board:*`)).filter((key) => !key.endsWith(':state')).sort()
     assert.deepEqual(await Promise.all(boards.map((key) => client.pexpiretime(key))), [
       -1,
       day + 36 * DAY,

@@ -98,6 +98,7 @@ test("erasing leaves nothing of a user in Redis but the bytes of voided entries,
     await other.api.take(user)
   }
   await other.engine.flush()
+  await other.karma.top(1)
   app.karma.incr('ada-1815')
   const bobs = await keysWith(redis.client, 'bob-1930')
   assert.equal((await keysWith(redis.client, 'ada-1815')).length, bobs.length)

@@ -111,7 +111,7 @@ onEachDatabase('two stores', (test, isPostgres) => {
     const { engine, errors } = db.open({}, options)
     await engine.flush()
     assert.deepEqual(await db.column(), { 1: 5 })
-    assert.match(errors[0].message, /\.void: its disk had failed/)
+    assert.match(errors[0].message, /\.void: its engine had lost the use of it/)
   })
 
   // What follows does not depend on the dialect.

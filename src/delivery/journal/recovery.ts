@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
-import { type CounterInfo, groupsOf, HISTORY, type Part } from '../batch.js'
+import { BOARD, type CounterInfo, groupsOf, HISTORY, type Part } from '../batch.js'
 import type { Event } from '../commands.js'
 import type { Bytes } from '../shared/disk.js'
 import type { ArenaReader, JournalContext, JournalSource } from './context.js'
@@ -189,7 +189,8 @@ export class Recovery implements ArenaReader {
 
   *#addPart([index, minute, shard, ids, deltas]: StoredPart, negated: boolean): Generator<void> {
     const counter = this.#counter(index)
-    if (shard >= counter.shards || (shard === HISTORY && !counter.historyApart)) {
+    const lacksBoard = shard === BOARD && !counter.definition.windows
+    if (shard >= counter.shards || lacksBoard || (shard === HISTORY && !counter.historyApart)) {
       throw new Corruption(`it counts for shard ${shard} of counter ${index}, which has none such`)
     }
     for (let i = 0; i < ids.length; i++) {
