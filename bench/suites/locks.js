@@ -94,14 +94,14 @@ const allReleased = (nodes) =>
 const deletions = async ({ client }) => Number(/cmdstat_del:calls=(\d+)/.exec(await client.info('commandstats'))[1])
 
 const uncontended =
-  (library, keys, delayMs) =>
+  (library, keys, delayMs, count = 5) =>
   async ({ time, redis }) => {
-    const { nodes, urls } = await fiveNodes(redis)
+    const { nodes, urls } = count === 1 ? { nodes: [redis], urls: [redis.url] } : await fiveNodes(redis)
     const loop = cycling(await open(library, delayMs ? await behind(nodes, delayMs) : urls), keys)
     async function verify(cycles) {
       await allReleased(nodes)
       const deleted = await Promise.all(nodes.map(deletions))
-      assert.ok(deleted.reduce((sum, count) => sum + count) >= 3 * cycles, 'a majority released each lock')
+      assert.ok(deleted.reduce((sum, count) => sum + count) >= Math.ceil(count / 2) * cycles, 'a majority released each lock')
     }
     return timeWarm(time, loop, { ops: keys * CYCLES, verify, servers: nodes })
   }
@@ -143,6 +143,7 @@ export const cases = {
   'contended: a hold and five bare SETs': bareVotes,
   ...each('64 keys', PIPELINED, (library) => uncontended(library, KEYS)),
   ...each('one key', [...PEERS, 'node-redlock on a thread'], (library) => uncontended(library, 1)),
+  ...each('one node', ['node-redlock'], (library) => uncontended(library, 1, 0, 1)),
   ...each('1 ms away', ['node-redlock'], (library) => uncontended(library, 1, 1)),
   'two nodes frozen: hotlane': twoFrozen,
 }
@@ -157,7 +158,8 @@ export const targets = [
   { ...among('contended', TUNED), case: 'contended: a hold and five bare SETs' },
   { case: 'contended: hotlane', figure: 'fairness', atLeast: 0.334 },
   { ...among('64 keys', PIPELINED), atLeast: 1.5 },
-  { ...among('one key', PEERS), atLeast: 0.8 },
+  { ...among('one key', PEERS), atLeast: 1 },
+  { ...among('one node', ['node-redlock']), atLeast: 0.9 },
   { case: 'one key: node-redlock on a thread', versus: 'one key: node-redlock' },
   among('1 ms away', ['node-redlock']),
   { case: 'two nodes frozen: hotlane', figure: 'slowdown', atMost: 1.5 },

@@ -319,7 +319,7 @@ test('a ttl too short for the votes fails its own caller, and not the next', asy
 
 test('a bug in sending a vote is reported with its stack, and is no NO_QUORUM', async () => {
   const [redis] = await startNodes(1)
-  const bug = 'part.RedisClient.prototype.attempt = async function faulty() { return undefined.length }'
+  const bug = 'part.RedisClient.prototype.send = async function faulty() { return undefined.length }'
   const engine = await openLoose({ locks: { nodes: [withPatch(redis, 'redis/client.js', bug)] } })
   const error = await rejects(engine.locks.tryAcquire('key'), 'OUTCOME_UNKNOWN', 'a bug in hotlane')
   for (const { cause } of [error, engine.errors[0]]) assert.match(cause.stack, /^TypeError[^]*faulty/)

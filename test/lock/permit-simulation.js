@@ -1,6 +1,7 @@
 // Processes that share a semaphore, in the world of simulation.js. Their contenders are the product's.
 import assert from 'node:assert/strict'
-import { PermitContender } from '../../dist/lock/service/permit-contender.js'
+import { Contender } from '../../dist/lock/service/contender.js'
+import { PollThrottle } from '../../dist/lock/service/poll-throttle.js'
 import { Semaphore } from '../../dist/lock/service/semaphore.js'
 import { SetupChecks } from '../../dist/lock/service/setup-checks.js'
 import { createWorld, EPOCH_MS, RUN_MS, TTL_MS } from './simulation.js'
@@ -44,11 +45,11 @@ export function simulatePermits(seed, { lossRate = 0.03, outageMs, deaths, patie
       contenders.delete(id)
       if (contender?.id === id) contender = undefined
     }
-    const context = { ...base, quorum, checks, inFlight: new Semaphore(4), listen() {}, retire }
+    const context = { ...base, quorum, checks, inFlight: new Semaphore(4), throttle: new PollThrottle(), listen() {}, retire }
     const again = () => now() < RUN_MS && after(chance() * (patient ? 1 : 30), call)
 
     function call() {
-      const own = (contender ??= new PermitContender(`${name}:${++ids}`, KEYS, permits, context))
+      const own = (contender ??= new Contender(`${name}:${++ids}`, KEYS, permits, context))
       contenders.set(own.id, own)
       const ttlMs = patient ? 1000 : chance.pick([TTL_MS, TTL_MS, TTL_MS - 5])
       open++

@@ -1,6 +1,6 @@
 // Clients and nodes on a simulated clock and network. The attempts, the quorum and the nodes' tables are the product's.
-import { LockAttempt } from '../../dist/lock/service/attempt.js'
-import { Quorum } from '../../dist/lock/service/quorum.js'
+import { LockAttempt } from '../../dist/lock/shared/attempt.js'
+import { Quorum } from '../../dist/lock/shared/quorum.js'
 import { FENCE_TICK_US } from '../../dist/lock/stores/store.js'
 import { LockTable } from '../../dist/lock/stores/table.js'
 import { random } from '../support/random.js'

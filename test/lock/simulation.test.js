@@ -62,17 +62,17 @@ test('it catches a write-back that counts nodes which no longer hold the lock', 
 })
 
 test('it catches a write-back that counts nodes whose grant did not go into the maximum', async () => {
-  const parts = await mutant('service/attempt', 'if (wentIntoMaximum)', 'if (true)')
+  const parts = await mutant('shared/attempt', 'if (wentIntoMaximum)', 'if (true)')
   assertBroken({ ...UNTIMELY, parts }, fenced)
 })
 
 test('it catches a token that is not written back at all', async () => {
-  const parts = await mutant('service/attempt', 'grants.count(this.fence) >= quorum.size', 'true')
+  const parts = await mutant('shared/attempt', 'grants.count(this.fence) >= quorum.size', 'true')
   assertBroken({ parts }, exclusive)
 })
 
 test('it catches an extension that counts after validity has ended', async () => {
-  const parts = await mutant('service/attempt', '|| quorum.clock.now() >= this.validUntil', '')
+  const parts = await mutant('shared/attempt', '|| quorum.clock.now() >= this.validUntil', '')
   assertBroken({ parts }, exclusive)
 })
 

@@ -7,7 +7,7 @@ import { setUpCounters } from '../../counter/app/setup.js'
 import { LimiterClient } from '../../limiter/app/client.js'
 import { allocateLimiterMemory } from '../../limiter/shared/protocol.js'
 import { LockClient } from '../../lock/app/client.js'
-import { Deadlines } from '../../lock/shared/deadlines.js'
+import { LockMemory } from '../../lock/shared/memory.js'
 import { nameOf, SLOT_COUNT } from '../../redis/shared/target.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import { SEAT_COUNT } from '../../runtime/shared/control.js'
@@ -46,7 +46,7 @@ export function allocateMemory(
       cache: allocateCacheMemory(buffer),
       counter,
       limiter: allocateLimiterMemory(buffer),
-      locks: Deadlines.allocate(buffer),
+      locks: LockMemory.allocate(buffer),
       latencies: Latencies.allocate(buffer, SEAT_COUNT),
     },
     release,

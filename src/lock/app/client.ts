@@ -6,7 +6,7 @@ import { closedError, HotlaneError } from '../../base/errors.js'
 import { Warnings } from '../../base/warnings.js'
 import type { Client, ClientContext } from '../../runtime/app/client.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import { Deadlines } from '../shared/deadlines.js'
+import { LockMemory } from '../shared/memory.js'
 import type { Acquired, LockCalls, LossNotice } from '../shared/protocol.js'
 import { HeldLock, type Lock, nameKeys } from './lock.js'
 import { type OnceResult, runOnce } from './once.js'
@@ -19,6 +19,7 @@ import {
   type LockOptions,
   type OnceOptions,
 } from './options.js'
+import { OwnVotes } from './own-votes.js'
 
 /** Not re-entrant. Too few reachable nodes is NO_QUORUM, never "busy". */
 export interface Locks {
@@ -57,23 +58,24 @@ export class LockClient implements Client {
   readonly #context: ClientContext
   readonly #tracer: Tracer
   readonly #service: Remote<LockCalls>
-  readonly #deadlines: Deadlines
+  readonly #memory: LockMemory
+  readonly #votes: OwnVotes
   readonly #warnings: Warnings
   /** For each lock, what tells it that it is lost. */
   readonly #held = new Map<number, (reason: string) => void>()
   #lastId = 0
-  #closed = false
 
   constructor(context: ClientContext, memory: SharedArrayBuffer) {
     this.#context = context
     this.#tracer = new Tracer('lock', undefined, context.latencies)
-    this.#deadlines = new Deadlines(memory)
+    this.#memory = new LockMemory(memory)
     this.#warnings = new Warnings(context.report)
     this.#service = context.port.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
+    this.#votes = new OwnVotes(context, this.#service, this.#memory)
   }
 
   close(): void {
-    this.#closed = true
+    this.#votes.closed = true
     for (const lose of this.#held.values()) lose('the engine was closed')
     // What is left belongs to `run`. A thread that detaches keeps its port while this call is open.
     if (this.#held.size > 0) this.#service.call('leave', [...this.#held.keys()]).catch(this.#warnings.failed)
@@ -133,22 +135,21 @@ export class LockClient implements Client {
     this.#context.assertOpen()
     signal?.throwIfAborted()
     const id = ++this.#lastId
-    const call = this.#service.call('acquire', id, keys, ttlMs, waitMs, renewForMs, scoped, permits)
+    const call = this.#votes.acquire([id, keys, ttlMs, waitMs, renewForMs, scoped, permits], signal)
     const acquired = await (signal ? this.#cancellable(call, id, signal) : call)
-    if (this.#closed) {
-      this.#service.tell('release', id)
+    if (this.#votes.closed) {
+      void this.#release(id)
       throw closedError()
     }
     if (!acquired) return null
     const [cell, fence, permit] = acquired
     const lock = new HeldLock(keys, fence, permit, {
-      remainingMs: () => this.#deadlines.remainingMs(cell, this.#context.clock.now()),
-      extend: (ms) => this.#service.call('extend', id, ms),
-      release: () => {
-        this.#held.delete(id)
-        // Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of.
-        return this.#service.call('release', id).catch(this.#warnings.failed)
+      remainingMs: () => Math.max(0, Math.floor(this.#memory.deadline(cell) - this.#context.clock.now())),
+      extend: (ms) => {
+        this.#votes.handOver(id)
+        return this.#service.call('extend', id, ms)
       },
+      release: () => this.#release(id),
     })
     this.#held.set(id, (reason) => HeldLock.lose(lock, reason, scoped))
     // This thread may have been too busy to hear of the grant in time.
@@ -156,11 +157,17 @@ export class LockClient implements Client {
     return lock
   }
 
+  /** Letting go never rejects. A closed engine's locks run out; anything else is worth hearing of. */
+  #release(id: number): Promise<boolean | undefined> {
+    this.#held.delete(id)
+    return this.#votes.release(id).catch(this.#warnings.failed)
+  }
+
   /** The release ends the wait, or the hold if the grant is already on its way. */
   #cancellable(call: Promise<Acquired | null>, id: number, signal: AbortSignal): Promise<Acquired | null> {
     return new Promise((resolve, reject) => {
       const listening = addAbortListener(signal, () => {
-        this.#service.tell('release', id)
+        void this.#release(id)
         reject(signal.reason)
       })
       const stop = (): void => listening[Symbol.dispose]()

@@ -1,12 +1,10 @@
 import type { Timer } from '../../base/clock.js'
 import { deferred } from '../../base/deferred.js'
 import { HotlaneError } from '../../base/errors.js'
-import type { Acquired } from '../shared/protocol.js'
-import type { AttemptFailure, Extension, LockAttempt } from './attempt.js'
-import type { Contention, LockContext } from './contender.js'
+import type { Acquired, LockCall } from '../shared/protocol.js'
+import type { AttemptFailure, Extension, LockAttempt } from '../shared/attempt.js'
+import type { Contender, LockContext } from './contender.js'
 import type { LockWaiter } from './waiters.js'
-
-type LockCall = { seat: number; cell: number; ttlMs: number; waitMs: number; renewForMs: number; scoped: boolean }
 
 /** Renewal starts when this share of the validity is left, which leaves time for several tries. */
 const RENEW_AT = 2 / 3
@@ -24,9 +22,10 @@ export class LockRequest implements LockWaiter {
   /** Whether its work may go on after its thread has detached. */
   outlastsThread = false
   readonly #context: LockContext
-  readonly #call: LockCall
+  readonly #renewForMs: number
+  readonly #scoped: boolean
   readonly #onLoss: (reason: string) => void
-  #contender: Contention | undefined
+  #contender: Contender | undefined
   /** The attempt that won, for as long as the lock is held. */
   #held: LockAttempt | undefined
   #renewUntil = 0
@@ -36,39 +35,42 @@ export class LockRequest implements LockWaiter {
   #trouble: string | undefined
   #timer: Timer | undefined
 
-  constructor(context: LockContext, call: LockCall, onLoss: (reason: string) => void) {
-    this.seat = call.seat
-    this.cell = call.cell
-    this.ttlMs = call.ttlMs
-    this.waitMs = call.waitMs
+  constructor(context: LockContext, seat: number, cell: number, call: LockCall, onLoss: (reason: string) => void) {
+    ;[, , this.ttlMs, this.waitMs, this.#renewForMs, this.#scoped] = call
+    this.seat = seat
+    this.cell = cell
     this.arrivedAt = context.clock.now()
     this.#context = context
-    this.#call = call
     this.#onLoss = onLoss
     context.counts.waiting++
   }
 
   /** Whether the work of a `run` is under way, and has the keys. */
   get working(): boolean {
-    return this.#call.scoped && this.#held !== undefined
+    return this.#scoped && this.#held !== undefined
   }
 
-  join(contender: Contention): void {
+  join(contender: Contender): void {
     this.#contender = contender
     contender.join(this)
   }
 
   granted(attempt: LockAttempt): void {
-    const { clock, counts, deadlines } = this.#context
-    this.#endWait()
-    counts.held++
-    counts.acquired++
-    if (attempt.wroteBack) counts.writeBacks++
-    deadlines.set(this.cell, attempt.validUntil)
-    this.#held = attempt
-    this.#renewUntil = clock.now() + this.#call.renewForMs
-    this.#schedule()
+    const { clock, memory } = this.#context
+    memory.count('acquired')
+    if (attempt.wroteBack) memory.count('writeBacks')
+    memory.setDeadline(this.cell, attempt.validUntil)
+    this.hold(this.#contender!, attempt, clock.now())
     this.outcome.resolve([this.cell, attempt.fence, attempt.permit])
+  }
+
+  hold(contender: Contender, attempt: LockAttempt, since: number): void {
+    this.#endWait()
+    this.#context.counts.held++
+    this.#contender = contender
+    this.#held = attempt
+    this.#renewUntil = since + this.#renewForMs
+    this.#schedule()
   }
 
   refused(failure: AttemptFailure): void {
@@ -105,13 +107,13 @@ export class LockRequest implements LockWaiter {
     }
     const attempt = this.#endHold()
     if (!attempt) return Promise.resolve(false)
-    const { clock, counts, deadlines } = this.#context
+    const { clock, memory } = this.#context
     const lapsed = clock.now() >= attempt.validUntil
     // Before the keys are freed, so that the next holder never overlaps one that still believes.
-    deadlines.set(this.cell, 0)
+    memory.setDeadline(this.cell, 0)
     return new Promise((resolve) => {
       this.#contender!.release(attempt, (wasGone) => {
-        if (wasGone || lapsed) counts.lost++
+        if (wasGone || lapsed) memory.count('lost')
         resolve(wasGone)
       })
     })
@@ -120,8 +122,8 @@ export class LockRequest implements LockWaiter {
   lose(reason: string): void {
     const attempt = this.#endHold()
     if (!attempt) return
-    this.#context.counts.lost++
-    this.#context.deadlines.set(this.cell, 0)
+    this.#context.memory.count('lost')
+    this.#context.memory.setDeadline(this.cell, 0)
     this.#onLoss(reason)
     this.#contender!.release(attempt, () => {})
   }
@@ -153,7 +155,7 @@ export class LockRequest implements LockWaiter {
   }
 
   #extend(ttlMs: number, done: (extension: Extension) => void): void {
-    const { clock, counts, deadlines } = this.#context
+    const { clock, counts, memory } = this.#context
     if (this.#held && clock.now() >= this.#held.validUntil) this.lose(this.#whyExpired())
     const attempt = this.#held
     if (!attempt) return done({ kind: 'lost' })
@@ -165,7 +167,7 @@ export class LockRequest implements LockWaiter {
       this.#trouble = extension.kind === 'unreachable' ? extension.reason : undefined
       if (extension.kind === 'extended') {
         counts.extended++
-        deadlines.set(this.cell, attempt.validUntil)
+        memory.setDeadline(this.cell, attempt.validUntil)
       }
       done(extension)
       this.#schedule()
@@ -195,7 +197,7 @@ export class LockRequest implements LockWaiter {
   }
 
   #whyExpired(): string {
-    const { renewForMs } = this.#call
+    const renewForMs = this.#renewForMs
     if (renewForMs === 0) return 'its ttl ran out, and renew is off'
     if (this.#trouble) return `it could not be renewed, since ${this.#trouble}`
     if (this.#context.clock.now() >= this.#renewUntil) return `it was held for longer than maxHold, ${renewForMs} ms`

@@ -3,15 +3,15 @@ import { closedError, hasCode, HotlaneError } from '../../base/errors.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import { OWNER_SEAT } from '../../runtime/shared/control.js'
-import { Deadlines, MAX_LOCKS } from '../shared/deadlines.js'
-import type { Acquired, LockCalls, LockStats } from '../shared/protocol.js'
+import { entryOf, LockMemory, MAX_LOCKS, Phase } from '../shared/memory.js'
+import type { Acquired, LockCall, LockCalls, LockStats, LossNotice } from '../shared/protocol.js'
 import type { LockSettings } from '../shared/settings.js'
 import type { LockStore } from '../stores/store.js'
-import { Contender, type Contention, type LockContext } from './contender.js'
+import { Adopter } from './adopter.js'
+import { Contender, type LockContext } from './contender.js'
 import { Pacer } from './pacer.js'
-import { PermitContender } from './permit-contender.js'
 import { PollThrottle } from './poll-throttle.js'
-import { Quorum } from './quorum.js'
+import { Quorum } from '../shared/quorum.js'
 import { LockRequest } from './request.js'
 import { Semaphore } from './semaphore.js'
 import { type DataKeys, SetupChecks } from './setup-checks.js'
@@ -25,21 +25,30 @@ const WORK_GRACE_MS = 1000
 /** Knows which thread waits for or holds what. */
 export class LockService implements Service {
   readonly calls: LockCalls = {
-    acquire: (...args) => this.#paced(args[0], () => this.#acquire(...args)),
+    acquire: (thread, ...call) => this.#paced(thread, () => this.#acquire(thread, call)),
     extend: (thread, id, ttlMs) => this.#paced(thread, () => this.#extend(thread, id, ttlMs)),
     release: (thread, id) => this.#paced(thread, () => this.#release(thread, id)),
     leave: (thread, ids) => this.#leave(thread, ids),
     recall: (thread, key) => this.#paced(thread, () => this.#successes.recall(key)),
     remember: (thread, key, ttlMs) => this.#paced(thread, () => this.#successes.remember(key, ttlMs)),
+    enrol: (thread) => (this.#store.remote ? [this.#context.quorum.settings, this.#adopter.enrol(thread)] : undefined),
+    watch: (_, key) => {
+      this.#context.memory.watched = true
+      this.#context.checks.checkKeys([key])
+      this.#adopter.watch()
+    },
+    adopt: (_, entry) => this.#adopter.visit(entry),
+    free: (_, keys, value) => this.#adopter.free(keys, value),
   }
   readonly #store: LockStore
   readonly #context: LockContext
   readonly #successes: Successes
+  readonly #adopter: Adopter
   readonly #processId: string
   readonly #pacers = new WeakMap<Thread, Pacer>()
   readonly #requests = new Map<Thread, Map<number, LockRequest>>()
-  readonly #contendersByKeys = new Map<string, Contention>()
-  readonly #contendersById = new Map<string, Contention>()
+  readonly #contendersByKeys = new Map<string, Contender>()
+  readonly #contendersById = new Map<string, Contender>()
   readonly #freeCells: number[] = []
   #cellsUsed = 0
   #contenderCount = 0
@@ -66,14 +75,17 @@ export class LockService implements Service {
       inFlight: new Semaphore(MAX_ATTEMPTS_IN_FLIGHT),
       throttle: new PollThrottle(),
       checks: new SetupChecks(context, store.nodes, settings.restartGuardMs, data),
-      deadlines: new Deadlines(memory),
-      counts: { held: 0, waiting: 0, acquired: 0, busy: 0, noQuorum: 0, lost: 0, extended: 0, writeBacks: 0 },
+      memory: new LockMemory(memory),
+      counts: { held: 0, waiting: 0, busy: 0, noQuorum: 0, extended: 0 },
       listen: () => store.listen(this.#processId, wake),
-      retire: ({ id, keys, permits }) => {
-        this.#contendersByKeys.delete(nameOf(keys, permits))
-        this.#contendersById.delete(id)
+      retire: (contender) => {
+        if (!this.#contendersById.delete(contender.id)) return
+        this.#contendersByKeys.delete(nameOf(contender.keys, contender.permits))
+        this.#context.memory.want(contender.keys, -1)
+        this.#context.throttle.leave(contender)
       },
     }
+    this.#adopter = new Adopter(this.#context, (...found) => this.#adopt(...found))
     this.#successes = new Successes(this.#context.quorum, context.timeoutMs)
   }
 
@@ -90,10 +102,18 @@ export class LockService implements Service {
 
   stats(): LockStats {
     const { nodes } = this.#store
-    return { ...this.#context.counts, nodes: nodes.length, votingNodes: nodes.filter(({ votes }) => votes).length }
+    const { counts, memory } = this.#context
+    return {
+      ...counts,
+      ...memory.totals(),
+      held: counts.held + this.#adopter.entries(Phase.HELD).length,
+      nodes: nodes.length,
+      votingNodes: nodes.filter(({ votes }) => votes).length,
+    }
   }
 
   threadGone(thread: Thread): void {
+    this.#adopter.visitAll(thread.seat)
     const own = [...(this.#requests.get(thread) ?? [])]
     // Newest first: a release would otherwise pass the lock to a waiter that is about to go too.
     for (const [id, request] of own.reverse()) {
@@ -124,29 +144,26 @@ export class LockService implements Service {
     return this.#pacers.get(thread)!.run(call)
   }
 
-  async #acquire(
-    ...[thread, id, keys, ttlMs, waitMs, renewForMs, scoped, permits]: Parameters<LockCalls['acquire']>
-  ): Promise<Acquired | null> {
+  async #acquire(thread: Thread<LossNotice>, call: LockCall): Promise<Acquired | null> {
+    const [id, keys, ttlMs, , , , permits] = call
     if (this.#closed || thread.gone) throw closedError()
     const cell = this.#freeCells.pop() ?? (this.#cellsUsed < MAX_LOCKS ? this.#cellsUsed++ : undefined)
     if (cell === undefined) {
       throw new HotlaneError('FULL', `${MAX_LOCKS} locks are held or awaited in this process; release some first`)
     }
-    const onLoss = (reason: string): void => {
-      if (!thread.gone) thread.notify('locks', [id, reason])
-      else if (!request.working) this.#drop(thread, id)
-    }
-    const call = { seat: thread.seat, cell, ttlMs, waitMs, renewForMs, scoped }
-    const request = new LockRequest(this.#context, call, onLoss)
-    const own = this.#requests.get(thread) ?? new Map<number, LockRequest>()
-    this.#requests.set(thread, own.set(id, request))
+    const request = this.#newRequest(thread, cell, call)
     let acquired: Acquired | null = null
     try {
       if (!this.#opened) await Promise.race([this.open(), request.outcome.promise])
       this.#store.check(keys)
       this.#context.checks.checkTtl(ttlMs)
       this.#context.checks.checkKeys(keys)
-      if (request.waiting) request.join(this.#contenderFor(keys, permits))
+      if (request.waiting) {
+        // The contender comes first, so that no lone caller gets in as the entry is freed.
+        const contender = this.#contenderFor(keys, permits)
+        for (const key of keys) this.#adopter.visit(entryOf(key))
+        request.join(contender)
+      }
       return (acquired = await request.outcome.promise)
     } catch (error) {
       // The votes may have been the first to show that the store is sharded.
@@ -155,6 +172,25 @@ export class LockService implements Service {
     } finally {
       if (!acquired) this.#drop(thread, id)
     }
+  }
+
+  #newRequest(thread: Thread<LossNotice>, cell: number, call: LockCall): LockRequest {
+    const [id] = call
+    const request = new LockRequest(this.#context, thread.seat, cell, call, (reason) => {
+      if (!thread.gone) thread.notify('locks', [id, reason])
+      else if (!request.working) this.#drop(thread, id)
+    })
+    this.#requests.set(thread, (this.#requests.get(thread) ?? new Map<number, LockRequest>()).set(id, request))
+    return request
+  }
+
+  #adopt(thread: Thread<LossNotice>, call: LockCall, entry: number, value: string): void {
+    const { memory, checks } = this.#context
+    const [cell, keys] = [MAX_LOCKS + entry, call[1]]
+    const contender = this.#contenderFor(keys, 1)
+    checks.checkKeys(keys)
+    const attempt = contender.adopt(value, memory.deadline(cell))
+    this.#newRequest(thread, cell, call).hold(contender, attempt, memory.enteredAt(entry))
   }
 
   async #extend(thread: Thread, id: number, ttlMs: number): Promise<boolean> {
@@ -168,8 +204,11 @@ export class LockService implements Service {
     if (!own || !request) return false
     own.delete(id)
     if (own.size === 0 && thread.gone) this.#requests.delete(thread)
-    this.#freeCells.push(request.cell)
-    return request.release()
+    // This writes the cell for the last time.
+    const released = request.release()
+    if (request.cell < MAX_LOCKS) this.#freeCells.push(request.cell)
+    else this.#context.memory.move(request.cell - MAX_LOCKS, thread.seat, Phase.ADOPTED, Phase.FREE)
+    return released
   }
 
   #drop(thread: Thread, id: number): void {
@@ -178,6 +217,7 @@ export class LockService implements Service {
 
   /** Not paced: it has to come before `threadGone`. */
   #leave(thread: Thread, ids: number[]): Promise<void> {
+    this.#adopter.visitAll()
     const working = ids.flatMap((id) => this.#requests.get(thread)?.get(id) ?? [])
     for (const request of working) {
       request.outlastsThread = true
@@ -186,13 +226,14 @@ export class LockService implements Service {
     return this.#workEnded(working)
   }
 
-  #contenderFor(keys: string[], permits: number): Contention {
+  #contenderFor(keys: string[], permits: number): Contender {
     const name = nameOf(keys, permits)
     let contender = this.#contendersByKeys.get(name)
     if (!contender) {
       const id = `${this.#processId}:${++this.#contenderCount}`
-      contender =
-        permits === 1 ? new Contender(id, keys, this.#context) : new PermitContender(id, keys, permits, this.#context)
+      contender = new Contender(id, keys, permits, this.#context)
+      this.#context.memory.want(keys, 1)
+      this.#context.throttle.enter(contender)
       this.#contendersByKeys.set(name, contender)
       this.#contendersById.set(contender.id, contender)
     }
@@ -205,6 +246,7 @@ export class LockService implements Service {
    */
   #windUp(reason: string): LockRequest[] {
     this.#closed = true
+    this.#adopter.visitAll(OWNER_SEAT)
     const all = [...this.#requests.values()].flatMap((own) => [...own.values()])
     for (const request of all) if (request.waiting) request.fail(closedError())
     for (const request of all) {

@@ -1,11 +1,12 @@
 import { hash } from 'node:crypto'
 import { invalid, show } from '../../base/check.js'
+import type { Clock } from '../../base/clock.js'
 import type { KeyOwner } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
 import { Warnings } from '../../base/warnings.js'
 import type { ServiceContext } from '../../runtime/service/service.js'
-import { INTEGER, type LockNode, permitsMark } from '../stores/store.js'
-import type { AttemptFailure } from './attempt.js'
+import { INTEGER, type LockNode, lockValue } from '../stores/store.js'
+import type { AttemptFailure } from '../shared/attempt.js'
 
 /** The keys in which the engine's store keeps the application's data. */
 export interface DataKeys {
@@ -21,6 +22,7 @@ const REMEDY = "give the lock a key of its own, such as one that starts with 'lo
 
 /** Finds the mistakes that show only while locks are in use, and warns of each once. */
 export class SetupChecks {
+  readonly #clock: Clock
   readonly #nodes: readonly LockNode[]
   readonly #restartGuardMs: number
   readonly #data: DataKeys | undefined
@@ -32,17 +34,22 @@ export class SetupChecks {
 
   /** `data` is undefined where the locks have servers of their own. */
   constructor(context: ServiceContext, nodes: readonly LockNode[], restartGuardMs: number, data: DataKeys | undefined) {
+    this.#clock = context.clock
     this.#nodes = nodes
     this.#restartGuardMs = restartGuardMs
     this.#data = data
     this.#warnings = new Warnings(context.report)
     this.#prefixMark = `${MARK}${hash('sha1', context.prefix).slice(0, 8)}:`
-    this.#valueStart = `${this.#prefixMark}${context.clock.uniqueId()}-`
+    this.#valueStart = this.newValueStart()
+  }
+
+  newValueStart(): string {
+    return `${this.#prefixMark}${this.#clock.uniqueId()}-`
   }
 
   /** A value for one attempt alone, by which `checkHolder` can tell its prefix and its number of permits. */
   newValue(permits: number = 1): string {
-    return this.#valueStart + String(++this.#values).padStart(17, '0') + permitsMark(permits)
+    return lockValue(this.#valueStart, ++this.#values, permits)
   }
 
   /** Compares a holder with the caller that found it in one of `keys`. */

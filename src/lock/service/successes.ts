@@ -1,7 +1,7 @@
 import { closedError, HotlaneError } from '../../base/errors.js'
 import type { VoteRequest } from '../stores/store.js'
-import { unreachable } from './attempt.js'
-import type { Quorum, VoteCount } from './quorum.js'
+import { unreachable } from '../shared/attempt.js'
+import type { Quorum, VoteCount } from '../shared/quorum.js'
 
 const MAX_RETRY_MS = 100
 

@@ -1,6 +1,6 @@
 import type { Vote, VoteRequest } from '../stores/store.js'
-import { type AttemptFailure, unreachable } from './attempt.js'
-import type { Quorum, VoteCount } from './quorum.js'
+import { type AttemptFailure, unreachable } from '../shared/attempt.js'
+import type { Quorum, VoteCount } from '../shared/quorum.js'
 
 type SurveyRequest = Extract<VoteRequest, { op: 'survey' }>
 

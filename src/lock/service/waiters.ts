@@ -1,5 +1,5 @@
 import type { ServiceContext } from '../../runtime/service/service.js'
-import type { AttemptFailure, LockAttempt } from './attempt.js'
+import type { AttemptFailure, LockAttempt } from '../shared/attempt.js'
 import type { SetupChecks } from './setup-checks.js'
 import { WaitList } from './wait-list.js'
 

@@ -19,6 +19,8 @@ export interface QueuePlace {
   readonly insists: boolean
 }
 
+export const NO_PLACE: QueuePlace = { id: '', ticket: 0, insists: false }
+
 /**
  * Something of hotlane's own that goes with a key, and lies in its slot: a permit, the queue for all permits, or
  * the success that `once` remembers. Permit 0 is the key itself.
@@ -64,6 +66,10 @@ export function permitsMark(permits: number): string {
   return permits === 1 ? '' : `/${permits}`
 }
 
+export function lockValue(start: string, number: number, permits: number = 1): string {
+  return start + String(number).padStart(17, '0') + permitsMark(permits)
+}
+
 /**
  * A number is yes; for a grant it is the fencing token. Text is no; for a grant it tells one obstacle
  * from another. An Error is no vote, and the request may or may not have been applied. Unless it is a
@@ -92,6 +98,8 @@ export const INTEGER = /^-?\d+$/
 
 export interface LockStore {
   readonly nodes: readonly LockNode[]
+  /** Whether other threads can reach the nodes. */
+  readonly remote?: boolean
   /** Connects; called once. Resolves once asking is worthwhile, which includes knowing that the nodes are down. */
   open(): Promise<void>
   /** Throws if the nodes are unfit for locks, or these keys cannot be taken together. */

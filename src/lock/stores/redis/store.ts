@@ -4,13 +4,16 @@ import type { Connection } from '../../../redis/connection.js'
 import { checkClusterPrefix, type Target } from '../../../redis/shared/target.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type LockSettings, sameServer } from '../../shared/settings.js'
-import { FENCE_TICK_US, type LockStore } from '../store.js'
+import { FENCE_TICK_US, type LockStore, type VoteRequest } from '../store.js'
 import { VoteEncoder } from './vote-encoder.js'
 import { RedisVoter } from './voter.js'
 
-/** Locks on Redis, over connections of their own. It also looks out for set-ups that are unsafe. */
+const dialled = (node: RedisVoter): unknown => node.barred ?? node.everyConnection((to) => to.session ?? to.failure)
+
+/** Locks on Redis, for either kind of thread. It also looks out for set-ups that are unsafe. */
 export class RedisLockStore implements LockStore {
   readonly nodes: readonly RedisVoter[]
+  readonly remote = true
   /** Called with each node's client, before it connects. */
   onOpen: ((client: RedisClient) => void) | undefined
   readonly #context: ServiceContext
@@ -37,13 +40,26 @@ export class RedisLockStore implements LockStore {
     for (const [index, node] of this.nodes.entries()) {
       this.#connect(node, this.#targets[index]).catch((error) => hasCode(error, 'CLOSED') || report(error))
     }
-    const dialled = (node: RedisVoter): unknown => node.barred ?? node.everyConnection((to) => to.session ?? to.failure)
     const up = ({ client }: RedisVoter): unknown => client?.nodes().some(({ session }) => session)
     const decided = (): boolean => this.#closing.signal.aborted || this.nodes.every(dialled)
     const deadline = clock.now() + timeoutMs
     await clock.until(() => decided() || this.nodes.filter(up).length * 2 > this.nodes.length, timeoutMs)
     // Once a majority is up, the rest get one vote's time, in which they may turn out to be twins.
     await clock.until(decided, Math.min(this.#nodeTimeoutMs, deadline - clock.now()))
+  }
+
+  /** In place of `open`, for an application thread. It may end at any time, so it keeps no release for later. */
+  borrow(clients: RedisClient[], handOver: (release: VoteRequest) => void): void {
+    for (const [index, node] of this.nodes.entries()) {
+      node.handOver = handOver
+      this.#use(node, clients[index])
+    }
+  }
+
+  /** Whether a majority can vote now, and no node would be left out only because it is still being dialled. */
+  canVote(keys: readonly string[]): boolean {
+    const away = this.nodes.filter((node) => node.obstacle(keys))
+    return !this.#misconfigured && away.length * 2 < this.nodes.length && away.every(dialled)
   }
 
   check(keys: readonly string[]): void {
@@ -77,13 +93,18 @@ export class RedisLockStore implements LockStore {
       this.#context.report(error)
     }
     const context = { ...this.#context, timeoutMs: Math.max(timeoutMs, this.#nodeTimeoutMs), report }
-    node.client = await RedisClient.open(target, context, this.#closing.signal)
+    const client = await RedisClient.open(target, context, this.#closing.signal)
+    this.onOpen?.(client)
+    this.#use(node, client)
+  }
+
+  #use(node: RedisVoter, client: RedisClient): void {
+    node.client = client
     node.barred = undefined
-    this.onOpen?.(node.client)
     // Runs in the tick in which a connection comes up, so before it is asked for a vote.
-    node.client.watch(() => {
+    client.watch(() => {
       this.#refuseTwins(node)
-      for (const connection of node.client!.nodes()) this.#warnOfReplicas(connection)
+      for (const connection of client.nodes()) this.#warnOfReplicas(connection)
     })
   }
 

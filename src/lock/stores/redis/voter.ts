@@ -2,7 +2,7 @@ import { Batcher } from '../../../base/batcher.js'
 import { invalid, show } from '../../../base/check.js'
 import type { Clock, Timer } from '../../../base/clock.js'
 import { HotlaneError } from '../../../base/errors.js'
-import { isPassing, type RedisClient } from '../../../redis/client.js'
+import type { Policy, RedisClient } from '../../../redis/client.js'
 import { type Connection, Refusal } from '../../../redis/connection.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { LockSettings } from '../../shared/settings.js'
@@ -28,7 +28,10 @@ export class RedisVoter implements LockNode {
   client: RedisClient | undefined
   /** Why it has no vote, whatever its connections do. */
   barred: Error | undefined
+  /** Takes the releases that fail, which are otherwise kept until the node is back. */
+  handOver: ((release: VoteRequest) => void) | undefined
   readonly #clock: Clock
+  readonly #policy: Policy
   readonly #prefix: string
   readonly #report: (error: unknown) => void
   readonly #settings: LockSettings
@@ -43,9 +46,14 @@ export class RedisVoter implements LockNode {
     this.#report = report
     this.#settings = settings
     this.#encoder = encoder
+    // One try: a grant that was repeated could land behind its own release.
+    this.#policy = { patienceMs: settings.nodeTimeoutMs, repeatWithinMs: 0 }
     // Every renewal's timer and every node's reply is a tick of its own, so for a busy node it gathers for a whole turn.
-    const endOfTick = (action: () => void): void =>
-      this.everyConnection(({ unanswered }) => unanswered === 0) ? clock.endOfTick(action) : clock.inNextTurn(action)
+    // An application's turn may never end, though.
+    const endOfTick = (action: () => void): void => {
+      if (this.handOver || this.everyConnection(({ unanswered }) => unanswered === 0)) clock.endOfTick(action)
+      else clock.inNextTurn(action)
+    }
     this.#bySlot = new Batcher({ endOfTick }, KEYS_PER_CALL, (slot, queued) => this.#post(slot, queued))
   }
 
@@ -93,10 +101,9 @@ export class RedisVoter implements LockNode {
   async dataIn(key: string): Promise<DataKind | undefined> {
     if (this.obstacle([key])) return undefined
     const client = this.client!
-    const ask = (command: string): Promise<unknown> => client.attempt(client.slotOf(key), { args: [command, key] })
+    const ask = (command: string): Promise<unknown> => client.send(client.slotOf(key), { args: [command, key] }, this.#policy)
     try {
-      const both = Promise.all([ask('get'), ask('pttl')])
-      const [value, ttlMs] = await this.#clock.within(both, this.#settings.nodeTimeoutMs, () => client.unavailable())
+      const [value, ttlMs] = await Promise.all([ask('get'), ask('pttl')])
       if (typeof value !== 'string' || !INTEGER.test(value)) return undefined
       return ttlMs === -1 ? 'integer' : 'expiring integer'
     } catch (error) {
@@ -149,14 +156,15 @@ export class RedisVoter implements LockNode {
       }
     }
     client
-      .attempt(slot ?? 0, this.#encoder.encode(requests, slot))
+      .send(slot ?? 0, this.#encoder.encode(requests, slot), this.#policy)
       .then(answered, failed)
       .catch(this.#report)
   }
 
   #fail({ request, answer }: QueuedVote, error: Error): void {
     if (request.op !== 'release') return answer(error)
-    if (error instanceof Refusal && !isPassing(error)) {
+    if (this.handOver) this.handOver(request)
+    else if (error instanceof Refusal) {
       const message = `a lock could not be released, and may stay taken until its ttl is over: ${error.message}`
       this.#report(new HotlaneError('STORE_REJECTED', message))
     } else this.#owe(request)
@@ -165,6 +173,7 @@ export class RedisVoter implements LockNode {
 
   /** A lost release would keep everyone waiting for a ttl, so it is sent again once the node is back. */
   #owe(request: VoteRequest): void {
+    if (this.client!.closed) return
     if (this.#owed.length < MAX_OWED) this.#owed.push(request)
     this.#resend ??= this.#clock.after(RESEND_MS, () => {
       this.#resend = undefined

@@ -1,5 +1,5 @@
 import type { Clock } from '../../base/clock.js'
-import type { LockSettings } from '../shared/settings.js'
+import type { LockSettings } from './settings.js'
 import type { LockNode, Vote, VoteRequest } from '../stores/store.js'
 
 /** Redis expires keys to the millisecond, at either end of the ttl. */
@@ -86,7 +86,9 @@ export class Quorum {
       timer.cancel()
       done(votes)
     }
-    const timer = this.clock.after(enough(votes) ? 0 : this.settings.nodeTimeoutMs, finish)
+    // After a pause of this thread, timers come before the replies that have arrived meanwhile.
+    const lastCall = (): void => void (timer = this.clock.after(0, finish))
+    let timer = enough(votes) ? this.clock.after(0, finish) : this.clock.after(this.settings.nodeTimeoutMs, lastCall)
   }
 
   /** Polls with a request that leaves nothing to undo. `note` sees each vote before it is counted. */

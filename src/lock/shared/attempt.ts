@@ -60,6 +60,18 @@ export class LockAttempt {
     this.#states = quorum.nodes.map(() => 'nothing')
   }
 
+  /** Goes on with an attempt that another thread has made, of which any node may have the keys. */
+  resume(validUntil: number): this {
+    this.validUntil = validUntil
+    this.#states.fill('keys')
+    return this
+  }
+
+  /** Another thread will free the keys. Votes that are still on their way are undone here, in order. */
+  disown(): void {
+    this.#over = true
+  }
+
   /** Calls `done` without a failure if the lock is won. A failed attempt cleans up after itself, and keeps its place. */
   acquire(ttlMs: number, done: (failure?: AttemptFailure) => void): void {
     const quorum = this.#quorum
