@@ -101,7 +101,10 @@ const uncontended =
     async function verify(cycles) {
       await allReleased(nodes)
       const deleted = await Promise.all(nodes.map(deletions))
-      assert.ok(deleted.reduce((sum, count) => sum + count) >= Math.ceil(count / 2) * cycles, 'a majority released each lock')
+      assert.ok(
+        deleted.reduce((sum, count) => sum + count) >= Math.ceil(count / 2) * cycles,
+        'a majority released each lock',
+      )
     }
     return timeWarm(time, loop, { ops: keys * CYCLES, verify, servers: nodes })
   }

@@ -45,7 +45,15 @@ export function simulatePermits(seed, { lossRate = 0.03, outageMs, deaths, patie
       contenders.delete(id)
       if (contender?.id === id) contender = undefined
     }
-    const context = { ...base, quorum, checks, inFlight: new Semaphore(4), throttle: new PollThrottle(), listen() {}, retire }
+    const context = {
+      ...base,
+      quorum,
+      checks,
+      inFlight: new Semaphore(4),
+      throttle: new PollThrottle(),
+      listen() {},
+      retire,
+    }
     const again = () => now() < RUN_MS && after(chance() * (patient ? 1 : 30), call)
 
     function call() {

@@ -14,6 +14,7 @@ import {
   type Definition,
   idleOptionOf,
 } from '../shared/definition.js'
+import { Patterns } from '../shared/patterns.js'
 import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice } from '../shared/protocol.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../shared/types.js'
 import { ThreadCounter } from './counter.js'
@@ -28,6 +29,7 @@ export class CounterClient implements Client {
   readonly #context: ClientContext
   readonly #memory: CounterMemory
   readonly #stripe: Stripe
+  readonly #patterns: Patterns
   readonly #remote: Remote<CounterCalls & DistinctCalls>
   /** Only on the creating thread, so that a flush is published once. */
   readonly #flushes: FlushPublisher | undefined
@@ -37,6 +39,7 @@ export class CounterClient implements Client {
   constructor(context: ClientContext, memory: CounterMemory) {
     this.#context = context
     this.#memory = memory
+    this.#patterns = new Patterns(memory.prefix)
     this.#stripe = new Stripe(new Arena(memory.arena), context.seat, () => context.control.wake())
     const remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
     // Timed here and not by a tracer, so that a read which `maxAge` answers from memory is left out.
@@ -63,6 +66,11 @@ export class CounterClient implements Client {
     this.#distincts.set(name, distinct)
     if (options !== undefined) checkSame(wanted, distinct.definition)
     return distinct
+  }
+
+  /** Whether a counter of this process may come to keep a total in `key`. */
+  mayCountIn(key: string): boolean {
+    return this.#patterns.extend(this.#stripe.arena.definitions.all()).match(key) !== undefined
   }
 
   flush(): Promise<void> {

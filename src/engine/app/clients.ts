@@ -55,10 +55,11 @@ export function allocateMemory(
 
 export function openClients(thread: Omit<ClientContext, 'latencies'>, memory: FeatureMemory): Clients {
   const context = { ...thread, latencies: new Latencies(memory.latencies, thread.seat, thread.clock) }
+  const counter = new CounterClient(context, memory.counter)
   return {
     cache: new CacheClient(context, memory.cache),
-    counter: new CounterClient(context, memory.counter),
+    counter,
     limiter: new LimiterClient(context, memory.limiter),
-    locks: new LockClient(context, memory.locks),
+    locks: new LockClient(context, memory.locks, (key) => counter.mayCountIn(key)),
   }
 }

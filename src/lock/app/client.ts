@@ -65,13 +65,13 @@ export class LockClient implements Client {
   readonly #held = new Map<number, (reason: string) => void>()
   #lastId = 0
 
-  constructor(context: ClientContext, memory: SharedArrayBuffer) {
+  constructor(context: ClientContext, memory: SharedArrayBuffer, isData: (key: string) => boolean) {
     this.#context = context
     this.#tracer = new Tracer('lock', undefined, context.latencies)
     this.#memory = new LockMemory(memory)
     this.#warnings = new Warnings(context.report)
     this.#service = context.port.open<LockCalls, LossNotice>('locks', ([id, reason]) => this.#held.get(id)?.(reason))
-    this.#votes = new OwnVotes(context, this.#service, this.#memory)
+    this.#votes = new OwnVotes(context, this.#service, this.#memory, isData)
   }
 
   close(): void {

@@ -23,6 +23,7 @@ export class OwnVotes {
   readonly #context: ClientContext
   readonly #service: Remote<LockCalls>
   readonly #memory: LockMemory
+  readonly #isData: (key: string) => boolean
   readonly #holds = new Map<number, { entry: number; keys: string[]; attempt: LockAttempt }>()
   /** For each key with a vote or a release under way here, the later calls, which must not overtake it. */
   readonly #behind = new Map<string, (() => void)[]>()
@@ -31,10 +32,16 @@ export class OwnVotes {
   #route: Route<Nodes | undefined> | undefined
   #grants = 0
 
-  constructor(context: ClientContext, service: Remote<LockCalls>, memory: LockMemory) {
+  constructor(
+    context: ClientContext,
+    service: Remote<LockCalls>,
+    memory: LockMemory,
+    isData: (key: string) => boolean,
+  ) {
     this.#context = context
     this.#service = service
     this.#memory = memory
+    this.#isData = isData
   }
 
   acquire(call: LockCall, signal: AbortSignal | undefined): Promise<Acquired | null> {
@@ -43,10 +50,11 @@ export class OwnVotes {
     const [key] = keys
     const calledAt = clock.now()
     const plain = permits === 1 && keys.length === 1 && key.length <= MAX_ENTRY_KEY && ttlMs >= MIN_TTL_MS
-    const nodes = plain && !this.#passedOn.has(key) && this.#nodesFor(keys, ttlMs)
+    // It is the service thread that warns of a counter's key, and of a ttl past the restart guard.
+    const nodes = plain && !this.#passedOn.has(key) && !this.#isData(key) && this.#nodesFor(keys, ttlMs)
     const entry = entryOf(key)
     if (!nodes || !this.#memory.enter(entry, seat, call, calledAt)) return this.#passOn(call, signal, calledAt, plain)
-    if (!this.#memory.watched) this.#service.tell('watch', key)
+    if (!this.#memory.watched) this.#service.tell('watch')
     this.#behind.set(key, [])
     const attempt = new LockAttempt(nodes.quorum, keys, lockValue(nodes.valueStart, id), NO_PLACE)
     return new Promise((resolve) => {
@@ -105,7 +113,12 @@ export class OwnVotes {
     for (const send of later) send()
   }
 
-  async #passOn(call: LockCall, signal: AbortSignal | undefined, calledAt: number, plain: boolean) {
+  async #passOn(
+    call: LockCall,
+    signal: AbortSignal | undefined,
+    calledAt: number,
+    plain: boolean,
+  ): Promise<Acquired | null> {
     const [id, keys, ttlMs, waitMs, ...rest] = call
     for (const key of keys) this.#passedOn.set(key, (this.#passedOn.get(key) ?? 0) + 1)
     try {
@@ -131,7 +144,7 @@ export class OwnVotes {
     }
   }
 
-  /** Nobody waits for a connection here, since the service thread has its own. It also warns of a ttl past the guard. */
+  /** Nobody waits for a connection here, since the service thread has its own. */
   #nodesFor(keys: string[], ttlMs: number): Nodes | undefined {
     let nodes: Nodes | undefined
     if (!this.closed) void this.#route?.(async (own) => (nodes = own))

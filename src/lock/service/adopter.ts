@@ -30,7 +30,9 @@ export class Adopter {
   /** Looks soon, and again for as long as a caller has an entry. */
   watch(): void {
     const { clock, memory } = this.#context
-    this.#timer ??= clock.after(LOOK_MS, () => {
+    memory.watched = true
+    if (this.#timer) return
+    this.#timer = clock.after(LOOK_MS, () => {
       this.#timer = undefined
       memory.watched = false
       const longAgo = clock.now() - LOOK_MS

@@ -32,11 +32,7 @@ export class LockService implements Service {
     recall: (thread, key) => this.#paced(thread, () => this.#successes.recall(key)),
     remember: (thread, key, ttlMs) => this.#paced(thread, () => this.#successes.remember(key, ttlMs)),
     enrol: (thread) => (this.#store.remote ? [this.#context.quorum.settings, this.#adopter.enrol(thread)] : undefined),
-    watch: (_, key) => {
-      this.#context.memory.watched = true
-      this.#context.checks.checkKeys([key])
-      this.#adopter.watch()
-    },
+    watch: () => this.#adopter.watch(),
     adopt: (_, entry) => this.#adopter.visit(entry),
     free: (_, keys, value) => this.#adopter.free(keys, value),
   }
@@ -185,10 +181,9 @@ export class LockService implements Service {
   }
 
   #adopt(thread: Thread<LossNotice>, call: LockCall, entry: number, value: string): void {
-    const { memory, checks } = this.#context
+    const { memory } = this.#context
     const [cell, keys] = [MAX_LOCKS + entry, call[1]]
     const contender = this.#contenderFor(keys, 1)
-    checks.checkKeys(keys)
     const attempt = contender.adopt(value, memory.deadline(cell))
     this.#newRequest(thread, cell, call).hold(contender, attempt, memory.enteredAt(entry))
   }

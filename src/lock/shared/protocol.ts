@@ -36,8 +36,8 @@ export interface LockCalls {
   remember(thread: Thread, key: string, ttlMs: number): Promise<void>
   /** What a thread needs to vote for itself, unless the store is embedded. It follows an `acquire`. */
   enrol(thread: Thread<LossNotice>): [settings: LockSettings, valueStart: string] | undefined
-  /** The thread has made an entry while nobody was watching. Its key is a sample for the checks of the set-up. */
-  watch(thread: Thread, key: string): void
+  /** The thread has made an entry while nobody was watching. */
+  watch(thread: Thread): void
   /** From now on this entry's lock is extended and released here. */
   adopt(thread: Thread, entry: number): void
   /** A release did not get through on the thread's own connection. */

@@ -101,7 +101,8 @@ export class RedisVoter implements LockNode {
   async dataIn(key: string): Promise<DataKind | undefined> {
     if (this.obstacle([key])) return undefined
     const client = this.client!
-    const ask = (command: string): Promise<unknown> => client.send(client.slotOf(key), { args: [command, key] }, this.#policy)
+    const ask = (command: string): Promise<unknown> =>
+      client.send(client.slotOf(key), { args: [command, key] }, this.#policy)
     try {
       const [value, ttlMs] = await Promise.all([ask('get'), ask('pttl')])
       if (typeof value !== 'string' || !INTEGER.test(value)) return undefined
