@@ -22,6 +22,7 @@ export type {
   Refused,
   RefusedAmount,
 } from './counter/shared/types.js'
+export type { Meter, MeterKey, MeterOptions, MeterRow, MeterStats, MeterValues } from './counter/shared/meter-types.js'
 export type { HotKey } from './hot/shared/protocol.js'
 export type { Engine } from './engine/app/engine.js'
 export type { EngineHandle } from './engine/shared/handle.js'

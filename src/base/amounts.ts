@@ -1,5 +1,7 @@
-/** What one id was counted by. */
-export type Amount = { kind: 'counter'; name: string; id: string; amount: number }
+/** What one id of a counter, or one row of a meter, was counted by. A row's key includes its period, and its sums with decimals are text. */
+export type Amount =
+  | { kind: 'counter'; name: string; id: string; amount: number }
+  | { kind: 'meter'; name: string; key: Record<string, string>; values: Record<string, number | string | Date> }
 
 /** The most entries that one error lists. */
 export const MAX_AMOUNTS = 10_000
@@ -8,14 +10,15 @@ export const MAX_AMOUNTS = 10_000
 export class Amounts {
   /** How many entries found no room. */
   omitted = 0
-  readonly #byId = new Map<string, Amount>()
+  readonly #byId = new Map<string | number, Amount>()
 
   add(amounts: Iterable<Amount>, omitted: number = 0): this {
     this.omitted += omitted
     for (const each of amounts) {
-      const key = `${each.name.length} ${each.name}${each.id}`
+      // Nothing here tells a row's sums from its maxima, so a row may have several entries.
+      const key = each.kind === 'counter' ? `${each.name.length} ${each.name}${each.id}` : this.#byId.size
       const known = this.#byId.get(key)
-      if (known) known.amount += each.amount
+      if (known?.kind === 'counter' && each.kind === 'counter') known.amount += each.amount
       else if (this.#byId.size < MAX_AMOUNTS) this.#byId.set(key, { ...each })
       else this.omitted++
     }

@@ -5,8 +5,8 @@ import type { Latencies, Series } from './latencies.js'
 
 /** On the tracing channel 'hotlane:call'. */
 export interface CallMessage {
-  readonly feature: 'engine' | 'counter' | 'distinct' | 'cache' | 'limiter' | 'lock'
-  /** Of the counter, distinct count, cache or limiter. */
+  readonly feature: 'engine' | 'counter' | 'distinct' | 'meter' | 'cache' | 'limiter' | 'lock'
+  /** Of the counter, distinct count, meter, cache or limiter. */
   readonly name: string | undefined
   readonly method: string
   /** The call's first argument, such as an id, or a lock's keys. */

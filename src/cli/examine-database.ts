@@ -2,7 +2,8 @@
 import { show } from '../base/check.js'
 import { systemClock } from '../base/clock.js'
 import { hasCode, HotlaneError, messageOf } from '../base/errors.js'
-import type { SqlColumn } from '../counter/shared/definition.js'
+import type { SqlTarget } from '../counter/shared/definition.js'
+import { namesOf } from '../counter/stores/sql/fitness.js'
 import { factsOf, inspectColumn, inspectOwnTables, type Shape, syntaxOf } from '../counter/stores/sql/inspect.js'
 import { rangeWarningsOf, type Warning, warningsOf } from '../counter/stores/sql/warnings.js'
 import { Link } from '../sql/link.js'
@@ -27,7 +28,7 @@ const NO_COLUMN: Verdict = {
 
 export async function examineDatabase(
   target: Target,
-  columns: SqlColumn[],
+  columns: SqlTarget[],
   timeoutMs: number,
 ): Promise<DatabaseExamination> {
   let link: Link | undefined
@@ -45,7 +46,7 @@ export async function examineDatabase(
   }
 }
 
-async function* verdictsOn(link: Link, columns: SqlColumn[]): AsyncIterable<Verdict> {
+async function* verdictsOn(link: Link, columns: SqlTarget[]): AsyncIterable<Verdict> {
   try {
     syntaxOf(link)
   } catch (error) {
@@ -89,7 +90,7 @@ function unread({ given }: Shape): (error: unknown) => Warning[] {
   return (error) => [
     {
       check: 'range',
-      finding: `the greatest value in ${show(given.column)} of ${show(given.table)} is unknown: ${messageOf(error)}`,
+      finding: `the greatest value in ${namesOf(given).values.map(show).join(', ')} of ${show(given.table)} is unknown: ${messageOf(error)}`,
       risk: 'the column may be near its end',
       remedy: 'try again, or raise --timeout, since this reads the whole column',
     },

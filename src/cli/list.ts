@@ -66,7 +66,7 @@ function describe(definition: Definition, prefix: string): string {
   const { sql, shards = 1, expireAfterMs, retentionMs, windows, timeZone } = definition
   const kept = STEPS.filter((step) => retentionMs && retentionMs[step] !== 0)
   return [
-    sql ? `column ${sql.table}.${sql.column}` : `keys ${keyAround(definition, prefix).join('*')}`,
+    sql && 'column' in sql ? `column ${sql.table}.${sql.column}` : `keys ${keyAround(definition, prefix).join('*')}`,
     shards > 1 && counted(shards, 'shard'),
     expireAfterMs && `expires after ${span(expireAfterMs)}`,
     retentionMs && `keeps ${kept.map((step) => `${step}s for ${span(retentionMs[step])}`).join(', ')}`,

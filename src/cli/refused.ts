@@ -1,6 +1,7 @@
 import { invalid } from '../base/check.js'
 import { HotlaneError } from '../base/errors.js'
 import { checkId } from '../base/id.js'
+import { rowIdOf } from '../base/meter-rows.js'
 import { rankRetries } from '../counter/service/retry-ranks.js'
 import type { RefusedFilter, RefusedPage } from '../counter/shared/protocol.js'
 import type { RefusedAmount } from '../counter/shared/types.js'
@@ -21,7 +22,7 @@ export const refused: Command = {
   summary: 'List the amounts that SQL rows refused, or retry or discard them',
   example: '--counter likes --retry',
   flags: {
-    counter: { value: 'NAME', help: 'only those of this counter' },
+    counter: { value: 'NAME', help: 'only those of this counter or meter' },
     id: { value: 'ID', help: 'only those of this id' },
     retry: { help: 'apply them again; name the Redis too if a counter has a leaderboard' },
     discard: { help: 'delete them for good' },
@@ -75,8 +76,8 @@ async function list(store: RefusedStore, filter: RefusedFilter): Promise<Outcome
     after = page.next
   } while (after !== undefined)
   amounts.sort((a, b) => b.at.getTime() - a.at.getTime())
-  const rows = amounts.map(({ name, id, amount, at, reason }) =>
-    [name, id, figure(amount), at.toISOString(), reason].map((cell) => visible(cell)),
+  const rows = amounts.map((each) =>
+    [each.name, ...cellsOf(each), each.at.toISOString(), each.reason].map((cell) => visible(cell)),
   )
   return {
     text:
@@ -84,6 +85,12 @@ async function list(store: RefusedStore, filter: RefusedFilter): Promise<Outcome
     json: { amounts },
     status: rows.length === 0 ? EXIT.ok : EXIT.findings,
   }
+}
+
+/** Its id and its amount. A meter's id is what --id takes. */
+function cellsOf(amount: RefusedAmount): string[] {
+  if (amount.kind === 'counter') return [amount.id, figure(amount.amount)]
+  return [rowIdOf(Object.values(amount.key)), JSON.stringify(amount.values)]
 }
 
 async function retry(store: RefusedStore, filter: RefusedFilter): Promise<Outcome> {

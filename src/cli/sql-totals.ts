@@ -22,11 +22,12 @@ export class SqlTotals {
   }
 
   async total(id: string): Promise<number> {
-    const { table, column } = await this.#catalog.shapeOf(this.#link, this.#counter.definition.sql!)
-    const key = keyOf(id, table.idKind)
-    if (key === undefined) throw invalid('ID', `${show(id)} is not ${ID_KINDS[table.idKind]}, as the table's ids are`)
+    const { table, columns } = await this.#catalog.shapeOf(this.#link, this.#counter.definition.sql!)
+    const key = keyOf(id, table.key[0].idKind)
+    if (key === undefined)
+      throw invalid('ID', `${show(id)} is not ${ID_KINDS[table.key[0].idKind]}, as the table's ids are`)
     const syntax = syntaxOf(this.#link)
-    const [row] = await this.#link.rows(syntax.alone(syntax.select(table, [key], [column])))
+    const [row] = await this.#link.rows(syntax.alone(syntax.select(table, [key], columns)))
     return countOfRow(this.#counter, id, row?.[2] ?? '0')
   }
 

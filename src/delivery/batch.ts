@@ -1,6 +1,8 @@
 import type { Amount } from '../base/amounts.js'
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import type { HotlaneError } from '../base/errors.js'
+import { meterAmountOf, type SqlMeter } from '../base/meter-rows.js'
+import type { Count } from '../base/tally.js'
 
 /** Stands in for a shard number: the counts are for the counter's leaderboards. */
 export const BOARD = -1
@@ -19,7 +21,12 @@ export interface CounterInfo {
   /** Tells it from the other counters of its engine or journal. Below 4,096. */
   readonly index: number
   /** What a journal stores to make it again. */
-  readonly definition: { readonly name: string; readonly distinct?: boolean; readonly windows?: unknown }
+  readonly definition: {
+    readonly name: string
+    readonly distinct?: boolean
+    readonly windows?: unknown
+    readonly sql?: object
+  }
   /** Until that ends, `definition` and all that follows from it are provisional, and its counts are `PARKED`. */
   readonly awaitsDefinition?: boolean
   readonly shards: number
@@ -47,7 +54,7 @@ export interface Group<C = CounterInfo> {
 
 export interface Part<C = CounterInfo> extends Group<C> {
   readonly ids: PlainId[]
-  readonly deltas: Delta[]
+  readonly deltas: Count[]
 }
 
 export type Action =
@@ -125,7 +132,8 @@ export function overwrites({ action, withdrawn }: Command): boolean {
 }
 
 /** One count, as an error lists it. */
-export function amountOf({ definition }: CounterInfo, id: PlainId, delta: Delta): Amount {
+export function amountOf({ definition }: Pick<CounterInfo, 'definition'>, id: PlainId, delta: Count): Amount {
+  if (typeof delta === 'object') return meterAmountOf(definition.name, definition.sql as SqlMeter, id, delta)
   return { kind: 'counter', name: definition.name, id: String(id), amount: Number(delta) }
 }
 

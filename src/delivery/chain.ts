@@ -240,9 +240,9 @@ function batchOf(
   doubts: number,
 ): Batch {
   let [keys, bytes] = [0, 0]
-  for (const { ids } of parts) {
+  for (const { counter, ids } of parts) {
     keys += ids.length
-    for (const id of ids) bytes += bytesOf(id)
+    for (const id of ids) bytes += bytesOf(id, counter)
   }
   return {
     writer,

@@ -1,6 +1,7 @@
 import type { Clock } from '../base/clock.js'
-import { type Delta, type PlainId, plus } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { IntTable } from '../base/int-table.js'
+import { type Count, merge } from '../base/tally.js'
 import { type Backlog, type CounterInfo, type Group, groupKey, type Part } from './batch.js'
 import { bytesOf, GROUP_BYTES } from './shared/charges.js'
 
@@ -42,7 +43,7 @@ export class CountTable {
   }
 
   /** Returns false, having done nothing, if the key is new and `onlyKnown` is set. */
-  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta, onlyKnown: boolean): boolean {
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count, onlyKnown: boolean): boolean {
     const key = groupKey(counter, minute, shard)
     const group = this.#groups.get(key)
     if (group) for (const counts of group.sets) if (counts.merge(id, delta)) return true
@@ -51,7 +52,7 @@ export class CountTable {
     if (sets[sets.length - 1].size >= MAX_SET_SIZE) sets.push(new Counts())
     sets[sets.length - 1].append(id, delta)
     this.#backlog.keys++
-    this.#backlog.bytes += bytesOf(id)
+    this.#backlog.bytes += bytesOf(id, counter)
     return true
   }
 
@@ -64,7 +65,7 @@ export class CountTable {
         let spentBytes = 0
         limit -= group.sets[0].shift(limit, (id, delta) => {
           this.#move(id, delta, part)
-          if (typeof id === 'string') spentBytes += bytesOf(id)
+          if (typeof id === 'string') spentBytes += bytesOf(id, group.counter)
         })
         group.spentBytes += spentBytes
         this.#backlog.bytes += spentBytes
@@ -94,7 +95,7 @@ export class CountTable {
   /** Removes the counts that `belongs` denies. They are no longer charged. */
   expel(
     belongs: (group: Group, id: PlainId) => boolean,
-    take: (group: Group, id: PlainId, delta: Delta) => void,
+    take: (group: Group, id: PlainId, delta: Count) => void,
   ): void {
     for (const group of this.#groups.values()) {
       for (let set = group.sets.length - 1; set >= 0; set--) {
@@ -102,7 +103,7 @@ export class CountTable {
         for (const [id] of Array.from(counts)) {
           if (belongs(group, id)) continue
           this.#backlog.keys--
-          this.#backlog.bytes -= bytesOf(id)
+          this.#backlog.bytes -= bytesOf(id, group.counter)
           take(group, id, counts.remove(id))
         }
         this.#tidy(group, set)
@@ -131,10 +132,10 @@ export class CountTable {
     return this.#index.get(key)
   }
 
-  #move(id: PlainId, delta: Delta, part: Part): void {
+  #move(id: PlainId, delta: Count, part: Part): void {
     if (delta === 0) {
       this.#backlog.keys--
-      this.#backlog.bytes -= bytesOf(id)
+      this.#backlog.bytes -= bytesOf(id, part.counter)
     } else {
       part.ids.push(id)
       part.deltas.push(delta)
@@ -181,26 +182,26 @@ export class Counts {
   size = 0
   #ids: PlainId[] = []
   /** Undefined where a count has left. */
-  #deltas: (Delta | undefined)[] = []
+  #deltas: (Count | undefined)[] = []
   /** All counts before this place have left. */
   #first = 0
   /** Each id's latest place, plus one. */
   #index: { integers: IntTable; texts: Map<string, number> } | undefined
 
-  get(id: PlainId): Delta | undefined {
+  get(id: PlainId): Count | undefined {
     return this.#at(this.#placeOf(id))
   }
 
   /** Returns false, having done nothing, if it has no count for the id. */
-  merge(id: PlainId, delta: Delta): boolean {
+  merge(id: PlainId, delta: Count): boolean {
     const place = this.#placeOf(id)
     const count = this.#at(place)
-    if (count !== undefined) this.#deltas[place] = plus(count, delta)
+    if (count !== undefined) this.#deltas[place] = merge(count, delta)
     return count !== undefined
   }
 
   /** For an id that it has no count for. */
-  append(id: PlainId, delta: Delta): void {
+  append(id: PlainId, delta: Count): void {
     this.#deltas.push(delta)
     this.#ids.push(id)
     this.size++
@@ -215,7 +216,7 @@ export class Counts {
   }
 
   /** For an id that it has a count for. */
-  remove(id: PlainId): Delta {
+  remove(id: PlainId): Count {
     const place = this.#placeOf(id)
     const count = this.#deltas[place]!
     this.#deltas[place] = undefined
@@ -224,7 +225,7 @@ export class Counts {
   }
 
   /** Hands over its oldest counts, `limit` at most, and returns how many. */
-  shift(limit: number, take: (id: PlainId, delta: Delta) => void): number {
+  shift(limit: number, take: (id: PlainId, delta: Count) => void): number {
     const taken = Math.min(limit, this.size)
     for (let left = taken; left > 0; this.#first++) {
       const count = this.#deltas[this.#first]
@@ -236,18 +237,18 @@ export class Counts {
     return taken
   }
 
-  *[Symbol.iterator](): Generator<[PlainId, Delta]> {
+  *[Symbol.iterator](): Generator<[PlainId, Count]> {
     for (let place = this.#first; place < this.#ids.length; place++) {
       const count = this.#deltas[place]
       if (count !== undefined) yield [this.#ids[place], count]
     }
   }
 
-  *values(): Generator<Delta> {
+  *values(): Generator<Count> {
     for (const [, count] of this) yield count
   }
 
-  #at(place: number): Delta | undefined {
+  #at(place: number): Count | undefined {
     return place < this.#first ? undefined : this.#deltas[place]
   }
 

@@ -1,6 +1,7 @@
 import type { Clock } from '../base/clock.js'
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, invariant, toHotlaneError } from '../base/errors.js'
+import type { Count } from '../base/tally.js'
 import type { BatchLimit } from './batch-size.js'
 import type { Batch, Command, CounterInfo, Group } from './batch.js'
 import { Chain } from './chain.js'
@@ -153,7 +154,7 @@ export class Lane {
   }
 
   /** Takes a count from another lane. It is due, and no open batch may make the lane seem younger than it. */
-  inherit(group: Group, id: PlainId, delta: Delta, since: number): void {
+  inherit(group: Group, id: PlainId, delta: Count, since: number): void {
     this.pending.takeBack(group, id, delta, since, false)
     this.#age(since)
   }

@@ -1,6 +1,7 @@
 import { type Amount, Amounts } from '../base/amounts.js'
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
+import type { Count } from '../base/tally.js'
 import { type BatchLimit, BatchSize } from './batch-size.js'
 import {
   amountOf,
@@ -137,7 +138,7 @@ export class Outbox implements LaneOwner {
     return this.context.destination.partitionOf(counter, shard, id)
   }
 
-  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void {
     if (counter.awaitsDefinition) shard = PARKED
     const lane = this.lane(this.partitionOf(counter, shard, id))
     lane.pending.add(counter, minute, shard, id, delta)
@@ -262,7 +263,7 @@ export class Outbox implements LaneOwner {
     return this.context.destination.partitionOf(counter, shard, id) === partition
   }
 
-  forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void {
+  forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void {
     this.#passOn(partition, group, id, (heir) => heir.inherit(group, id, delta, since))
   }
 
@@ -339,7 +340,7 @@ export class Outbox implements LaneOwner {
         if (batch.doubts === 0) commands.push(...asked)
         else for (const each of asked) each.settle(each, new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered'))
       }
-      const drop = (group: Group, id: PlainId, delta: Delta): void => {
+      const drop = (group: Group, id: PlainId, delta: Count): void => {
         if (hasAmounts(group)) dropped.add([amountOf(group.counter, id, delta)])
         if (group.shard !== BOARD) size += Math.abs(Number(delta))
       }

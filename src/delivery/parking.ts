@@ -1,5 +1,6 @@
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
+import { type Count, negate } from '../base/tally.js'
 import {
   amountsOf,
   Answer,
@@ -23,8 +24,8 @@ interface ParkingOwner {
   readonly recorder: Recorder | undefined
   readonly dueBy: number
   lane(partition: number): Lane
-  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void
-  forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void
+  forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void
   forwardCommand(partition: number, command: Command): void
   changed(lane: Lane): void
   failed(lane: Lane, error: unknown): void
@@ -164,8 +165,8 @@ export class Parking {
     for (const { counter, minute, ids, deltas } of parts) {
       backlog.keys -= ids.length
       for (const [i, id] of ids.entries()) {
-        backlog.bytes -= bytesOf(id)
-        recorder?.counted(counter, minute, PARKED, id, -deltas[i])
+        backlog.bytes -= bytesOf(id, counter)
+        recorder?.counted(counter, minute, PARKED, id, negate(deltas[i]))
       }
     }
   }

@@ -1,6 +1,7 @@
 import type { Clock } from '../base/clock.js'
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { Deque } from '../base/deque.js'
+import type { Count } from '../base/tally.js'
 import type { Backlog, Command, Content, CounterInfo, Group, Part } from './batch.js'
 import { CountTable, type PendingCounts } from './count-table.js'
 
@@ -41,14 +42,14 @@ export class Pending {
     return this.#firstCommand() !== undefined
   }
 
-  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void {
     if (this.#due.empty || !this.#due.add(counter, minute, shard, id, delta, true)) {
       this.#fresh.add(counter, minute, shard, id, delta, false)
     }
   }
 
   /** Takes back a count that first arrived at `since`. Unless it is to be held, it is due at once. */
-  takeBack({ counter, minute, shard }: Group, id: PlainId, delta: Delta, since: number, hold: boolean): void {
+  takeBack({ counter, minute, shard }: Group, id: PlainId, delta: Count, since: number, hold: boolean): void {
     const table = hold ? this.#held : this.#due
     table.add(counter, minute, shard, id, delta, false)
     table.since = Math.min(table.since, since)
@@ -82,7 +83,7 @@ export class Pending {
   /** Hands over the counts and commands that `belongs` denies, oldest first. */
   expel(
     belongs: (group: Group, id: PlainId) => boolean,
-    takeCount: (group: Group, id: PlainId, delta: Delta, since: number) => void,
+    takeCount: (group: Group, id: PlainId, delta: Count, since: number) => void,
     takeCommand: (command: Command) => void,
   ): void {
     for (const table of this.#stages()) {

@@ -1,7 +1,8 @@
 // The bookkeeping that follows the destination's word on a batch or a marker.
 import { Amounts } from '../base/amounts.js'
-import type { Delta, PlainId } from '../base/count.js'
+import type { PlainId } from '../base/count.js'
 import { hasCode, HotlaneError, invariant } from '../base/errors.js'
+import type { Count } from '../base/tally.js'
 import {
   amountOf,
   amountsOf,
@@ -24,7 +25,7 @@ import type { ReplayBuffer } from './replay-buffer.js'
 
 /** Hears of every change to what an outbox holds, in order. The journal is one. */
 export interface Recorder {
-  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void
+  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void
   numbered(batch: Batch): void
   /** The counts that the batch handed back have just been `counted` again, and are recorded with this or not at all. */
   acknowledged(batch: Batch): void
@@ -41,7 +42,7 @@ export interface Accounts {
   /** Whether the id's partition is still that of the lane. Only an adopted outbox has lanes for which it is not. */
   belongs(partition: number, group: Group, id: PlainId): boolean
   /** Takes a count that is due, and belongs in another lane than this partition's. */
-  forward(partition: number, group: Group, id: PlainId, delta: Delta, since: number): void
+  forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void
   forwardCommand(partition: number, command: Command): void
   /** Hears of each batch that was applied whole. */
   readonly onApplied: ((batch: Batch) => void) | undefined

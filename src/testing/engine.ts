@@ -5,6 +5,7 @@ import { checkDuration, type Duration } from '../base/duration.js'
 import { toHotlaneError } from '../base/errors.js'
 import type { Cache } from '../cache/app/cache.js'
 import type { CacheOptions } from '../cache/app/options.js'
+import type { Meter, MeterOptions } from '../counter/shared/meter-types.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions } from '../counter/shared/types.js'
 import { allocateMemory } from '../engine/app/clients.js'
 import { type Engine, ThreadEngine } from '../engine/app/engine.js'
@@ -110,6 +111,13 @@ class InlineEngine extends ThreadEngine implements TestEngine {
 
   override distinct(name: string, options?: DistinctOptions): Distinct {
     return this.#calls.watch(super.distinct(name, options))
+  }
+
+  override meter<K extends string, S extends string, M extends string>(
+    name: string,
+    options?: MeterOptions<K, S, M>,
+  ): Meter<K, S, M> {
+    return this.#calls.watch(super.meter(name, options))
   }
 
   override cache<T>(name: string, options?: CacheOptions<T>): Cache<T> {

@@ -39,7 +39,7 @@ test('they behave as a Map does, below and above the size at which they are inde
 test("an id's counts are found without visiting other counters' groups, and every byte is given back", () => {
   const backlog = { keys: 0, bytes: 0 }
   const table = new CountTable(systemClock, backlog)
-  const counters = Array.from({ length: 500 }, (_, index) => ({ index }))
+  const counters = Array.from({ length: 500 }, (_, index) => ({ index, definition: {} }))
   const addMinute = (minute) => {
     for (const counter of counters) for (const id of ['a', 'b', 'c']) table.add(counter, minute, 0, id, minute, false)
   }

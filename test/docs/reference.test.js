@@ -22,7 +22,7 @@ test('every error code has a row', () => {
 
 test('every option has a row', () => {
   const options = found(/^interface (\w+Options|Freshness)\b/, /^ {4}(\w+)\?:/gm)
-  assert.deepEqual(withoutRow(options, 'reference', 'cache', 'locks', 'limits'), [])
+  assert.deepEqual(withoutRow(options, 'reference', 'cache', 'locks', 'limits', 'meters'), [])
 })
 
 test.run()

@@ -13,7 +13,7 @@ import { openLab } from './differential/lab.js'
 const BUGS = [
   {
     without: "the catalog's proof that an id is unique",
-    edits: [['inspect.js', '!id.uniqueIndex && !facts.borrowsRows', 'false']],
+    edits: [['inspect.js', 'usable || borrowsRows', 'true']],
     symptom: /accepted the schema/,
   },
   {

@@ -13,35 +13,41 @@ import {
   checkStores,
   type Definition,
   idleOptionOf,
+  kindOf,
 } from '../shared/definition.js'
+import { type AnyMeterOptions, checkMeter } from '../shared/meter-definition.js'
 import { Patterns } from '../shared/patterns.js'
-import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice } from '../shared/protocol.js'
+import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice, MeterCalls } from '../shared/protocol.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../shared/types.js'
 import { ThreadCounter } from './counter.js'
 import { ThreadDistinct } from './distinct.js'
 import { FlushPublisher } from './flush-publisher.js'
+import { type AnyMeter, ThreadMeter } from './meter.js'
 import { refusedOf } from './refused.js'
 import { Stripe } from './stripe.js'
 
-/** The counters and distinct counts of one thread. A name is one or the other, since both would have the same keys. */
+type Calls = CounterCalls & DistinctCalls & MeterCalls
+
+/** The counters, distinct counts and meters of one thread. They share one set of names. */
 export class CounterClient implements Client {
   readonly refused: Refused
   readonly #context: ClientContext
   readonly #memory: CounterMemory
   readonly #stripe: Stripe
   readonly #patterns: Patterns
-  readonly #remote: Remote<CounterCalls & DistinctCalls>
+  readonly #remote: Remote<Calls>
   /** Only on the creating thread, so that a flush is published once. */
   readonly #flushes: FlushPublisher | undefined
   readonly #counters = new Map<string, ThreadCounter>()
   readonly #distincts = new Map<string, ThreadDistinct>()
+  readonly #meters = new Map<string, ThreadMeter>()
 
   constructor(context: ClientContext, memory: CounterMemory) {
     this.#context = context
     this.#memory = memory
     this.#patterns = new Patterns(memory.prefix)
     this.#stripe = new Stripe(new Arena(memory.arena), context.seat, () => context.control.wake())
-    const remote = context.port.open<CounterCalls & DistinctCalls, FlushNotice>('counter', FlushPublisher.publish)
+    const remote = context.port.open<Calls, FlushNotice>('counter', FlushPublisher.publish)
     // Timed here and not by a tracer, so that a read which `maxAge` answers from memory is left out.
     this.#remote = { ...remote, call: (...args) => context.latencies.time('counter', remote.call(...args)) }
     this.refused = refusedOf(remote, context.assertOpen)
@@ -68,6 +74,16 @@ export class CounterClient implements Client {
     return distinct
   }
 
+  meter(name: string, options: AnyMeterOptions | undefined): AnyMeter {
+    const known = this.#meters.get(name)
+    if (known && options === undefined) return known
+    const wanted = options === undefined ? this.#definedMeter(name) : checkMeter(name, options)
+    const meter = known ?? new ThreadMeter(...this.#open(wanted))
+    this.#meters.set(name, meter)
+    checkSame(wanted, meter.definition)
+    return meter
+  }
+
   /** Whether a counter of this process may come to keep a total in `key`. */
   mayCountIn(key: string): boolean {
     return this.#patterns.extend(this.#stripe.arena.definitions.all()).match(key) !== undefined
@@ -85,14 +101,18 @@ export class CounterClient implements Client {
     this.#stripe.close()
   }
 
+  #definedMeter(name: string): Definition {
+    const defined = this.#stripe.arena.definitions.all().find((each) => each.name === name && kindOf(each) === 'meter')
+    if (defined) return defined
+    throw invalid('meter', `${show(name)} is not a meter of this process; give its options where it is first opened`)
+  }
+
   #orBorrowed(wanted: Definition, options: object | undefined): Definition {
     return options === undefined && this.#memory.stores.registry ? { ...wanted, borrow: 'wanted' } : wanted
   }
 
   /** Takes the definition that the name has in any thread, or else adds this one. */
-  #open(
-    wanted: Definition,
-  ): [Definition, index: number, prefix: string, Stripe, Remote<CounterCalls & DistinctCalls>, Clock] {
+  #open(wanted: Definition): [Definition, index: number, prefix: string, Stripe, Remote<Calls>, Clock] {
     const { clock, control, report } = this.#context
     const { definitions } = this.#stripe.arena
     const isNew = !definitions.find(wanted.name)
@@ -102,8 +122,9 @@ export class CounterClient implements Client {
     if (index === undefined) {
       throw new HotlaneError('FULL', `counter: no room for more than ${all.length} counters; put what varies in the id`)
     }
-    if (all[index].distinct !== wanted.distinct) {
-      const [kind, method] = all[index].distinct ? ['distinct count', 'distinct'] : ['counter', 'counter']
+    const method = kindOf(all[index])
+    if (method !== kindOf(wanted)) {
+      const kind = method === 'distinct' ? 'distinct count' : method
       throw invalid('name', `${show(wanted.name)} is a ${kind}; open it with engine.${method}, or choose another name`)
     }
     // The service thread compares it with other processes', even if this one never counts.
@@ -121,5 +142,5 @@ function checkSame(wanted: Definition, known: Definition): void {
   if (JSON.stringify(wanted) === defined) return
   const remedy = known.borrow ? 'it was first opened without any, so give them there' : 'pass the same, or none'
   const problem = `${show(known.name)} is already defined with other options, ${defined}; ${remedy}`
-  throw invalid(known.distinct ? 'distinct' : 'counter', problem)
+  throw invalid(kindOf(known), problem)
 }

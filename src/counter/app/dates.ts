@@ -1,5 +1,6 @@
+import { types } from 'node:util'
 import { Calendar, isLocalTime } from '../../base/calendar.js'
-import { invalid, show } from '../../base/check.js'
+import { checkOptions, invalid, show } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { checkNotAhead } from '../shared/ahead.js'
@@ -45,4 +46,11 @@ export class Dates {
       throw invalid('at', `${problem}; await engine.ready() first, or give an offset such as Z`)
     }
   }
+}
+
+/** The `at` of a method's options. */
+export function timeIn(method: string, options: { at?: unknown }): unknown {
+  // A Date would pass for options that are empty.
+  if (typeof options !== 'object' || types.isDate(options)) throw invalid(method, 'expected options, as in { at }')
+  return checkOptions(method, options, ['at']).at
 }

@@ -1,5 +1,4 @@
-import { types } from 'node:util'
-import { checkChoice, checkOptions, invalid } from '../../base/check.js'
+import { checkChoice, checkOptions } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { MINUTE_MS } from '../../base/duration.js'
@@ -11,7 +10,7 @@ import { pairOf, quarterOf } from '../shared/members.js'
 import type { DistinctCalls } from '../shared/protocol.js'
 import { markOf, RANK_BITS, RANK_MASK } from '../shared/sketch.js'
 import type { Distinct } from '../shared/types.js'
-import { Dates } from './dates.js'
+import { Dates, timeIn } from './dates.js'
 import { checkIds, type IdCheck, idCheckFor, isIdList } from './ids.js'
 import { MemberFilters } from './member-filters.js'
 import { checkSpan } from './spans.js'
@@ -60,7 +59,7 @@ export class ThreadDistinct implements Distinct {
     // Equal ObjectIds are different objects, so their filter is filed under their text.
     const id = typeof given === 'object' ? this.#checkId('id', given) : given
     const text = checkId('member', member)
-    const at = options === undefined ? undefined : timeIn(options)
+    const at = options === undefined ? undefined : timeIn('add', options)
     const nowMs = this.#clock.date()
     const quarter = quarterOf(at === undefined ? Math.floor(nowMs / MINUTE_MS) : this.#dates.minuteOf(at))
     const ranks = this.#filters.find(id, quarter, nowMs)
@@ -101,10 +100,4 @@ export class ThreadDistinct implements Distinct {
     this.#stripe.assertOpen()
     return this.#remote
   }
-}
-
-function timeIn(options: { at?: unknown }): unknown {
-  // A Date would pass for options that are empty.
-  if (typeof options !== 'object' || types.isDate(options)) throw invalid('add', 'expected options, as in { at }')
-  return checkOptions('add', options, ['at']).at
 }

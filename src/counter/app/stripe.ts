@@ -1,7 +1,9 @@
 import { closedError, HotlaneError } from '../../base/errors.js'
 import { heapBytes, MIB } from '../../base/heap.js'
+import type { Tally } from '../../base/tally.js'
 import { bytesOf, GROUP_BYTES } from '../../delivery/shared/charges.js'
 import type { Arena } from '../shared/arena.js'
+import type { Definition } from '../shared/definition.js'
 import {
   CELLS_PER_PAGE,
   COUNT,
@@ -15,12 +17,14 @@ import {
   ordinalOf,
   PAGE_BYTES,
   pageStart,
+  ROW,
   TAG,
   TAG_FLAG_BITS,
   TEXT,
   TEXT_START_BYTES,
   WEIGHTED,
 } from '../shared/layout.js'
+import { rowBytes, startRow } from '../shared/row-cell.js'
 
 /** The share of the arena that one thread may keep for its hot ids, and the share once half of it is taken. */
 const BUDGET = 1 / 4
@@ -41,6 +45,7 @@ const LAST_DRAIN_WAIT_MS = 10_000
 
 /** What a counter's new cells come to in the outbox. */
 interface Shape {
+  definition: Definition
   /** The counter's definition has yet to be borrowed. */
   provisional: boolean
   /** A leaderboard holds each id a second time. */
@@ -106,14 +111,31 @@ export class Stripe {
     return cell
   }
 
+  /** The same for a meter's row of this shape. Finding its cell takes `heapBytes` of this thread's heap. */
+  openRow(counter: number, id: string, { sums, values }: Tally, heapBytes: number): number {
+    const { floats, words } = this.arena
+    const bytes = rowBytes(values.length)
+    if (this.#count === CELLS_PER_PAGE || !this.#fits(id, bytes + 7)) this.#claim()
+    this.#textEnd = Math.ceil(this.#textEnd / 8) * 8 + bytes
+    startRow(floats, words, this.#start * 4 + this.#textEnd, sums, values.length)
+    this.#textBytes += heapBytes + TEXT_ID_BYTES + 2 * id.length
+    this.#pageIsSpent = false
+    return this.#publish(counter, id, id, undefined, undefined, ROW)
+  }
+
   /** Counts 1 in a cell that is never used again. Throws FULL or CLOSED. */
-  addOnce(counter: number, id: string, minute: number): void {
+  addOnce(counter: number, id: string, minute: number | undefined, flags: number = 0): void {
     this.assertOpen()
     this.trim()
-    const cell = this.#publish(counter, id, id, undefined, minute)
+    const cell = this.#publish(counter, id, id, undefined, minute, flags)
     const { words } = this.arena
     words[cell] = 1
     if (words[GATE] !== Gate.OPEN) this.decideLate(cell, 1)
+  }
+
+  /** The same for an add to a meter that has a value past 2^53. */
+  addTally(counter: number, id: string, tally: Tally): void {
+    this.addOnce(counter, `${id}\n${tally.toString()}`, undefined, ROW | WEIGHTED)
   }
 
   /**
@@ -168,6 +190,7 @@ export class Stripe {
     text: string | undefined,
     weight: number | undefined,
     minute: number | undefined,
+    kind: number = 0,
   ): number {
     const { words, bytes } = this.arena
     const headBytes = (weight === undefined ? 0 : 8) + (minute === undefined ? 0 : 4)
@@ -186,7 +209,7 @@ export class Stripe {
       this.#textEnd = offset + length
       const flags =
         (weight === undefined ? 0 : WEIGHTED) | (minute === undefined ? 0 : DATED) | (length < LONG_BYTES ? 0 : LONG)
-      words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | flags
+      words[cell + TAG] = (counter << TAG_FLAG_BITS) | TEXT | kind | flags
       words[cell + LABEL] = (offset << LABEL_LENGTH_BITS) | (length % LONG_BYTES)
     }
     // Publishes the tag, the label and the text.
@@ -202,13 +225,14 @@ export class Stripe {
     let shape = this.#shapes[counter]
     const outdated = shape?.provisional && this.arena.definitions.current(counter).borrow !== 'wanted'
     if (!shape || shape.minute !== minute || outdated) shape = this.#shapes[counter] = this.#shapeOf(counter, minute)
-    return shape.copies * bytesOf(id) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
+    return shape.copies * bytesOf(id, shape) + (shape.groupsLeft-- > 0 ? GROUP_BYTES : 0)
   }
 
   #shapeOf(counter: number, minute: number | undefined): Shape {
-    const { windows, shards = 1, borrow } = this.arena.definitions.current(counter)
+    const definition = this.arena.definitions.current(counter)
+    const { windows, shards = 1, borrow } = definition
     const groupsLeft = this.arena.limits.partitions * shards + (windows ? 1 : 0)
-    return { copies: windows ? 2 : 1, groupsLeft, minute, provisional: borrow === 'wanted' }
+    return { definition, copies: windows ? 2 : 1, groupsLeft, minute, provisional: borrow === 'wanted' }
   }
 
   /** Whether some cell adds as much again in each minute, or for each shard, in which it is used. */

@@ -6,7 +6,7 @@ import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver, Outcome } from '../../delivery/destination.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { Thread } from '../../runtime/shared/contract.js'
-import type { Definition } from '../shared/definition.js'
+import { type Definition, kindOf } from '../shared/definition.js'
 import type { FlushNotice } from '../shared/protocol.js'
 import type { CounterStats, OneCounterStats } from '../shared/types.js'
 
@@ -14,8 +14,7 @@ import type { CounterStats, OneCounterStats } from '../shared/types.js'
 export class Activity implements BatchObserver {
   /** The names of the counters that have recorded an event. */
   readonly recording = new Set<string>()
-  readonly #figures = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
-  readonly #ofDistincts = new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
+  readonly #figures = { counter: newFigures(), distinct: newFigures(), meter: newFigures() }
   readonly #clock: Clock
   readonly #latencies: Latencies | undefined
   #watcher: Thread<FlushNotice> | undefined
@@ -51,7 +50,10 @@ export class Activity implements BatchObserver {
   }
 
   applied({ parts, commands }: Batch, { handedBack, setAside = [] }: Outcome): void {
-    for (const { size, reason } of setAside) this.#figures.of(reason.counts![0].name).refused += size
+    for (const { size, reason } of setAside) {
+      const [{ kind, name }] = reason.counts!
+      this.#figures[kind].of(name).refused += size
+    }
     for (const { counter, ids } of parts) this.#of(counter).writes += ids.length
     for (const { part, from, to } of handedBack) this.#of(parts[part].counter).writes -= to - from
     for (const { counter } of commands) if (!isDistinct(counter)) this.#of(counter).writes++
@@ -59,24 +61,35 @@ export class Activity implements BatchObserver {
   }
 
   /** A counter that has done nothing yet is listed too, since a rate needs a series that starts at 0. */
-  byName(defined: readonly Definition[], outboxes: Outbox[]): Pick<CounterStats, 'byCounter' | 'byDistinct'> {
+  byName(
+    defined: readonly Definition[],
+    outboxes: Outbox[],
+  ): Pick<CounterStats, 'byCounter' | 'byDistinct' | 'byMeter'> {
     for (const definition of defined) this.#of({ definition })
-    const [byCounter, ofDistincts] = [this.#figures.byName(), this.#ofDistincts.byName()]
+    const { counter: ofCounters, distinct, meter } = this.#figures
+    const byKind = { counter: ofCounters.byName(), distinct: distinct.byName(), meter: meter.byName() }
     for (const outbox of outboxes) {
       for (const [counter, keys] of outbox.backlogByCounter()) {
-        const figures = isDistinct(counter) ? ofDistincts : byCounter
+        const figures = byKind[kindOf(counter.definition as Definition)]
         if (Object.hasOwn(figures, nameOf(counter))) figures[nameOf(counter)].pendingKeys += keys
       }
     }
-    const distincts = Object.entries(ofDistincts).map(
+    const distincts = Object.entries(byKind.distinct).map(
       ([name, { pendingKeys, writes }]) => [name, { pendingMembers: pendingKeys, sentMembers: writes }] as const,
     )
-    return { byCounter, byDistinct: Object.fromEntries(distincts) }
+    const meters = Object.entries(byKind.meter).map(
+      ([name, { pendingKeys, ...others }]) => [name, { pendingRows: pendingKeys, ...others }] as const,
+    )
+    return { byCounter: byKind.counter, byDistinct: Object.fromEntries(distincts), byMeter: Object.fromEntries(meters) }
   }
 
   #of(counter: Pick<CounterInfo, 'definition'>): OneCounterStats {
-    return (isDistinct(counter) ? this.#ofDistincts : this.#figures).of(counter.definition.name)
+    return this.#figures[kindOf(counter.definition as Definition)].of(counter.definition.name)
   }
+}
+
+function newFigures(): FiguresByName<OneCounterStats> {
+  return new FiguresByName<OneCounterStats>({ pendingKeys: 0, writes: 0, refused: 0 })
 }
 
 function isDistinct({ definition }: Pick<CounterInfo, 'definition'>): boolean {

@@ -3,26 +3,29 @@ import { type Deferred, deferred } from '../../base/deferred.js'
 import { coalesce } from '../../base/coalesce.js'
 import type { PlainId } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
+import type { Count } from '../../base/tally.js'
 import { BOARD, HISTORY } from '../../delivery/batch.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { Arena } from '../shared/arena.js'
 import { cellAt, CELLS_PER_PAGE, GATE, Gate, MINUTE } from '../shared/layout.js'
 import { CounterKeys, type Keyspace } from '../stores/keys.js'
+import { DrainedRows } from './drained-rows.js'
 import { Shards } from './shards.js'
 
 /** Hears of every count, for the ranking of hot keys. */
-export type Observer = (name: string, id: PlainId, amount: number) => void
+export type Observer = (name: string, id: PlainId, amount: Count) => void
 
 const PAGES_PER_STEP = 4
 const BULK_WAIT_MS = 5000
 
 /**
  * Moves counts from the arena to the outbox, by subtracting from each total what it last saw there. It never writes a
- * live cell.
+ * live total.
  */
 export class Drain {
   readonly observe: Observer
   readonly shards: Shards
+  readonly rows: DrainedRows
   /** Hears of the cells whose counts have been moved, by their ordinals. Their pages may be reused once it returns. */
   onDrained: ((ordinals: Int32Array) => void) | undefined
   readonly #arena: Arena
@@ -43,6 +46,7 @@ export class Drain {
     this.#outbox = outbox
     this.#space = space
     this.observe = observe
+    this.rows = new DrainedRows(arena)
     this.shards = new Shards(outbox)
     outbox.onRelief = () => (arena.backlogBytes = outbox.backlog.bytes)
   }
@@ -126,20 +130,29 @@ export class Drain {
     if (found > 0) this.#move(this.#changed.subarray(0, found), minute)
     for (const page of sealed) {
       this.#index?.remove(page)
+      this.rows.forget(page)
       arena.free(page)
     }
     if (this.#index) for (const page of pages) this.#index.add(page)
   }
 
+  /** What a cell has gained. From now on that counts as seen. */
+  #take(ordinal: number, cell: number): Count {
+    const arena = this.#arena
+    if (arena.isRow(cell)) return this.rows.take(ordinal)
+    const units = arena.words[cell] - arena.seen[ordinal]
+    arena.seen[ordinal] += units
+    return units === 0 ? 0 : arena.deltaOf(cell, units)
+  }
+
   #move(ordinals: Int32Array, passMinute: number): void {
     const [arena, outbox] = [this.#arena, this.#outbox]
-    const { words, seen } = arena
     for (const ordinal of ordinals) {
       const cell = cellAt(ordinal)
-      const total = words[cell]
       const counter = this.counter(arena.counterOf(cell))
       const id = arena.idOf(cell)
-      const delta = arena.deltaOf(cell, total - seen[ordinal])
+      const delta = this.#take(ordinal, cell)
+      if (delta === 0) continue
       const minute = arena.minuteOf(cell, passMinute)
       const boardMinute = counter.boardMinute(minute)
       const shard = counter.shards > 1 ? this.shards.forCount(counter, id) : 0
@@ -148,9 +161,9 @@ export class Drain {
       if (boardMinute !== undefined) outbox.add(counter, boardMinute, BOARD, id, delta)
       // The members that reach a cell say nothing of how busy an id is.
       if (!counter.definition.distinct) this.observe(counter.definition.name, id, delta)
-      seen[ordinal] = total
     }
     this.onDrained?.(ordinals)
+    this.rows.confirm()
     arena.backlogBytes = outbox.backlog.bytes
   }
 }

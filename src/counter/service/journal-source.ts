@@ -1,5 +1,6 @@
 import { STEPS } from '../../base/calendar.js'
 import { DefinitionList } from '../../base/definition-list.js'
+import type { Count } from '../../base/tally.js'
 import type { ArenaReader, JournalSource } from '../../delivery/journal/context.js'
 import type { EntryOf } from '../../delivery/journal/entries.js'
 import { Corruption } from '../../delivery/journal/frames.js'
@@ -29,11 +30,30 @@ import {
   PAGE_BYTES,
   pageStart,
 } from '../shared/layout.js'
+import { MAX_DECIMALS, PERIOD_UNITS } from '../shared/meter-definition.js'
+import { gainOf } from '../shared/row-cell.js'
 import { CounterKeys, type Keyspace } from '../stores/keys.js'
+import type { Drain } from './drain.js'
 
 const LOG_BYTES_PER_PAGE = 4096
 
 const isDuration: Check = (value) => typeof value === 'number' && value > 0
+const isColumn = record({
+  table: isText,
+  column: isText,
+  id: optional(isText),
+  missing: optional(isText),
+  key: (value) => value === undefined,
+})
+const isMeter = record({
+  table: isText,
+  key: listOf(isText),
+  period: optional(record({ column: isText, unit: (value) => PERIOD_UNITS.some((unit) => unit === value) })),
+  sum: listOf(isText),
+  decimals: listOf(between(0, MAX_DECIMALS)),
+  max: listOf(isText),
+  missing: optional(isText),
+})
 const isDefinition = record({
   name: isText,
   keyPattern: optional((value) => typeof value === 'string' && value.split('*').length === 2),
@@ -47,7 +67,7 @@ const isDefinition = record({
   dedupeMs: optional(isDuration),
   distinct: optional((value) => value === true),
   borrow: optional((value) => value === 'wanted' || value === 'taken'),
-  sql: optional(record({ table: isText, column: isText, id: optional(isText), missing: optional(isText) })),
+  sql: optional((value) => isColumn(value) || isMeter(value)),
 })
 
 /** The counters' definitions and cells, as a journal writes and reads them. */
@@ -55,9 +75,9 @@ export class CounterSource implements JournalSource {
   readonly cluster: boolean
   readonly #arena: Arena
   readonly #space: Keyspace
-  readonly #drain: () => Promise<void>
+  readonly #drain: Pick<Drain, 'run' | 'rows'>
 
-  constructor(arena: Arena, space: Keyspace, drain: () => Promise<void>) {
+  constructor(arena: Arena, space: Keyspace, drain: Pick<Drain, 'run' | 'rows'>) {
     this.#drain = drain
     this.cluster = space.cluster
     this.#arena = arena
@@ -83,6 +103,8 @@ export class CounterSource implements JournalSource {
         entries.push(['cells', page, words[pageStart(page) + GENERATION], (totals = [])])
       }
       totals.push(ordinal % CELLS_PER_PAGE, seen[ordinal])
+      const row = this.#drain.rows.at(ordinal)
+      if (row) (entries.at(-1)![4] ??= []).push([ordinal % CELLS_PER_PAGE, row.toString()])
     }
     return entries
   }
@@ -96,7 +118,7 @@ export class CounterSource implements JournalSource {
 
   disown(): Promise<void> {
     Atomics.store(this.#arena.words, INCOMPLETE, DISOWNED)
-    return this.#drain()
+    return this.#drain.run()
   }
 
   parseCounter(definition: object, index: number): CounterKeys {
@@ -115,25 +137,30 @@ export class CounterSource implements JournalSource {
     for (let page = 0, at = HEADER_BYTES; at + PAGE_BYTES <= file.size; page++, at += PAGE_BYTES) {
       const generation = wordAt(at + GENERATION * 4)
       const cells = new CellReader(file.read(at, PAGE_BYTES).buffer)
+      const totals = new Int32Array(file.read(at, CELLS_PER_PAGE * 4).buffer)
       // An owner that only looks dead goes on counting. It may have reused the page during the read, or disowned the file.
       if (wordAt(INCOMPLETE * 4) !== 0) return
-      if (wordAt(at + GENERATION * 4) === generation) yield readPage(page, cells, words[MINUTE], into)
+      if (wordAt(at + GENERATION * 4) === generation) yield readPage(page, cells, totals, words[MINUTE], into)
     }
   }
 }
 
-function readPage(page: number, cells: CellReader, undated: number, into: ArenaReader): void {
+/** `totals` were read after the cells. */
+function readPage(page: number, cells: CellReader, totals: Int32Array, undated: number, into: ArenaReader): void {
   const { words } = cells
   const count = words[COUNT]
   if (count < 0 || count > CELLS_PER_PAGE) throw new Corruption(`page ${page} of its arena claims ${count} cells`)
   const drained = into.drained(page, words[GENERATION])
   for (let cell = 0; cell < count; cell++) {
-    const units = words[cell] - (drained?.[cell] ?? 0)
-    if (units === 0) continue
-    const read = () => [cells.idOf(cell), cells.deltaOf(cell, units), cells.minuteOf(cell, undated)] as const
+    const units = words[cell] - (drained?.totals[cell] ?? 0)
+    // A row that changed during the read may be torn. Its owner is alive, and reports what it holds once it finds the fence.
+    if (units === 0 || (cells.isRow(cell) && totals[cell] !== words[cell])) continue
+    const gain = (): Count =>
+      cells.isRow(cell) ? gainOf(cells.rowOf(cell, words[cell]), drained?.rows[cell]) : cells.deltaOf(cell, units)
+    const read = () => [cells.idOf(cell), gain(), cells.minuteOf(cell, undated)] as const
     const [id, delta, minute] = orCorrupt('its arena', read)
     if (!isMinute(minute)) throw new Corruption(`page ${page} of its arena has a cell of minute ${minute}`)
-    if (!Number.isSafeInteger(delta)) throw new Corruption(`page ${page} of its arena holds ${delta}`)
+    if (!Number.isSafeInteger(Number(delta))) throw new Corruption(`page ${page} of its arena holds ${String(delta)}`)
     into.count(cells.counterOf(cell), minute, id, delta)
   }
 }

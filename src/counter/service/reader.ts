@@ -3,6 +3,7 @@ import { type Step, STEPS } from '../../base/calendar.js'
 import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
 import { HotlaneError } from '../../base/errors.js'
+import type { Count } from '../../base/tally.js'
 import { Answer, type Batch, type Group, HISTORY } from '../../delivery/batch.js'
 import type { Lane } from '../../delivery/lane.js'
 import type { Outbox } from '../../delivery/outbox.js'
@@ -187,12 +188,12 @@ export class CounterReader {
 
 /** Adds the counts that the store lacked: those of these batches, and those not yet in one. */
 function addUnsent(counter: CounterKeys, lane: Lane, batches: Batch[], questions: Question[]): void {
-  const fold = (group: Group, counts: { get(id: PlainId): Delta | undefined }): void => {
+  const fold = (group: Group, counts: { get(id: PlainId): Count | undefined }): void => {
     for (const { id, shard, history, sums } of questions) {
       const delta = shard === group.shard ? counts.get(id) : undefined
       if (delta === undefined) continue
       const place = history ? history.starts.get(counter.calendar.start(history.step, group.minute)) : 0
-      if (place !== undefined) sums[place] = plus(sums[place], delta)
+      if (place !== undefined) sums[place] = plus(sums[place], delta as Delta)
     }
   }
   for (const group of lane.pending.groups()) if (group.counter === counter) fold(group, group.counts)
@@ -201,7 +202,7 @@ function addUnsent(counter: CounterKeys, lane: Lane, batches: Batch[], questions
   for (const part of batches.flatMap((batch) => batch.parts)) {
     if (part.counter !== counter) continue
     const counts = new Map<PlainId, Delta>()
-    part.ids.forEach((id, i) => wanted?.has(id) && counts.set(id, plus(counts.get(id) ?? 0, part.deltas[i])))
+    part.ids.forEach((id, i) => wanted?.has(id) && counts.set(id, plus(counts.get(id) ?? 0, part.deltas[i] as Delta)))
     if (counts.size > 0) fold(part, counts)
   }
 }

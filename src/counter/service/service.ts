@@ -20,7 +20,7 @@ import { isSqlName } from '../../sql/shared/target.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
 import { DISOWNED, INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
-import type { CounterCalls, CounterMemory, DistinctCalls } from '../shared/protocol.js'
+import type { CounterCalls, CounterMemory, DistinctCalls, MeterCalls } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore } from '../stores/store.js'
@@ -34,6 +34,7 @@ import { EntryLister } from './entries.js'
 import { FilterSwitch } from './filter-switch.js'
 import { CounterSource } from './journal-source.js'
 import { type Kept, keptBy } from './kept.js'
+import { meterCalls } from './meter-calls.js'
 import { CounterReader } from './reader.js'
 import { rankRetries } from './retry-ranks.js'
 import { TotalKeys } from './total-keys.js'
@@ -48,7 +49,7 @@ const PUSH_MS_IN_DRAIN = 10
 
 /** Decides when counts move: it drains the stripes and flushes the outbox on time, and one last time at the end. */
 export class CounterService implements Service {
-  readonly calls: CounterCalls & DistinctCalls
+  readonly calls: CounterCalls & DistinctCalls & MeterCalls
   readonly totalKeys: TotalKeys
   readonly #context: ServiceContext
   readonly #store: CounterStore
@@ -94,6 +95,7 @@ export class CounterService implements Service {
     const calls = {
       ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined, { reader, lister, allTime }),
       ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
+      ...meterCalls(store, this.#outbox, this.#drain),
     }
     this.calls = {
       ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking),
@@ -108,7 +110,7 @@ export class CounterService implements Service {
       const presence = new SocketPresence(memory.folder.root)
       const contextFor = (manifest: Manifest): JournalContext & { source: CounterSource } => {
         const destination = store.narrow?.(storesOf(manifest)) ?? store
-        const source = new CounterSource(this.#arena, destination.space, () => this.drain())
+        const source = new CounterSource(this.#arena, destination.space, this.#drain)
         // A journal never gains a store, so counts that need another could only wait for ever.
         const hasSql = storesOf(manifest).some(isSqlName)
         const define = (counter: CounterInfo): Promise<unknown> => borrow(counter, store, hasSql, 'COUNTS_LOST')

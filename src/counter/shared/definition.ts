@@ -2,6 +2,7 @@ import { checkTimeZone, type Step, STEPS } from '../../base/calendar.js'
 import { checkChoice, checkInteger, checkOptions, checkText, invalid, show } from '../../base/check.js'
 import { checkDuration, DAY_MS, HOUR_MS } from '../../base/duration.js'
 import type { HotlaneError } from '../../base/errors.js'
+import { isMeter, type SqlMeter } from '../../base/meter-rows.js'
 import { checkName, checkTableName } from '../../sql/shared/target.js'
 import type { CounterOptions, DistinctOptions } from './types.js'
 
@@ -24,12 +25,15 @@ export interface Definition {
   windows?: Window[]
   timeZone?: string
   dedupeMs?: number
-  sql?: SqlColumn
+  sql?: SqlTarget
   /** It is a distinct count. One with history keeps minutes for 0 ms. */
   distinct?: true
   /** Set if no options were given, so that they are to come from the store, or have. */
   borrow?: 'wanted' | 'taken'
 }
+
+/** Where a counter or a meter is in SQL. */
+export type SqlTarget = SqlColumn | SqlMeter
 
 export interface SqlColumn {
   table: string
@@ -109,6 +113,11 @@ export function checkDistinct(name: string, given: DistinctOptions | undefined, 
   return { ...checkDefinition(name, others, prefix), retentionMs, distinct: true }
 }
 
+/** The method of an engine that opens it. */
+export function kindOf({ distinct, sql }: Definition): 'counter' | 'distinct' | 'meter' {
+  return distinct ? 'distinct' : isMeter(sql) ? 'meter' : 'counter'
+}
+
 /** Without any of its options. */
 export function bareOf({ name, distinct }: Definition): Definition {
   return { name, distinct }
@@ -117,7 +126,8 @@ export function bareOf({ name, distinct }: Definition): Definition {
 /** Throws unless the engine has the stores that the counter needs. */
 export function checkStores(definition: Definition, stores: Stores, journaled: boolean): void {
   const { name, sql, retentionMs, windows, distinct } = definition
-  if (sql && !stores.sql) throw invalid('sql', 'needs an engine with `sql`, as in createEngine({ sql: url })')
+  if (sql && !stores.sql)
+    throw invalid(isMeter(sql) ? 'meter' : 'sql', 'needs an engine with `sql`, as in createEngine({ sql: url })')
   if (sql && (retentionMs || windows) && !stores.redis) {
     throw invalid(
       retentionMs ? 'rollup' : 'leaderboard',
@@ -132,8 +142,15 @@ export function checkStores(definition: Definition, stores: Stores, journaled: b
 }
 
 /** Names an option that the others leave without effect. */
-export function idleOptionOf({ name, timeZone, retentionMs, windows, distinct }: Definition): HotlaneError | undefined {
-  if (timeZone === undefined || retentionMs || windows?.length) return undefined
+export function idleOptionOf({
+  name,
+  timeZone,
+  retentionMs,
+  windows,
+  distinct,
+  sql,
+}: Definition): HotlaneError | undefined {
+  if (timeZone === undefined || isMeter(sql) || retentionMs || windows?.length) return undefined
   const lack = distinct ? 'no rollup' : 'neither rollup nor leaderboard.windows'
   return invalid('timeZone', `has no effect on the counts of ${show(name)}, which has ${lack}`)
 }
@@ -146,8 +163,9 @@ export function keyAround({ name, keyPattern }: Definition, prefix: string): str
 /** 'likes' with the id 'daily:7' and 'likes:daily' with the id 7 would share a key. */
 export function checkNoOverlap(definition: Definition, others: readonly Definition[]): void {
   const nests = (outer: Definition, inner: Definition): boolean => inner.name.startsWith(`${outer.name}:`)
-  const other = others.find((each) => !each.keyPattern && (nests(each, definition) || nests(definition, each)))
-  if (other && !definition.keyPattern) {
+  const hasKeys = ({ keyPattern, sql }: Definition): boolean => !keyPattern && !isMeter(sql)
+  const other = others.find((each) => hasKeys(each) && (nests(each, definition) || nests(definition, each)))
+  if (other && hasKeys(definition)) {
     throw invalid(
       'name',
       `${show(definition.name)} could share keys with the counter ${show(other.name)}; rename one, or give it a keyPattern`,

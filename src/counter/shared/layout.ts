@@ -36,7 +36,7 @@ export const DEFINITIONS: ListLayout = {
 export const PAGE_BYTES = 8192
 const PAGE_WORDS = PAGE_BYTES / 4
 export const CELLS_PER_PAGE = 256
-/** A cell is named by the index of its total. Its tag is this far on: the counter's index, between two pairs of flags. */
+/** A cell is named by the index of its total. Its tag is this far on: the counter's index, between its flags. */
 export const TAG = CELLS_PER_PAGE
 export const TAG_FLAG_BITS = 2
 /** Without this flag the label is the id itself. With it, the label says where in the page the id's text is. */
@@ -45,8 +45,10 @@ export const TEXT = 1
 export const WEIGHTED = 2
 /** The counts are of a minute of their own: an int32, just before the weight or the text. */
 export const DATED = MAX_COUNTERS << TAG_FLAG_BITS
-/** The text is 2,048 bytes longer than its label says. Only an id with a member can be. */
+/** The text is 2,048 bytes longer than its label says. Only an id with a member or an add can be. */
 export const LONG = DATED << 1
+/** It is a meter's row: see row-cell.ts. With `WEIGHTED` it holds one add that is too large for that, as text after the id. */
+export const ROW = LONG << 1
 export const LABEL = 2 * CELLS_PER_PAGE
 /** A text label is a byte offset, shifted over a length. */
 export const LABEL_LENGTH_BITS = 11

@@ -81,3 +81,7 @@ export interface DistinctCalls {
   memberSeries: CounterCalls['series']
   deleteMembers: Call<[id: string], void>
 }
+
+export interface MeterCalls {
+  getRow: Call<[id: string], Record<string, number | string | Date | null>>
+}

@@ -2,6 +2,7 @@ import type { Instant } from '../../base/calendar.js'
 import type { Amount } from '../../base/amounts.js'
 import type { Duration } from '../../base/duration.js'
 import type { Id } from '../../base/id.js'
+import type { MeterStats } from './meter-types.js'
 
 export type { Instant }
 
@@ -147,7 +148,7 @@ export interface CounterStats {
   pendingKeys: number
   /** How long the oldest of those counts has waited. */
   oldestPendingMs: number
-  /** Counts that the store refused, or forgot for good. Decrements count by their size. */
+  /** Counts that the store refused, or forgot for good. Decrements count by their size, and each add to a meter as 1. */
   lostCounts: number
   flush: FlushStats
   journal: JournalStats
@@ -155,6 +156,8 @@ export interface CounterStats {
   byCounter: Record<string, OneCounterStats>
   /** By name, for the first 100 distinct counts. */
   byDistinct: Record<string, DistinctStats>
+  /** By name, for the first 100 meters. */
+  byMeter: Record<string, MeterStats>
 }
 
 export interface DistinctStats {
@@ -216,7 +219,7 @@ export type RefusedAmount = Amount & { reason: string; at: Date }
 
 /** Amounts that a SQL row refused. The transaction that met the refusal kept them in the database, exactly once. */
 export interface Refused {
-  /** One entry for each counter and id, from every engine with this prefix, in no particular order. */
+  /** One entry for each counter and id, or meter and row, from every engine with this prefix, in no particular order. */
   list(options?: { name?: string }): AsyncIterable<RefusedAmount>
   /**
    * Applies them again, as after a migration has widened a column. Exactly once, from however many processes.

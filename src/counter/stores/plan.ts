@@ -4,6 +4,7 @@ import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { HotlaneError } from '../../base/errors.js'
+import { isMeter } from '../../base/meter-rows.js'
 import {
   amountOf,
   amountsOf,
@@ -176,6 +177,8 @@ export class Plan {
 
   #addPart(part: Part<CounterKeys>, index: number): void {
     if (part.shard === BOARD) return this.#rank(part, index)
+    // Only a test engine's store is given a meter's rows, and it keeps those apart.
+    if (isMeter(part.counter.definition.sql)) return
     if (part.counter.definition.distinct) {
       const lists = new MemberLists(part, index, this.keys, this.#nowMs)
       ;(this.#lists ??= new Map()).set(index, lists)
@@ -186,7 +189,7 @@ export class Plan {
       for (const slot of new Set(part.ids.map((id) => part.counter.slotOf(id, 0))))
         this.#declare(part.counter, slot, index)
     const run = this.#begin(part, { op: 'add' as const, part: index })
-    for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i])
+    for (let i = 0; i < part.ids.length; i++) this.#extend(run, part.ids[i], part.deltas[i] as Delta)
   }
 
   #addCommand(command: Command<CounterKeys>): void {
@@ -310,7 +313,7 @@ export class Plan {
       expiries.push(expireAtMs)
     }
     if (expiries.length === 0) return
-    const scores = deltas.map((delta) => String(-delta))
+    const scores = deltas.map((delta) => String(-(delta as Delta)))
     this.operations.push({ op: 'rank', part, key, expiries, members: ids.map(String), deltas: scores })
   }
 

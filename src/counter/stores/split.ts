@@ -10,7 +10,7 @@ import type { Definition } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 import { SQL_PARTITION } from './sql/own-tables.js'
 import type { SqlCounterStore } from './sql/store.js'
-import type { CounterStore, JournaledStore, Page, Query, Reading } from './store.js'
+import type { CounterStore, JournaledStore, Page, Query, Reading, RowReading } from './store.js'
 
 /**
  * An engine's two stores as one. The totals of counters with the `sql` option are further partitions, and all else stays
@@ -110,6 +110,10 @@ export class SplitCounterStore implements CounterStore {
   read(partition: number, query: Query): Promise<Reading | undefined> {
     if (partition < SQL_PARTITION) return this.#keys.read(partition, query)
     return this.#sql.read(query.counter, query.ids, query.writer)
+  }
+
+  readRow(meter: CounterKeys, id: string, writer: string): Promise<RowReading> {
+    return this.#sql.readRow(meter, id, writer)
   }
 
   servers(): string | undefined {

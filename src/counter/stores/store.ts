@@ -1,6 +1,7 @@
 import type { Calendar } from '../../base/calendar.js'
 import type { PlainId } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
+import type { Tally } from '../../base/tally.js'
 import type { Destination } from '../../delivery/destination.js'
 import type { JournalStore } from '../../delivery/journal/context.js'
 import type { Definition } from '../shared/definition.js'
@@ -31,6 +32,8 @@ export interface CounterStore extends JournaledStore {
   readonly boardState?: BoardState
   /** Undefined if the partition has turned out not to be that of the keys. */
   read(partition: number, query: Query): Promise<Reading | undefined>
+  /** For a store that can have meters. */
+  readRow?(meter: CounterKeys, id: string, writer: string): Promise<RowReading>
   /** Changes whenever another server takes over some keys, and is undefined meanwhile. */
   servers(): string | undefined
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
@@ -121,4 +124,11 @@ export interface Reading {
   spellings?: (string | undefined)[]
   /** Per key. Null stands for a missing value, `MOVED` for a key that is elsewhere, and `Answer.REFUSED` comes before a complaint. */
   values: (string | null | (string | null)[] | HotlaneError)[]
+}
+
+/** The same for one row of a meter. */
+export interface RowReading extends Pick<Reading, 'seq' | 'handedBack'> {
+  row: Tally
+  /** For each maximum, whether its column is a timestamp. Undefined where there are no columns to say. */
+  areDates?: boolean[]
 }

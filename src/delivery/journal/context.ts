@@ -1,4 +1,5 @@
-import type { Delta, PlainId } from '../../base/count.js'
+import type { PlainId } from '../../base/count.js'
+import type { Count, Tally } from '../../base/tally.js'
 import type { CounterInfo } from '../batch.js'
 import type { DeliveryContext } from '../destination.js'
 import type { Bytes } from '../shared/disk.js'
@@ -37,11 +38,18 @@ export interface JournalSource {
   readArena(file: Bytes, into: ArenaReader): Iterable<void>
 }
 
+/** By a cell's place in the page. */
+export interface DrainedPage {
+  generation: number
+  totals: Int32Array
+  rows: (Tally | undefined)[]
+}
+
 export interface ArenaReader {
   define(index: number, definition: object): void
-  /** The totals up to which the log says that a page's cells were drained. */
-  drained(page: number, generation: number): Int32Array | undefined
-  count(counter: number, minute: number, id: PlainId, delta: Delta): void
+  /** How far the log says that a page's cells were drained. */
+  drained(page: number, generation: number): DrainedPage | undefined
+  count(counter: number, minute: number, id: PlainId, delta: Count): void
 }
 
 export interface JournalContext extends DeliveryContext, Machine {

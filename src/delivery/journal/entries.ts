@@ -1,4 +1,5 @@
-import { type Delta, parseDelta, type PlainId } from '../../base/count.js'
+import { parseDelta, type PlainId } from '../../base/count.js'
+import { type Count, Tally } from '../../base/tally.js'
 import type { Numbers, Part } from '../batch.js'
 
 /** The format's limit on the cells of one page. */
@@ -16,7 +17,7 @@ export interface Header {
 
 type StoredNumbers = Omit<Numbers, 'partition'> & { slot: number }
 
-/** Deltas past 2^53 are text. */
+/** Deltas past 2^53 are text, and so are a meter's tallies. */
 export type StoredPart = [counter: number, minute: number, shard: number, ids: PlainId[], deltas: (number | string)[]]
 
 /** A frame holds a time and some entries, which take effect together. */
@@ -25,8 +26,8 @@ export type Entry =
   | [kind: 'counter', index: number, definition: object]
   /** Counts that became pending. */
   | ['counts', StoredPart]
-  /** How much of some cells has been drained: pairs of a cell's place in its page and its total. */
-  | [kind: 'cells', page: number, generation: number, totals: number[]]
+  /** How much of some cells has been drained: pairs of a cell's place in its page and its total, and meters' rows whole. */
+  | [kind: 'cells', page: number, generation: number, totals: number[], rows?: [place: number, row: string][]]
   /** Pending counts that were numbered. */
   | ['batch', StoredNumbers, StoredPart[]]
   | [kind: 'acknowledged', writer: string, slot: number, seq: number]
@@ -44,14 +45,14 @@ export type EntryOf<Kind extends Entry[0]> = Extract<Entry, [Kind, ...unknown[]]
 export type Frame = [writtenAtMs: number, ...entries: Entry[]]
 
 export function storePart({ counter, minute, shard, ids, deltas }: Part): StoredPart {
-  const stored = deltas.some((delta) => typeof delta === 'bigint') ? deltas.map(storeDelta) : (deltas as number[])
+  const stored = deltas.some((delta) => typeof delta !== 'number') ? deltas.map(storeDelta) : (deltas as number[])
   return [counter.index, minute, shard, ids, stored]
 }
 
-export function storeDelta(delta: Delta): number | string {
-  return typeof delta === 'bigint' ? String(delta) : delta
+export function storeDelta(delta: Count): number | string {
+  return typeof delta === 'number' ? delta : delta.toString()
 }
 
-export function loadDelta(stored: number | string): Delta {
-  return typeof stored === 'number' ? stored : parseDelta(stored)!
+export function loadDelta(stored: number | string): Count {
+  return typeof stored === 'number' ? stored : (parseDelta(stored) ?? Tally.parse(stored)!)
 }

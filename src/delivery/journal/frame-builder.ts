@@ -1,5 +1,6 @@
 import type { Clock } from '../../base/clock.js'
-import type { Delta, PlainId } from '../../base/count.js'
+import type { PlainId } from '../../base/count.js'
+import type { Count } from '../../base/tally.js'
 import { type CounterInfo, groupKey, type Numbers, type Part } from '../batch.js'
 import type { Event } from '../commands.js'
 import { type Entry, type Frame, storePart } from './entries.js'
@@ -32,7 +33,7 @@ export class FrameBuilder {
     if (entry[0] === 'cells') this.size += entry[3].length / 2
   }
 
-  count(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  count(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void {
     const key = groupKey(counter, minute, shard)
     let part = this.#parts.get(key)
     if (!part) this.#parts.set(key, (part = { counter: this.#define(counter), minute, shard, ids: [], deltas: [] }))

@@ -1,4 +1,5 @@
-import type { Delta, PlainId } from '../../base/count.js'
+import type { PlainId } from '../../base/count.js'
+import type { Count } from '../../base/tally.js'
 import type { Batch, CounterInfo } from '../batch.js'
 import type { Event, EventLog } from '../commands.js'
 import type { Lane } from '../lane.js'
@@ -29,7 +30,7 @@ export abstract class LogRecorder implements Recorder, EventLog {
   /** The disk has refused a write. */
   protected abstract fail(error: unknown): void
 
-  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  counted(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void {
     this.next()?.count(counter, minute, shard, id, delta)
   }
 

@@ -1,5 +1,6 @@
 import { parseDelta } from '../../base/count.js'
 import { messageOf } from '../../base/errors.js'
+import { Tally } from '../../base/tally.js'
 import { LAST_PARTITION, PARKED } from '../batch.js'
 import { type Entry, type Frame, PAGE_CELLS } from './entries.js'
 import { Corruption } from './frames.js'
@@ -40,14 +41,19 @@ const isSlot = between(0, LAST_PARTITION)
 const isPage = between(0, 2 ** 17)
 export const isMinute: Check = between(0, 2 ** 30 - 1)
 const isId: Check = (value) => isText(value) || isInt32(value)
+const isTally: Check = (value) => typeof value === 'string' && Tally.parse(value) !== undefined
 const isDelta: Check = (value) =>
-  typeof value === 'string' ? value.length < 64 && parseDelta(value) !== undefined : Number.isSafeInteger(value)
+  typeof value === 'string'
+    ? (value.length < 64 && parseDelta(value) !== undefined) || isTally(value)
+    : Number.isSafeInteger(value)
 const hasPartShape = tuple(isIndex, isMinute, between(PARKED, 1023), listOf(isId), listOf(isDelta))
 const isPart: Check = (value) => hasPartShape(value) && (value as [][])[3].length === (value as [][])[4].length
 const isCells: Check = (value) =>
   Array.isArray(value) &&
   value.length % 2 === 0 &&
   value.every((each, i) => isInt32(each) && (i % 2 === 1 || (each >= 0 && each < PAGE_CELLS)))
+const areCells = [isText, isPage, isInt32, isCells]
+const isRow = tuple(between(0, PAGE_CELLS - 1), isTally)
 const isNumbers = record({
   writer: isText,
   slot: isSlot,
@@ -64,7 +70,7 @@ const SHAPES = new Map<unknown, Check>(
     header: tuple(isText, record({ epoch: isNatural, writer: optional(isText), cluster: isBoolean, arena: isBoolean })),
     counter: tuple(isText, isIndex, record({})),
     counts: tuple(isText, isPart),
-    cells: tuple(isText, isPage, isInt32, isCells),
+    cells: (entry) => tuple(...areCells)(entry) || tuple(...areCells, listOf(isRow))(entry),
     batch: tuple(isText, isNumbers, listOf(isPart)),
     acknowledged: tuple(isText, isText, isSlot, isNatural),
     event: tuple(isText, isIndex, isText, isId, isMinute, Number.isSafeInteger),

@@ -1,9 +1,11 @@
 import { join } from 'node:path'
-import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
+import { type PlainId, plainId } from '../../base/count.js'
+import { isMeter, isRowOf } from '../../base/meter-rows.js'
+import { type Count, merge, negate, type Tally } from '../../base/tally.js'
 import { BOARD, type CounterInfo, groupsOf, HISTORY, type Part } from '../batch.js'
 import type { Event } from '../commands.js'
 import type { Bytes } from '../shared/disk.js'
-import type { ArenaReader, JournalContext, JournalSource } from './context.js'
+import type { ArenaReader, DrainedPage, JournalContext, JournalSource } from './context.js'
 import {
   type Entry,
   type EntryOf,
@@ -51,13 +53,13 @@ export class Recovery implements ArenaReader {
   /** By 'writer slot seq': for each open batch, the frame that last gave it. In that order they follow each other. */
   readonly #batches = new Map<string, number>()
   /** What the log last said of each page of the arena. */
-  readonly #pages = new Map<number, { generation: number; totals: Int32Array }>()
+  readonly #pages = new Map<number, DrainedPage>()
   #ready = false
 
   /** `scratch` is a folder for what does not fit in memory. It must be empty or absent. */
   constructor(context: JournalContext, scratch: string) {
     this.#source = context.source
-    this.#counts = new Merger(context, join(scratch, 'counts'), (a, b) => storeDelta(plus(loadDelta(a), loadDelta(b))))
+    this.#counts = new Merger(context, join(scratch, 'counts'), (a, b) => storeDelta(merge(loadDelta(a), loadDelta(b))))
     this.#events = new Merger(context, join(scratch, 'events'), (_, later) => later)
   }
 
@@ -84,12 +86,12 @@ export class Recovery implements ArenaReader {
       this.#counters.set(index, orCorrupt(`the definition of counter ${index}`, parse))
   }
 
-  drained(page: number, generation: number): Int32Array | undefined {
+  drained(page: number, generation: number): DrainedPage | undefined {
     const logged = this.#pages.get(page)
-    return logged?.generation === generation ? logged.totals : undefined
+    return logged?.generation === generation ? logged : undefined
   }
 
-  count(index: number, minute: number, id: PlainId, delta: Delta): void {
+  count(index: number, minute: number, id: PlainId, delta: Count): void {
     for (const group of groupsOf(this.#counter(index), minute)) this.#add(index, group.minute, group.shard, id, delta)
   }
 
@@ -123,14 +125,15 @@ export class Recovery implements ArenaReader {
   ): Generator<void> {
     // Neighbours mostly differ in their ids alone.
     let [head, group] = ['none', [0, 0, 0]]
-    return this.#counts.finish((key, delta) => {
-      if (delta === 0) return false
+    return this.#counts.finish((key, stored) => {
+      const delta = loadDelta(stored)
+      if (Number(delta) === 0) return false
       if (!key.startsWith(head)) {
         const words = key.split(' ', 3)
         ;[head, group] = [`${words.join(' ')} `, words.map(Number)]
       }
       const [counter, id] = [this.#counter(group[0]), plainId(key.slice(head.length))]
-      builder.count(counter, group[1], group[2], id, loadDelta(delta))
+      builder.count(counter, group[1], group[2], id, delta)
       visit?.(counter, group[2], id)
       return builder.full
     })
@@ -195,20 +198,23 @@ export class Recovery implements ArenaReader {
     }
     for (let i = 0; i < ids.length; i++) {
       const delta = loadDelta(deltas[i])
-      this.#add(index, minute, shard, ids[i], negated ? -delta : delta)
+      this.#add(index, minute, shard, ids[i], negated ? negate(delta) : delta)
       if (this.#counts.full) yield* this.#counts.spill()
       else if (i % STEP_SIZE === STEP_SIZE - 1) yield
     }
   }
 
-  #add(index: number, minute: number, shard: number, id: PlainId, delta: Delta): void {
+  #add(index: number, minute: number, shard: number, id: PlainId, delta: Count): void {
+    if (delta !== 0 && !fits(this.#counter(index), id, delta))
+      throw new Corruption(`it has a count that counter ${index} cannot have`)
     this.#counts.add(`${index} ${minute} ${shard} ${id}`, storeDelta(delta))
   }
 
-  #logCells([, page, generation, pairs]: EntryOf<'cells'>): void {
-    const totals = this.drained(page, generation) ?? new Int32Array(PAGE_CELLS)
-    this.#pages.set(page, { generation, totals })
-    for (let i = 0; i < pairs.length; i += 2) totals[pairs[i]] = pairs[i + 1]
+  #logCells([, page, generation, pairs, rows = []]: EntryOf<'cells'>): void {
+    const drained = this.drained(page, generation) ?? { generation, totals: new Int32Array(PAGE_CELLS), rows: [] }
+    this.#pages.set(page, drained)
+    for (let i = 0; i < pairs.length; i += 2) drained.totals[pairs[i]] = pairs[i + 1]
+    for (const [place, row] of rows) drained.rows[place] = loadDelta(row) as Tally
   }
 
   #counter(index: number): CounterInfo {
@@ -216,4 +222,8 @@ export class Recovery implements ArenaReader {
     if (!counter) throw new Corruption(`it counts for counter ${index}, which it does not define`)
     return counter
   }
+}
+
+function fits({ definition: { sql } }: CounterInfo, id: PlainId, count: Count): boolean {
+  return isMeter(sql) ? typeof count === 'object' && isRowOf(sql, id, count) : typeof count !== 'object'
 }

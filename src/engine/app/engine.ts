@@ -6,6 +6,7 @@ import { closedError, fromPlain, type HotlaneError, toPlain } from '../../base/e
 import { Latencies } from '../../base/latencies.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
+import type { Meter, MeterOptions } from '../../counter/shared/meter-types.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
@@ -34,6 +35,13 @@ export interface Engine extends AsyncDisposable {
   counter(name: string, options?: CounterOptions): Counter
   /** How many different members each id has had, within about 1%. Cheap to call again, from any thread. */
   distinct(name: string, options?: DistinctOptions): Distinct
+  /** Rows of the application's own usage table. Cheap to call again, from any thread. Needs `sql`, or the test engine. */
+  meter<K extends string, S extends string = never, M extends string = never>(
+    name: string,
+    options: MeterOptions<K, S, M>,
+  ): Meter<K, S, M>
+  /** The definition that the name has in this process. */
+  meter(name: string): Meter<string, string, string>
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition. */
   cache<T>(name: string, options?: CacheOptions<T>): Cache<T>
   /** Cheap to call again, from any thread. Without options it takes the name's existing definition; other options are refused. */
@@ -120,6 +128,14 @@ export abstract class ThreadEngine implements Engine {
   distinct(name: string, options?: DistinctOptions): Distinct {
     this.#assertOpen()
     return this.#clients.counter.distinct(name, options)
+  }
+
+  meter<K extends string, S extends string, M extends string>(
+    name: string,
+    options?: MeterOptions<K, S, M>,
+  ): Meter<K, S, M> {
+    this.#assertOpen()
+    return this.#clients.counter.meter(name, options) as Meter<K, S, M>
   }
 
   limiter(name: string, options?: LimiterOptions): Limiter {

@@ -122,6 +122,11 @@ const FAMILIES: Families<Stats> = {
     pendingMembers: gauge('pending_members', 'Members that the store does not have yet.'),
     sentMembers: counter('sent_members', 'Members that the store has taken.'),
   }),
+  byMeter: byName('meter', {
+    pendingRows: gauge('meter_pending_rows', 'Rows with adds that the database does not have yet.'),
+    writes: counter('meter_writes', 'Updates that the database has taken, one per row and batch.'),
+    refused: counter('meter_refused_adds', 'Adds that SQL rows refused, and that were set aside.'),
+  }),
   byCache: byName('cache', CACHE),
   byLimiter: byName('limiter', LIMITER),
 }

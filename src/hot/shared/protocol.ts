@@ -1,14 +1,15 @@
 import type { Thread } from '../../runtime/shared/contract.js'
 
 export interface HotKey {
-  kind: 'counter' | 'cache' | 'limiter'
+  kind: 'counter' | 'meter' | 'cache' | 'limiter'
   name: string
+  /** For a meter, the parts of a row's key and then its period, as a JSON array. */
   id: string
-  /** Reads of a cache key, the amount by which a counter's id changed, or the units that a limiter's id was asked for. */
+  /** Reads of a cache key, the amount by which a counter's id changed, adds to a meter's row, or the units that a limiter's id was asked for. */
   perSecond: number
 }
 
-export const KINDS: readonly HotKey['kind'][] = ['counter', 'cache', 'limiter']
+export const KINDS: readonly HotKey['kind'][] = ['counter', 'cache', 'limiter', 'meter']
 export const MAX_HOT_KEYS = 1000
 
 export function byRate(a: { perSecond: number }, b: { perSecond: number }): number {

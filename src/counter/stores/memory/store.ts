@@ -1,14 +1,16 @@
 import type { Calendar } from '../../../base/calendar.js'
 import type { Clock } from '../../../base/clock.js'
-import type { Delta } from '../../../base/count.js'
-import type { Batch } from '../../../delivery/batch.js'
+import type { Delta, PlainId } from '../../../base/count.js'
+import { isMeter, type SqlMeter } from '../../../base/meter-rows.js'
+import { merge, Tally } from '../../../base/tally.js'
+import type { Batch, Part } from '../../../delivery/batch.js'
 import type { Attempt, Marker, Node, Outcome } from '../../../delivery/destination.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
 import type { Reply } from '../operations.js'
 import { Plan } from '../plan.js'
 import { best, byRank, type Ranked } from '../ranking.js'
-import type { CounterStore, Page, Query, Reading } from '../store.js'
+import type { CounterStore, Page, Query, Reading, RowReading } from '../store.js'
 import { MemoryKeys } from './keys.js'
 import { Run } from './run.js'
 import { MemorySketches } from './sketches.js'
@@ -22,6 +24,8 @@ export class MemoryCounterStore implements CounterStore {
   readonly sketches: MemorySketches
   readonly #clock: Clock
   readonly #data: MemoryKeys
+  /** A test engine's stand-in for the tables of meters, by `rowKeyOf`. */
+  readonly #rows = new Map<string, Tally>()
   readonly #markers = new Map<string, { seq: number; counted: number; reply: Reply }>()
 
   constructor({ clock, prefix }: ServiceContext) {
@@ -53,6 +57,7 @@ export class MemoryCounterStore implements CounterStore {
     if (marker.seq !== after || (marker.reply.cancelled && !heard)) return undefined
     const run = new Run(this.#data, this.sketches, plan.keys, this.#clock.date())
     if (!cancel) for (const operation of plan.operations) run.perform(operation)
+    if (!cancel) for (const part of batch.parts) if (isMeter(part.counter.definition.sql)) this.#addRows(part)
     const reply: Reply = cancel ? { cancelled: true } : run
     this.#markers.set(writer, { seq, counted: cancel ? batch.countedBefore : batch.counted, reply })
     // A large flush must leave room for the thread's other work, as it does when it waits for Redis.
@@ -87,6 +92,19 @@ export class MemoryCounterStore implements CounterStore {
       shards: this.#data.map<number>(this.space.shardCounts(0)).get(name) ?? 1,
       values,
     }
+  }
+
+  async readRow(meter: CounterKeys, id: string, writer: string): Promise<RowReading> {
+    const { seq = 0, reply } = this.#markers.get(writer) ?? {}
+    const { sum, max } = meter.definition.sql as SqlMeter
+    const row =
+      this.#rows.get(rowKeyOf(meter, id)) ??
+      new Tally(
+        0,
+        sum.length,
+        [...sum, ...max].map(() => undefined),
+      )
+    return { seq, handedBack: reply?.cancelled ?? false, row }
   }
 
   async lowest(_: number, key: string, limit: number): Promise<[string, number][]> {
@@ -129,6 +147,13 @@ export class MemoryCounterStore implements CounterStore {
     this.sketches.close()
   }
 
+  #addRows({ counter, ids, deltas }: Part<CounterKeys>): void {
+    for (const [i, tally] of deltas.entries()) {
+      const key = rowKeyOf(counter, ids[i])
+      if (tally !== 0) this.#rows.set(key, merge(this.#rows.get(key) ?? 0, tally) as Tally)
+    }
+  }
+
   #board(key: string): Map<string, number> | undefined {
     return this.#data.get(key)
   }
@@ -136,6 +161,10 @@ export class MemoryCounterStore implements CounterStore {
   *#ranked(key: string): Generator<Ranked> {
     for (const [id, score] of this.#board(key) ?? []) yield [id, -score]
   }
+}
+
+function rowKeyOf({ index }: CounterKeys, id: PlainId): string {
+  return `${index}${id}`
 }
 
 function consistsOf(key: string, pieces: string[]): boolean {

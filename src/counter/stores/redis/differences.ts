@@ -33,7 +33,12 @@ function optionsOf(definition: Definition, prefix: string): Record<string, strin
     timeZone: show(timeZone),
     dedupeWindow: span(dedupeMs),
     sql: sql ? 'on' : 'off',
-    ...(sql && { 'sql.table': show(sql.table), 'sql.column': show(sql.column), 'sql.id': show(sql.id ?? 'id') }),
+    ...(sql &&
+      'column' in sql && {
+        'sql.table': show(sql.table),
+        'sql.column': show(sql.column),
+        'sql.id': show(sql.id ?? 'id'),
+      }),
   }
 }
 

@@ -5,6 +5,7 @@ import type { Timer } from '../../../base/clock.js'
 import { type Deferred, deferred } from '../../../base/deferred.js'
 import { CENTURY_MS, HOUR_MS } from '../../../base/duration.js'
 import { HotlaneError } from '../../../base/errors.js'
+import { isMeter } from '../../../base/meter-rows.js'
 import type { RedisClient } from '../../../redis/client.js'
 import { type Request, Script } from '../../../redis/script.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
@@ -88,8 +89,9 @@ export class Registry implements CounterRegistry {
   }
 
   /** Sends the definitions that are new, at once, so that a process that soon ends leaves them too. */
-  announce(all: readonly Definition[]): void {
-    this.#defined = all
+  announce(defined: readonly Definition[]): void {
+    // A meter has nothing in Redis.
+    const all = (this.#defined = defined.filter(({ sql }) => !isMeter(sql)))
     while (this.#announced < all.length && this.#connected) {
       const fresh = all
         .slice(this.#announced, this.#announced + NAMES_PER_CALL)

@@ -1,7 +1,7 @@
 import type { Clock } from '../../../base/clock.js'
 import { HotlaneError } from '../../../base/errors.js'
 import { isRefusal, type Link, Refusal } from '../../../sql/link.js'
-import type { SqlColumn } from '../../shared/definition.js'
+import type { SqlTarget } from '../../shared/definition.js'
 import { inspectColumn, inspectOwnTables, type Shape } from './inspect.js'
 import { hasRefusedTable } from './refused-table.js'
 import { ownTables, schemaOf } from './schema.js'
@@ -15,7 +15,7 @@ const ABSENCE_MS = 5000
 export class Catalog {
   readonly #clock: Clock
   readonly #inspect: typeof inspectColumn
-  #shapes = new WeakMap<SqlColumn, { shape: Shape; at: number }>()
+  #shapes = new WeakMap<SqlTarget, { shape: Shape; at: number }>()
   #hasOwnTables = false
   #refused = { exists: false, at: -Infinity }
 
@@ -25,7 +25,7 @@ export class Catalog {
   }
 
   /** One that was looked up at `since` or later. */
-  async shapeOf(link: Link, given: SqlColumn, since: number = this.#clock.now() - SHAPE_LIFETIME_MS): Promise<Shape> {
+  async shapeOf(link: Link, given: SqlTarget, since: number = this.#clock.now() - SHAPE_LIFETIME_MS): Promise<Shape> {
     const known = this.#shapes.get(given)
     if (known && known.at >= since) return known.shape
     this.#shapes.delete(given)

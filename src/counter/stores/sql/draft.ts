@@ -1,15 +1,20 @@
 // What some writes come to if the rows take them as given, and the statements that would find out. Nothing here talks to a server.
 import { type Delta, plus } from '../../../base/count.js'
 import type { HotlaneError } from '../../../base/errors.js'
+import type { Values } from '../../../base/tally.js'
 import { Answer } from '../../../delivery/batch.js'
 import { MISSING, type Row } from './table-rows.js'
+import type { Column } from './syntax.js'
 import { type Cause, effectOf, type Write } from './write.js'
 
-/** A write, with its row, the place of its column, and the fingerprint of its event if it has one. */
+/** A write, with its row, the places of its columns, and the fingerprint of its event if it has one. */
 export interface Entry {
   readonly write: Write
   readonly row: Row
-  readonly column: number
+  /** A counter's write has one column, and a meter's has those that its adds name. */
+  readonly columns: number[]
+  /** For a meter: its amount for each of those. */
+  readonly amounts: Values | undefined
   readonly event: string | undefined
 }
 
@@ -40,15 +45,18 @@ export class Draft {
   /** Writes to other columns of a row that the draft inserts. They must wait to learn those columns' defaults. */
   readonly later: Entry[] = []
   readonly changes: Change[]
+  readonly #columns: Column[]
   readonly #courses = new Map<Row, (Course | undefined)[]>()
   readonly #events = new Set<string>()
   readonly #waiting = new Set<Row>()
 
   /** `known` are the events that have been counted. */
-  constructor(entries: Entry[], known: ReadonlySet<string>) {
+  constructor(entries: Entry[], known: ReadonlySet<string>, columns: Column[]) {
+    this.#columns = columns
     for (const entry of entries) {
-      const { row, column, event } = entry
-      if (!row.values && this.#courses.has(row) && !this.#courses.get(row)![column]) this.#waiting.add(row)
+      const { row, event } = entry
+      const inserted = row.values ? undefined : this.#courses.get(row)
+      if (inserted && entry.columns.some((column) => !inserted[column])) this.#waiting.add(row)
       if (this.#waiting.has(row)) this.later.push(entry)
       else if (row.barred) this.verdicts.push([entry, row.barred])
       else if (event && (known.has(event) || this.#events.has(event))) this.verdicts.push([entry, Answer.NO])
@@ -57,43 +65,54 @@ export class Draft {
     this.changes = this.#plan()
   }
 
-  #decide({ write, row, column, event }: Entry): Verdict {
-    const course = this.#courses.get(row)?.[column]
-    const value = course ? course.value : row.values ? row.values[column] : null
-    if (value === undefined) return NO_INTEGER
-    const [answer, next] = effectOf(write, value)
-    if (!row.values && !course) {
+  /** A write takes effect in all of its columns or in none. */
+  #decide({ write, row, columns, amounts, event }: Entry): Verdict {
+    const courses = this.#courses.get(row) ?? []
+    const values = columns.map((column) => courses[column]?.value ?? (row.values ? row.values[column] : null))
+    if (values.includes(undefined)) return NO_INTEGER
+    const [answer, total] = amounts ? [Answer.YES] : effectOf(write, values[0]!)
+    if (!row.values && courses.length === 0) {
       if (write.action?.kind === 'remove') return answer
       if (write.counter.definition.sql!.missing !== 'insert') return MISSING
     }
-    if (next === undefined) return answer
+    if (!amounts && total === undefined) return answer
     if (event) this.#events.add(event)
-    if (course) follow(course, next)
-    else {
-      if (!this.#courses.has(row)) this.#courses.set(row, [])
-      this.#courses.get(row)![column] = { start: value, value: next, low: next, high: next, lowFirst: true }
-    }
+    this.#courses.set(row, courses)
+    columns.forEach((column, i) => {
+      const [course, start] = [courses[column], values[i] as Delta | null]
+      const next = amounts ? combine(this.#columns[column], start, amounts[i]!) : total!
+      if (course) follow(course, next)
+      else courses[column] = { start, value: next, low: next, high: next, lowFirst: true }
+    })
     return answer
   }
 
-  /** The rows are held, so adding the difference also serves `set` and `delete`. Each INSERT names one column. */
+  /** The rows are held, so adding the difference also serves `set` and `delete`. Each INSERT names the same columns for all its rows. */
   #plan(): Change[] {
-    const [inserts, updates]: Change[][] = [[], []]
+    const [inserts, updates] = [new Map<string, Change>(), [] as Change[]]
+    const start = (method: Change['method']): Change => ({ method, rows: [], deltas: [], expected: [] })
     for (const [row, courses] of this.#courses) {
+      const named = row.values ? undefined : Object.keys(courses).join()
+      if (named && !inserts.has(named)) inserts.set(named, start('insert'))
       courses.forEach((course, column) => {
         let from = course!.start ?? 0
         stopsOf(course!).forEach((to, stop) => {
-          const [list, place, method] =
-            row.values || stop > 0 ? [updates, stop, 'update' as const] : [inserts, column, 'insert' as const]
-          const { rows, deltas, expected } = (list[place] ??= { method, rows: [], deltas: [], expected: [] })
+          const { rows, deltas, expected } =
+            named && stop === 0 ? inserts.get(named)! : (updates[stop] ??= start('update'))
           if (rows.at(-1) !== row) rows.push(row)
-          ;(deltas[column] ??= [])[rows.length - 1] = plus(to, -from)
+          ;(deltas[column] ??= [])[rows.length - 1] = this.#columns[column].rises ? to : plus(to, -from)
           ;(expected[column] ??= [])[rows.length - 1] = from = to
         })
       })
     }
-    return [...inserts, ...updates].filter((change) => change !== undefined)
+    return [...inserts.values(), ...updates].filter((change) => change !== undefined)
   }
+}
+
+/** What a column holds once it has taken an amount. */
+export function combine({ rises }: Column, value: Delta | null | undefined, amount: Delta): Delta {
+  if (value === null || value === undefined) return amount
+  return !rises ? plus(value, amount) : amount > value ? amount : value
 }
 
 function follow(course: Course, value: Delta): void {

@@ -1,6 +1,7 @@
 import type { Row } from '../../../sql/driver.js'
 import { isRefusal, type Link } from '../../../sql/link.js'
 import { mysql as driver } from '../../../sql/mysql.js'
+import { MAX_DECIMALS } from '../../shared/meter-definition.js'
 import type { ColumnFacts, Facts } from './facts.js'
 import { BINARY_UUID, type IdKind, SWAPPED_UUID } from './ids.js'
 import { locate, quoteTable } from './schema.js'
@@ -19,10 +20,10 @@ export const mysqlFacts: Facts = {
     const [tables, { rows }, indexes, fillers] = await link.query(`
       SELECT engine FROM information_schema.tables ${where};
       SELECT column_name, column_type, data_type, numeric_precision, numeric_scale, character_set_name, collation_name,
-        generation_expression, column_default,
+        generation_expression, column_default, datetime_precision,
         is_nullable = 'NO' AND column_default IS NULL AND data_type <> 'enum' AND extra NOT REGEXP 'auto_increment|GENERATED'
       FROM information_schema.columns ${where} ORDER BY ordinal_position;
-      SELECT index_name, column_name, non_unique = 0 AND seq_in_index = 1, index_type
+      SELECT index_name, column_name, non_unique = 0, index_type
       FROM information_schema.statistics ${where} AND ${isUsable};
       SELECT 1 FROM information_schema.triggers WHERE event_object_schema = ${schema}
         AND event_object_table = ${text(relation)} AND event_manipulation = 'INSERT' AND action_timing = 'BEFORE'`)
@@ -59,22 +60,31 @@ export const mysqlFacts: Facts = {
 }
 
 function factsOf(row: Row, indexes: Row[]): ColumnFacts {
-  const [column, type, base, precision, scale, characterSet, collation, generation, byDefault] = row
+  const [column, type, base, precision, scale, characterSet, collation, generation, byDefault, fraction] = row
   const [bits, unsigned] = [BITS[base!], type!.includes('unsigned')]
   const ofDecimal = base === 'decimal' && scale === '0' ? 10 ** Number(precision) - 1 : undefined
   const isBinary = /^(var)?binary\(16\)/.test(type!)
   const bytes = /uuid_to_bin\(.*,\s*(1|true)\)/i.test(byDefault ?? '') ? SWAPPED_UUID : BINARY_UUID
-  let idKind: IdKind | undefined = /(char|text)$/.test(base!) ? 'text' : undefined
+  let idKind: IdKind | undefined = /(char|text|enum)$/.test(base!) ? 'text' : undefined
   if (base === 'uuid' || isBinary) idKind = 'uuid'
   if (bits) idKind = unsigned ? 'unsigned' : 'integer'
+  if (base === 'date') idKind = 'date'
+  if (base === 'datetime' || base === 'timestamp') idKind = 'time'
   const own = indexes.filter(([, member]) => member === column)
-  const isAlone = (index: string | null): boolean => indexes.filter(([each]) => each === index).length === 1
-  const unique = own.filter(([index, , leads]) => leads === '1' && isAlone(index))
-  const [usable] = unique.find(([, , , structure]) => structure === 'BTREE') ?? []
+  const widthOf = (index: string | null): number => indexes.filter(([each]) => each === index).length
+  const unique = own.filter(([, , isUnique]) => isUnique === '1')
   return {
     name: name(column!),
     // A bigint would clamp a sum of deltas that is past 64 bits.
-    deltaType: 'decimal(65, 0)',
+    deltaType:
+      idKind === 'time'
+        ? 'datetime(3)'
+        : `decimal(65, ${base === 'decimal' ? Math.min(Number(scale), MAX_DECIMALS) : 0})`,
+    stepMs: idKind === 'time' ? 10 ** Math.max(3 - Number(fraction), 0) : undefined,
+    scale: bits ? 0 : base === 'decimal' ? Number(scale) : undefined,
+    isEnum: base === 'enum',
+    labels: base === 'enum' ? type! : undefined,
+    zoned: base === 'timestamp',
     type: type!,
     greatest: bits ? 2 ** (unsigned ? bits : bits - 1) - 1 : ofDecimal,
     idKind,
@@ -82,8 +92,11 @@ function factsOf(row: Row, indexes: Row[]): ColumnFacts {
     generated: generation ? 'computed' : undefined,
     updatable: true,
     indexes: own.map(([index]) => index!),
-    uniqueIndex: usable ? name(usable) : undefined,
-    hashed: !usable && unique.length > 0,
+    uniqueIndexes: unique.map(([index, , , structure]) => ({
+      name: name(index!),
+      width: widthOf(index),
+      hashed: structure !== 'BTREE',
+    })),
   }
 }
 

@@ -1,6 +1,6 @@
 import type { Row } from '../../../sql/driver.js'
 import { postgres as driver } from '../../../sql/postgres.js'
-import type { ColumnFacts, Facts, Right } from './facts.js'
+import type { ColumnFacts, Facts, Right, UniqueIndex } from './facts.js'
 import type { IdKind } from './ids.js'
 import { locate, quoteTable } from './schema.js'
 
@@ -23,12 +23,20 @@ const ADMITS = `polpermissive AND EXISTS (
 const FILLS = `tgtype & 7 = 7 AND tgenabled IN ('O', 'A')`
 
 /**
- * Whether a row of `pg_index` proves a column unique. An index with another collation, or with the operators of `text`
+ * Whether a row of `pg_index` proves a column unique, with the index's other columns. An index with another collation, or with the operators of `text`
  * on a `citext`, admits 'a' beside 'A' though the column takes them for equal.
  */
-const PROVES = `indkey[0] = attnum AND indnkeyatts = 1 AND indisunique AND indisvalid AND indpred IS NULL
-  AND (indcollation[0] = attcollation OR (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation))
-  AND (base.oid = 'varchar'::regtype OR base.oid = (SELECT opcintype FROM pg_opclass WHERE oid = indclass[0]))`
+const PROVES = `indkey[part] = attnum AND indisunique AND indisvalid AND indpred IS NULL
+  AND (indcollation[part] = attcollation OR (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation))
+  AND (base.oid = 'varchar'::regtype OR base.typtype = 'e' OR base.oid = (SELECT opcintype FROM pg_opclass WHERE oid = indclass[part]))`
+
+const ID_KINDS: Record<string, IdKind | undefined> = {
+  uuid: 'uuid',
+  boolean: 'boolean',
+  date: 'date',
+  'timestamp with time zone': 'time',
+  'timestamp without time zone': 'time',
+}
 
 export const postgresFacts: Facts = {
   async describe(link, table, columns) {
@@ -49,7 +57,8 @@ export const postgresFacts: Facts = {
         greatest(atttypmod, own.typtypmod), attgenerated::text || replace(attidentity::text, 'd', ''),
         CASE relkind WHEN 'v' THEN pg_column_is_updatable(attrelid, attnum, true) ELSE true END,
         (SELECT json_agg(indexrelid::regclass) FROM pg_index WHERE indrelid = attrelid AND attnum = ANY (indkey)),
-        (SELECT min(indexrelid::regclass::text) FROM pg_index WHERE indrelid = attrelid AND ${PROVES})
+        (SELECT json_agg(json_build_object('name', indexrelid::regclass, 'width', indnkeyatts, 'hashed', false))
+          FROM pg_index, generate_series(0, indnkeyatts - 1) AS part WHERE indrelid = attrelid AND ${PROVES})
       FROM unnest(ARRAY[${columns.map(text).join()}]::name[]) WITH ORDINALITY AS wanted (name, place)
       JOIN pg_attribute ON attrelid = ${relation} AND attname = wanted.name AND attnum > 0 AND NOT attisdropped
       JOIN pg_class ON pg_class.oid = attrelid
@@ -90,16 +99,22 @@ export const postgresFacts: Facts = {
 }
 
 function factsOf(row: Row, rewritten: boolean): ColumnFacts {
-  const [, column, type, base, category, modifier, generated, updatable, indexes, uniqueIndex] = row
+  const [, column, type, base, category, modifier, generated, updatable, indexes, uniqueIndexes] = row
   // A numeric's modifier is 4 more than its precision and its scale, in 16 bits each.
   const packed = Number(modifier) - 4
   const ofNumeric = packed < 0 ? Infinity : (packed & 0xffff) === 0 ? 10 ** (packed >> 16) - 1 : undefined
   const greatest = base === 'numeric' ? ofNumeric : GREATEST[base!]
-  let idKind: IdKind | undefined = category === 'S' ? 'text' : base === 'uuid' ? 'uuid' : undefined
+  let idKind: IdKind | undefined = category === 'S' || category === 'E' ? 'text' : ID_KINDS[base!]
   if (GREATEST[base!]) idKind = 'integer'
   return {
     name: name(column!),
-    deltaType: base === 'numeric' ? base : 'bigint',
+    deltaType: base === 'numeric' || idKind === 'time' ? base! : 'bigint',
+    // A timestamp's modifier is its decimal places, or -1 for all six.
+    stepMs: idKind !== 'time' ? undefined : modifier === '-1' ? 1 : 10 ** Math.max(3 - Number(modifier), 0),
+    // A scale has 11 bits, and may be negative.
+    scale: base === 'numeric' ? (packed < 0 ? Infinity : (packed << 21) >> 21) : GREATEST[base!] && 0,
+    isEnum: category === 'E',
+    zoned: false,
     type: type!,
     greatest,
     idKind,
@@ -107,7 +122,6 @@ function factsOf(row: Row, rewritten: boolean): ColumnFacts {
     generated: GENERATED[generated!],
     updatable: updatable === 't' && !rewritten,
     indexes: JSON.parse(indexes ?? '[]') as string[],
-    uniqueIndex: uniqueIndex ?? undefined,
-    hashed: false,
+    uniqueIndexes: JSON.parse(uniqueIndexes ?? '[]') as UniqueIndex[],
   }
 }

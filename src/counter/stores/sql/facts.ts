@@ -3,23 +3,36 @@ import type { Link } from '../../../sql/link.js'
 import type { IdKind } from './ids.js'
 import type { Column } from './syntax.js'
 
+export interface UniqueIndex {
+  name: string
+  /** How many columns it has. */
+  width: number
+  /** It cannot find rows, like the one that MariaDB makes for a long text. */
+  hashed: boolean
+}
+
 export interface ColumnFacts extends Column {
   /** For messages. */
   type: string
   /** The greatest value of a type that holds whole numbers only. */
   greatest: number | undefined
+  /** The decimal places of an integer or decimal type. */
+  scale: number | undefined
   idKind: IdKind | undefined
   idType: string
+  /** Only a meter's key can have an enum. MySQL's has its labels. */
+  isEnum: boolean
+  labels?: string | undefined
+  /** A TIMESTAMP of MySQL's, which goes by the session's zone. */
+  zoned: boolean
   /** `always` is a value that only an INSERT may override, and `computed` one that nothing may. */
   generated: 'always' | 'computed' | undefined
   /** False for a view's expression, and where a rule replaces the UPDATE. */
   updatable: boolean
   /** The indexes that it is part of. */
   indexes: string[]
-  /** One that finds a row by this column, and admits no two values that the column takes for equal. */
-  uniqueIndex: string | undefined
-  /** It is unique by an index that cannot find rows, as MariaDB makes for a long text. */
-  hashed: boolean
+  /** The unique indexes that it is part of, and that admit no two values which it takes for equal. */
+  uniqueIndexes: UniqueIndex[]
 }
 
 export interface TableFacts {

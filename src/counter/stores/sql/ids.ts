@@ -1,11 +1,34 @@
+import { show } from '../../../base/check.js'
 import { type PlainId, plainId } from '../../../base/count.js'
+import { partsOf } from '../../../base/meter-rows.js'
+import type { SqlTarget } from '../../shared/definition.js'
 
-/** An id as it is sent. It is a number only for a column of integers. */
+/** An id as it is sent. It is a number only for a column of integers. A key of several columns has NUL between its parts. */
 export type Key = PlainId
 
-export type IdKind = 'integer' | 'unsigned' | 'text' | 'uuid'
+export type IdKind = 'integer' | 'unsigned' | 'text' | 'uuid' | 'boolean' | 'date' | 'time'
+
+export interface KeyColumn {
+  readonly name: string
+  readonly idKind: IdKind
+  /** What an id is cast to, so that it compares as the column's own values do. */
+  readonly idType: string
+  /** For an enum of MySQL's, which would take any other number for the label at that place. */
+  readonly labels?: string | undefined
+}
+
+interface Keyed {
+  readonly given: SqlTarget
+  readonly table: { readonly key: KeyColumn[] }
+}
 
 const RANGES = { integer: [-(2n ** 63n), 2n ** 63n - 1n], unsigned: [0n, 2n ** 64n - 1n] }
+const TRUTHS = new Map([
+  ['true', 1],
+  ['false', 0],
+  ['1', 1],
+  ['0', 0],
+])
 const UUID = /^([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})$/
 
 /**
@@ -15,10 +38,47 @@ const UUID = /^([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9
 export function keyOf(id: PlainId, kind: IdKind): Key | undefined {
   if (kind === 'text') return String(id).includes('\0') ? undefined : String(id)
   if (kind === 'uuid') return UUID.exec(String(id).toLowerCase())?.slice(1).join('-')
+  if (kind === 'boolean') return TRUTHS.get(String(id))
+  if (kind === 'date') return String(id).slice(0, 10)
+  if (kind === 'time') return timeOf(Date.parse(String(id)))
   if (typeof id === 'number') return id >= 0 || kind === 'integer' ? id : undefined
   if (!/^[+-]?\d+$/.test(id)) return undefined
   const [integer, [least, most]] = [BigInt(id), RANGES[kind]]
   return integer >= least && integer <= most ? plainId(String(integer)) : undefined
+}
+
+/** The key of a counter's id or a meter's row. Undefined if a column cannot hold its part. */
+export function rowKeyOf(id: PlainId, { given, table: { key } }: Keyed): Key | undefined {
+  if ('column' in given) return keyOf(id, key[0].idKind)
+  const parts = partsOf(id).map((part, i) => partOf(part, key[i]))
+  return parts.includes(undefined) ? undefined : parts.length === 1 ? parts[0] : parts.join('\0')
+}
+
+/** Why `rowKeyOf` gives no key. */
+export function misfitOf(id: PlainId, { given, table: { key } }: Keyed): string {
+  if ('column' in given) return `it is not ${ID_KINDS[key[0].idKind]}`
+  const place = partsOf(id).findIndex((part, i) => partOf(part, key[i]) === undefined)
+  return `its ${show(given.key[place])} is not ${key[place].labels ? 'a label of that enum' : ID_KINDS[key[place].idKind]}`
+}
+
+/** For each column of the key, its part of each of these. */
+export function splitKeys(keys: Key[], columns: number): Key[][] {
+  if (columns === 1) return [keys]
+  const lists = Array.from({ length: columns }, (): Key[] => [])
+  for (const key of keys) (key as string).split('\0').forEach((part, i) => lists[i].push(part))
+  return lists
+}
+
+/** In UTC, without saying so. What no column could hold stays a number, for the server to refuse. */
+export function timeOf(ms: number): string {
+  const date = new Date(ms)
+  return Number.isNaN(date.getTime()) ? `${ms} ms` : date.toISOString().slice(0, -1).replace('T', ' ')
+}
+
+function partOf(part: string, { idKind, labels }: KeyColumn): Key | undefined {
+  if (labels && Number.isInteger(Number(part)) && !labels.includes(`'${part}'`)) return undefined
+  // MySQL's booleans are integers.
+  return keyOf(idKind === 'integer' || idKind === 'unsigned' ? (TRUTHS.get(part) ?? plainId(part)) : part, idKind)
 }
 
 /** Completes "the id is not …". */
@@ -27,6 +87,9 @@ export const ID_KINDS: Record<IdKind, string> = {
   unsigned: 'an unsigned 64-bit integer',
   text: 'text without NUL',
   uuid: 'a uuid',
+  boolean: 'true or false',
+  date: 'a date',
+  time: 'a time',
 }
 
 /** The `idType` of a uuid that MySQL keeps as 16 bytes: in the order of its text, or as `UUID_TO_BIN(uuid, 1)` has them. */

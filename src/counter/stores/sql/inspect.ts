@@ -1,21 +1,26 @@
-// Finds out whether a database can take a counter, without changing it. The engine and `hotlane doctor` share this.
+// Finds out whether a database can take a counter or a meter, without changing it. The engine and `hotlane doctor` share this.
 import { show } from '../../../base/check.js'
-import { HotlaneError } from '../../../base/errors.js'
+import { isMeter } from '../../../base/meter-rows.js'
 import { isRefusal, type Link, Refusal } from '../../../sql/link.js'
-import type { SqlColumn } from '../../shared/definition.js'
+import type { SqlTarget } from '../../shared/definition.js'
 import { mysqlFacts } from './facts-mysql.js'
 import { postgresFacts } from './facts-postgres.js'
 import type { ColumnFacts, Facts, Right, TableFacts } from './facts.js'
+import { namesOf, rejected, requireTypes, uniqueIndexesOn, where } from './fitness.js'
+import type { KeyColumn } from './ids.js'
 import { mariadb, mysql } from './mysql.js'
 import { postgres } from './postgres.js'
 import { ownTables, quoteTable } from './schema.js'
 import type { Syntax, Table } from './syntax.js'
 
-/** Where a counter's totals are, as the server has it. */
+/** Where a counter's totals or a meter's rows are, as the server has it. */
 export interface Shape {
-  readonly given: SqlColumn
+  readonly given: SqlTarget
   readonly table: Table
-  readonly column: ColumnFacts
+  /** A counter has one. A meter has its sums, and then its maxima. */
+  readonly columns: ColumnFacts[]
+  /** Whether its statements must run `inUtc`. */
+  readonly zoned: boolean
   readonly filtered: boolean
 }
 
@@ -41,62 +46,93 @@ export function factsOf({ dialect }: Link): Facts {
 }
 
 /** Rejects with STORE_REJECTED, and a message that names the cause, if counts could never be written or could be wrong. */
-export async function inspectColumn(link: Link, given: SqlColumn): Promise<Shape> {
-  const { shape, facts, id } = await findColumn(link, given)
-  const { table, column } = shape
-  if (!column.updatable) {
-    throw rejected(
-      `${where(given, given.column)} is a view's expression, or has a rule in place of UPDATE; name its table`,
-    )
+export async function inspectColumn(link: Link, given: SqlTarget): Promise<Shape> {
+  const { shape, facts, key } = await findColumn(link, given)
+  const { table, columns } = shape
+  const fixed = columns.findIndex(({ updatable }) => !updatable)
+  if (fixed >= 0) {
+    const theColumn = where(given, namesOf(given).values[fixed])
+    throw rejected(`${theColumn} is a view's expression, or has a rule in place of UPDATE; name its table`)
   }
-  await requireRight(link, 'UPDATE', table.name, [column.name])
+  await requireRight(link, 'UPDATE', table.name, quoted(columns))
   requirePolicy('UPDATE', given, facts)
   if (facts.borrowsRows || facts.filtered) await requirePlan(link, shape)
   if (given.missing !== 'insert') return shape
 
   const cannot = `missing: 'insert' cannot make a row of ${show(given.table)}`
-  if (!table.idIndex) throw rejected(`${cannot}: without a unique index on ${id.name}, two engines could both make it`)
-  if (id.generated === 'computed') throw rejected(`${cannot}, since ${id.name} is generated`)
-  const lacking = facts.required.filter((name) => name !== id.name && name !== column.name).join(', ')
-  if (lacking) throw rejected(`${cannot} without a value for ${lacking}; add a default, or leave out \`missing\``)
-  await requireRight(link, 'INSERT', table.name, [table.id, column.name])
+  if (!table.idIndex)
+    throw rejected(`${cannot}: without a unique index on ${quoted(key).join(', ')}, two engines could both make it`)
+  const computed = key.find(({ generated }) => generated === 'computed')
+  if (computed) throw rejected(`${cannot}, since ${computed.name} is generated`)
+  const named = quoted([...key, ...columns])
+  const lacking = facts.required.filter((name) => !named.includes(name)).join(', ')
+  const instead = isMeter(given) ? "set missing: 'report'" : 'leave out `missing`'
+  if (lacking) throw rejected(`${cannot} without a value for ${lacking}; add a default, or ${instead}`)
+  await requireRight(link, 'INSERT', table.name, named)
   requirePolicy('INSERT', given, facts)
   return shape
 }
 
 /** The same for one who only reads. */
-export async function locateColumn(link: Link, given: SqlColumn): Promise<Shape> {
+export async function locateColumn(link: Link, given: SqlTarget): Promise<Shape> {
   return (await findColumn(link, given)).shape
 }
 
-async function findColumn(link: Link, given: SqlColumn): Promise<{ shape: Shape; facts: TableFacts; id: ColumnFacts }> {
-  const names = [given.id ?? 'id', given.column]
-  const [theId, theTotal] = names.map((each) => where(given, each))
-  const facts = await describe(link, given.table, names)
-  const [id, column] = whole(facts, given.table, names)
-  if (!id.idKind) throw rejected(`${theId} is ${id.type}; an id needs an integer, text or uuid type`)
-  if (!column.greatest) {
-    const remedy = 'such as bigint or numeric(12, 0); keep an amount of money in its smallest unit'
-    throw rejected(`${theTotal} is ${column.type}; a total needs an integer type, ${remedy}`)
-  }
-  if (column.generated) throw rejected(`${theTotal} is generated, so nothing can be added to it`)
-  if (column.name === id.name) throw rejected(`${theTotal} cannot be both the id and the total`)
-  if (id.hashed) {
-    const risk = 'its unique index is a hash that cannot find a row, so each write would meet the lock of every row'
-    throw rejected(`${theId} is ${id.type}, and ${risk}; make it varchar(255) with a unique index`)
-  }
-  if (!id.uniqueIndex && !facts.borrowsRows) {
-    const view = link.dialect === 'postgres' ? ', or count into a view that shows each id once' : ''
-    const remedy = `name a unique column in \`sql.id\`, or give it a unique index on that column alone and for all rows${view}`
-    throw rejected(`${theId} is not unique, so one id could change several rows; ${remedy}`)
-  }
-
+async function findColumn(
+  link: Link,
+  given: SqlTarget,
+): Promise<{ shape: Shape; facts: TableFacts; key: ColumnFacts[] }> {
+  const names = namesOf(given)
+  const facts = await describe(link, given.table, [...names.key, ...names.values])
+  const found = whole(facts, given.table, [...names.key, ...names.values])
+  const [key, values] = [found.slice(0, names.key.length), found.slice(names.key.length)]
+  requireTypes(given, key, values)
+  const idIndex = requireUnique(link, given, key, facts)
   const name = quoteTable(link.dialect, given.table, link.target)
-  await requireRight(link, 'SELECT', name, [id.name, column.name])
+  await requireRight(link, 'SELECT', name, quoted(found))
   requirePolicy('SELECT', given, facts)
-  const { idKind, idType, uniqueIndex: idIndex } = id
-  const table = { name, id: id.name, idKind, idType, idIndex, unique: !facts.borrowsRows }
-  return { shape: { given, table, column, filtered: facts.filtered }, facts, id }
+
+  const table = { name, key: key as KeyColumn[], idIndex, unique: !facts.borrowsRows }
+  const columns = values.map((column, i) => {
+    if (!isMeter(given)) return column
+    return {
+      ...column,
+      decimals: given.decimals.at(i) ?? 0,
+      rises: i >= given.sum.length,
+      required: facts.required.includes(column.name),
+    }
+  })
+  const zoned = found.some((column) => column.zoned)
+  return { shape: { given, table, columns, zoned, filtered: facts.filtered }, facts, key }
+}
+
+/** Returns the index that finds a row, which a view lacks. */
+function requireUnique(
+  link: Link,
+  given: SqlTarget,
+  key: ColumnFacts[],
+  { borrowsRows }: TableFacts,
+): string | undefined {
+  const [indexes, names] = [uniqueIndexesOn(key), namesOf(given).key]
+  const usable = indexes.find(({ hashed }) => !hashed)
+  const theKey = isMeter(given)
+    ? `the key (${names.map(show).join(', ')}) of ${show(given.table)}`
+    : where(given, names[0])
+  if (!usable && indexes.length > 0) {
+    const risk = 'its unique index is a hash that cannot find a row, so each write would meet the lock of every row'
+    throw rejected(
+      `${theKey} is ${key.map(({ type }) => type).join(', ')}, and ${risk}; make it varchar(255) with a unique index`,
+    )
+  }
+  if (usable || borrowsRows) return usable?.name
+  if (isMeter(given)) {
+    throw rejected(
+      `${theKey} is not unique, so one add could change several rows; create a unique index on exactly those columns, for all rows`,
+    )
+  }
+  const view = link.dialect === 'postgres' ? ', or count into a view that shows each id once' : ''
+  const remedy = `name a unique column in \`sql.id\`, or give it a unique index on that column alone and for all rows${view}`
+  throw rejected(`${theKey} is not unique, so one id could change several rows; ${remedy}`)
 }
 
 /**
@@ -112,7 +148,7 @@ export async function inspectOwnTables(link: Link): Promise<boolean> {
     link.close(refusal)
     throw refusal
   }
-  const quoted = ownTables(link.dialect, link.target)
+  const own = ownTables(link.dialect, link.target)
   for (const [role, table] of [
     ['markers', markerTable],
     ['events', `${markerTable}_events`],
@@ -121,7 +157,7 @@ export async function inspectOwnTables(link: Link): Promise<boolean> {
     if (!facts) return false
     const columns = whole(facts, table, OWN_COLUMNS[role]).map(({ name }) => name)
     for (const right of ['SELECT', 'INSERT', 'UPDATE', 'DELETE'] as const) {
-      await requireRight(link, right, quoted[role], columns)
+      await requireRight(link, right, own[role], columns)
     }
   }
   return true
@@ -152,7 +188,7 @@ async function requireRight(link: Link, right: Right, table: string, columns: st
   throw rejected(`permission denied: this user may not ${right} in ${table}; it needs ${grant}`)
 }
 
-function requirePolicy(right: Right, { table }: SqlColumn, { barred }: TableFacts): void {
+function requirePolicy(right: Right, { table }: SqlTarget, { barred }: TableFacts): void {
   if (!barred.includes(right)) return
   throw rejected(`${show(table)} has row-level security, and no policy lets this user ${right} any row; create one`)
 }
@@ -163,7 +199,7 @@ function requirePolicy(right: Right, { table }: SqlColumn, { barred }: TableFact
  */
 async function requirePlan(link: Link, { given, table }: Shape): Promise<void> {
   try {
-    await link.query(syntaxOf(link).alone(`EXPLAIN SELECT ${table.id} FROM ${table.name} FOR NO KEY UPDATE`))
+    await link.query(syntaxOf(link).alone(`EXPLAIN SELECT ${table.key[0].name} FROM ${table.name} FOR NO KEY UPDATE`))
   } catch (error) {
     if (isRefusal(error, 'other', 'data', 'denied')) {
       throw rejected(`the rows of ${show(given.table)} cannot be locked by a session of hotlane's: ${error.reply}`)
@@ -173,10 +209,6 @@ async function requirePlan(link: Link, { given, table }: Shape): Promise<void> {
   }
 }
 
-function where({ table }: SqlColumn, column: string): string {
-  return `the column ${show(column)} of ${show(table)}`
-}
-
-function rejected(message: string): HotlaneError {
-  return new HotlaneError('STORE_REJECTED', message)
+function quoted(columns: ColumnFacts[]): string[] {
+  return columns.map(({ name }) => name)
 }

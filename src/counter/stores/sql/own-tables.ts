@@ -91,9 +91,9 @@ export class OwnTables {
     await this.link.query(this.syntax.rollback).catch(() => this.link.close())
   }
 
-  /** Goes after a `Syntax.select` of one column. Its row has place 0, the writer's number and the start of its outcome. */
-  unionWithMarker(writer: string, partition: number): string {
-    return `UNION ALL SELECT 0, concat(seq), CAST(left(outcome, 1) AS char(1))
+  /** Goes after a `Syntax.select` of so many columns. Its row has place 0, the writer's number and the start of its outcome. */
+  unionWithMarker(writer: string, partition: number, columns: number): string {
+    return `UNION ALL SELECT 0, concat(seq), CAST(left(outcome, 1) AS char(1))${', NULL'.repeat(columns - 1)}
       FROM ${this.#markers} WHERE writer = ${this.#text(markerOf(writer, partition))}`
   }
 

@@ -1,15 +1,19 @@
 import { postgres as driver } from '../../../sql/postgres.js'
-import type { Key } from './ids.js'
+import { type Key, splitKeys } from './ids.js'
 import { type Amounts, BRIEF_WAIT_MS, type Column, MAX_IDLE_SECONDS, type Syntax, type Table } from './syntax.js'
+import { textOf } from './values.js'
 
 const { text } = driver
 
 /** To `lock_timeout`, 0 means for ever. */
 const LEAST_WAIT_MS = 5
-/** A bit of `pg_trigger.tgtype`. */
+/** Bits of `pg_trigger.tgtype`. */
+const FIRES_ON_INSERT = 4
 const FIRES_ON_UPDATE = 16
 /** How many rows a lenient write tries together before it tries each. */
 const LENIENT_ROWS = 16
+/** Follows a time. A timestamp without a zone ignores it, and so holds the time in UTC. */
+const UTC = '+00'
 
 const waitAtMost = (ms: number): string => `SET LOCAL lock_timeout = ${Math.ceil(ms)}`
 
@@ -51,18 +55,26 @@ export const postgres: Syntax = {
   insert: (table, ids, amounts) => WRITES.insert(table, amounts, arraysOf(table, ids, amounts)),
 
   // The UPDATE locks its table before it reads the catalogue, so no trigger can be added in between.
-  updateIfPlain(table, ids, amounts) {
-    const relation = `${text(table.name)}::regclass`
-    return `${postgres.update(table, ids, amounts)} AND NOT EXISTS (
-      SELECT FROM pg_class WHERE oid = ${relation} AND (relhasrules OR (relhassubclass AND relkind <> 'p'))
-      UNION ALL SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & ${FIRES_ON_UPDATE} <> 0
-        AND tgrelid = ANY (${relation} || ARRAY(SELECT relid FROM pg_partition_tree(${relation}))))`
+  updateIfPlain: (table, ids, amounts) =>
+    `${postgres.update(table, ids, amounts)} AND ${isPlain(table, FIRES_ON_UPDATE)}`,
+
+  // A row that exists would use up a number of a sequence all the same, so a table that has one is written the other way.
+  upsertIfPlain(table, ids, amounts) {
+    const unnumbered = `NOT EXISTS (SELECT FROM pg_depend JOIN pg_class ON pg_class.oid = objid AND relkind = 'S'
+      WHERE refclassid = 'pg_class'::regclass AND refobjid = ${text(table.name)}::regclass)`
+    const where = `WHERE ${isPlain(table, FIRES_ON_INSERT | FIRES_ON_UPDATE)} AND ${unnumbered}`
+    const changes = Array.from(amounts.keys(), (column) => assignment(column, `excluded.${column.name}`))
+    return `${WRITES.insert(table, amounts, arraysOf(table, ids, amounts), where)}
+      ON CONFLICT (${table.key.map(({ name }) => name).join(', ')}) DO UPDATE SET ${changes.join(', ')}`
   },
 
   // On the server, since a round trip for each try would take many times as long.
   lenient(method, table, ids, amounts) {
     const arrays = arraysOf(table, ids, amounts)
-    const types = [table.idType, ...Array.from(amounts.keys(), ({ deltaType }) => deltaType)]
+    const types = [
+      ...table.key.map(({ idType }) => idType),
+      ...Array.from(amounts.keys(), ({ deltaType }) => deltaType),
+    ]
     const write = (slice: string): string =>
       WRITES[method](
         table,
@@ -80,41 +92,67 @@ export const postgres: Syntax = {
   },
 }
 
-/** `arrays` are expressions: the ids, and then each column's amounts. */
+/** `arrays` are expressions: each part of the ids, and then each column's amounts. */
 const WRITES = {
   update(table: Table, amounts: Amounts, arrays: string[]): string {
-    const sums = [...amounts.keys()].map(
-      (column, i) => `${column.name} = COALESCE(COALESCE(t.${column.name}, 0) + v.d${i}, t.${column.name})`,
-    )
-    return `UPDATE ${table.name} AS t SET ${sums.join(', ')} FROM ${unnest(table, arrays)} WHERE t.${table.id} = v.id`
+    const changes = Array.from(amounts.keys(), (column, i) => assignment(column, `v.d${i}`))
+    return `UPDATE ${table.name} AS t SET ${changes.join(', ')} FROM ${unnest(table, arrays)} WHERE ${matching(table)}`
   },
 
-  insert(table: Table, amounts: Amounts, arrays: string[]): string {
-    const columns = [...amounts.keys()]
-    return `INSERT INTO ${table.name} (${table.id}, ${columns.map((column) => column.name).join(', ')})
-      OVERRIDING SYSTEM VALUE SELECT v.id, ${columns.map((_, i) => `COALESCE(v.d${i}, 0)`).join(', ')}
-      FROM ${unnest(table, arrays)} ORDER BY v.id`
+  // Writers that take the same order cannot deadlock.
+  insert(table: Table, amounts: Amounts, arrays: string[], where: string = ''): string {
+    const columns = [...table.key, ...amounts.keys()].map(({ name }) => name)
+    return `INSERT INTO ${table.name} AS t (${columns.join(', ')}) OVERRIDING SYSTEM VALUE
+      SELECT * FROM ${unnest(table, arrays)} ${where} ORDER BY ${partNames(table).join(', ')}`
   },
 }
 
-function total({ name, deltaType }: Column): string {
+/** An amount of NULL leaves the column as it is. */
+function assignment({ name, rises }: Column, amount: string): string {
+  return `${name} = ${rises ? `GREATEST(t.${name}, ${amount})` : `COALESCE(COALESCE(t.${name}, 0) + ${amount}, t.${name})`}`
+}
+
+function isPlain(table: Table, events: number): string {
+  const relation = `${text(table.name)}::regclass`
+  return `NOT EXISTS (
+    SELECT FROM pg_class WHERE oid = ${relation} AND (relhasrules OR (relhassubclass AND relkind <> 'p'))
+    UNION ALL SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & ${events} <> 0
+      AND tgrelid = ANY (${relation} || ARRAY(SELECT relid FROM pg_partition_tree(${relation}))))`
+}
+
+function total({ name, deltaType, decimals, stepMs }: Column): string {
+  if (stepMs) return `(extract(epoch FROM date_trunc('milliseconds', t.${name})) * 1000)::bigint::text`
+  if (decimals) return `floor(t.${name} * 1e${decimals})::text`
   return deltaType === 'numeric' ? `regexp_replace(t.${name}::text, '[.]0*$', '')` : `t.${name}::text`
 }
 
 function select(table: Table, ids: Key[], columns: Column[]): string {
-  return `SELECT v.place, t.${table.id}::text, ${columns.map(total).join(', ')}
-    FROM unnest(${unsized(table, idsOf(table, ids))}) WITH ORDINALITY AS v (id, place) JOIN ${table.name} AS t ON t.${table.id} = v.id`
+  const parts = table.key.map(({ name }) => `t.${name}`)
+  const arrays = idsOf(table, ids).map((array) => unsized(table, array))
+  return `SELECT v.place, ${parts.length === 1 ? parts[0] : `ROW(${parts.join(', ')})`}::text, ${columns.map(total).join(', ')}
+    FROM unnest(${arrays.join(', ')}) WITH ORDINALITY AS v (${partNames(table).join(', ')}, place)
+    JOIN ${table.name} AS t ON ${matching(table)}`
+}
+
+function partNames({ key }: Table): string[] {
+  return key.map((_, i) => `k${i}`)
+}
+
+function matching({ key }: Table): string {
+  return key.map(({ name }, i) => `t.${name} = v.k${i}`).join(' AND ')
 }
 
 function arraysOf(table: Table, ids: Key[], amounts: Amounts): string[] {
-  const arrays = Array.from(amounts, ([{ deltaType }, deltas]) => {
-    return `'{${ids.map((_, i) => deltas[i] ?? 'NULL').join()}}'::${deltaType}[]`
+  const arrays = Array.from(amounts, ([column, deltas]) => {
+    const zone = column.stepMs ? UTC : ''
+    const texts = ids.map((_, i) => (deltas[i] === undefined ? 'NULL' : textOf(column, deltas[i]) + zone))
+    return `'{${texts.join()}}'::${column.deltaType}[]`
   })
-  return [idsOf(table, ids), ...arrays]
+  return [...idsOf(table, ids), ...arrays]
 }
 
 function unnest(table: Table, arrays: string[]): string {
-  const names = arrays.map((_, i) => (i === 0 ? 'id' : `d${i - 1}`))
+  const names = [...partNames(table), ...arrays.slice(table.key.length).map((_, i) => `d${i}`)]
   return `unnest(${arrays.map((array) => unsized(table, array)).join(', ')}) AS v (${names.join(', ')})`
 }
 
@@ -126,8 +164,12 @@ function unsized({ idIndex }: Table, array: string): string {
   return idIndex ? `(SELECT ${array})` : array
 }
 
-function idsOf({ idKind, idType }: Table, ids: Key[]): string {
-  return `${idKind === 'text' ? list(ids as string[]) : `'{${ids.join()}}'`}::${idType}[]`
+function idsOf({ key }: Table, ids: Key[]): string[] {
+  return splitKeys(ids, key.length).map((parts, i) => {
+    const { idKind, idType } = key[i]
+    if (idKind === 'text') return `${list(parts as string[])}::${idType}[]`
+    return `'{${(idKind === 'time' ? parts.map((part) => part + UTC) : parts).join()}}'::${idType}[]`
+  })
 }
 
 /** An array of texts. */

@@ -1,5 +1,8 @@
 // A batch's outcome as its marker keeps it, so that a writer whose COMMIT went unanswered can ask again.
 import { type ErrorCode, HotlaneError, invariant } from '../../../base/errors.js'
+import { isMeter, type SqlMeter } from '../../../base/meter-rows.js'
+import { Tally } from '../../../base/tally.js'
+import { amountOf } from '../../../delivery/batch.js'
 import type { Outcome } from '../../../delivery/destination.js'
 import { HANDED_BACK } from '../operations.js'
 import { toAscii } from './schema.js'
@@ -16,8 +19,14 @@ interface Receipt {
   aside?: Shortfalls[]
 }
 
-/** Amounts of one counter that rows did not take, for one cause. Release 1.1 wrote only the size and the message. */
-type Shortfalls = [size: number, message: string, name?: string, counts?: [id: string, amount: number][]]
+/** Amounts of one counter that rows did not take, for one cause. Release 1.1 wrote only the size and the message. A meter's amounts are tallies. */
+type Shortfalls = [
+  size: number,
+  message: string,
+  name?: string,
+  counts?: [id: string, amount: number | string][],
+  meter?: SqlMeter,
+]
 
 export const CANCELLED = `${HANDED_BACK}{"cancelled":true}`
 
@@ -74,20 +83,22 @@ function shortfallsOf(writes: Write[]): Pick<Receipt, 'dropped' | 'aside'> {
   const receipt: Receipt = {}
   for (const group of groups.values()) {
     const { fate, why } = group[0].shortfall!
-    const counts = group.map(({ id, shortfall }): [string, number] => [String(id), Number(shortfall!.amount)])
-    const size = counts.reduce((sum, [, amount]) => sum + Math.abs(amount), 0)
+    const { name, sql } = group[0].counter.definition
+    const counts = group.map(({ id, shortfall }): [string, number | string] => {
+      const { amount } = shortfall!
+      return [String(id), typeof amount === 'object' ? amount.toString() : Number(amount)]
+    })
+    const size = group.reduce((sum, { shortfall }) => sum + Math.abs(Number(shortfall!.amount)), 0)
     const message = `${fate === 'dropped' ? 'dropped' : 'set aside'} the counts for ${rowsOf(group[0], group.length)}: ${why}`
-    ;(receipt[fate === 'dropped' ? 'dropped' : 'aside'] ??= []).push([
-      size,
-      message,
-      group[0].counter.definition.name,
-      counts,
-    ])
+    const list = (receipt[fate === 'dropped' ? 'dropped' : 'aside'] ??= [])
+    list.push(isMeter(sql) ? [size, message, name, counts, sql] : [size, message, name, counts])
   }
   return receipt
 }
 
-function reportOf([size, message, name, amounts]: Shortfalls): { size: number; reason: HotlaneError } {
-  const counts = amounts?.map(([id, amount]) => ({ kind: 'counter' as const, name: name!, id, amount }))
+function reportOf([size, message, name, amounts, sql]: Shortfalls): { size: number; reason: HotlaneError } {
+  const counts = amounts?.map(([id, amount]) =>
+    amountOf({ definition: { name: name!, sql } }, id, typeof amount === 'string' ? Tally.parse(amount)! : amount),
+  )
   return { size, reason: new HotlaneError('STORE_REJECTED', message, { counts }) }
 }

@@ -1,14 +1,16 @@
 // The statements on the table of refused amounts. docs/sql-reference.md describes its columns.
 import { hash } from 'node:crypto'
-import { type Delta, parseDelta, plus } from '../../../base/count.js'
+import { parseDelta } from '../../../base/count.js'
 import { DAY_MS } from '../../../base/duration.js'
+import { isMeter } from '../../../base/meter-rows.js'
+import { type Count, merge, Tally } from '../../../base/tally.js'
 import { Answer } from '../../../delivery/batch.js'
 import { DRIVERS, isRefusal, type Link, Refusal } from '../../../sql/link.js'
-import type { SqlColumn } from '../../shared/definition.js'
+import type { SqlTarget } from '../../shared/definition.js'
 import type { RefusedFilter } from '../../shared/protocol.js'
 import { factsOf, syntaxOf } from './inspect.js'
 import type { OwnTables } from './own-tables.js'
-import { ownTables, REFUSED_FORMAT, refusedSchemaOf, toAscii } from './schema.js'
+import { ownTables, REFUSED_FORMAT, REFUSED_METER_FORMAT, refusedSchemaOf, toAscii } from './schema.js'
 import type { Syntax } from './syntax.js'
 import type { SqlCounter, Write } from './write.js'
 
@@ -22,11 +24,11 @@ export interface Tables {
 export interface Kept {
   fingerprint: string
   name: string
-  target: SqlColumn
+  target: SqlTarget
   id: string
-  amount: Delta
-  /** The part of it that was refused lately, and that engines try again by themselves. */
-  retrying: Delta
+  amount: Count
+  /** The part of it that was refused lately, and that engines try again by themselves. For a meter that is all or nothing. */
+  retrying: Count
   reason: string
   refusedAtMs: number
 }
@@ -150,7 +152,7 @@ export class RefusedTable {
     const updates = remainders
       .filter(({ amount }) => amount !== 0)
       .map(({ fingerprint, amount, retrying, reason }) => {
-        const values = `amount = ${amount}, retrying = ${retrying}, reason = ${this.#json(reason.slice(0, MAX_REASON))}`
+        const values = `amount = ${sizeOf(amount)}, retrying = ${sizeOf(retrying)}, reason = ${this.#json(reason.slice(0, MAX_REASON))}`
         return `UPDATE ${this.#table} SET ${values}${retrying === 0 ? ', retry_until = 0' : ''} WHERE fingerprint = ${this.#text(fingerprint)}`
       })
     return settled.length > 0 ? [...updates, this.#deletion(settled)] : updates
@@ -169,11 +171,11 @@ export class RefusedTable {
     }
     const [table, { name, sql }] = [this.#table, counter.definition]
     const shared = [
-      REFUSED_FORMAT,
+      isMeter(sql) ? REFUSED_METER_FORMAT : REFUSED_FORMAT,
       this.#text(this.#hashOf(counter)),
       ...[this.#prefix, name, sql].map(this.#json),
     ].join()
-    const merge = this.#syntax.merge(
+    const merging = this.#syntax.merge(
       'fingerprint',
       (
         offered,
@@ -186,17 +188,26 @@ export class RefusedTable {
     for (let first = 0; first < fingerprints.length; first += ROWS_PER_INSERT) {
       const some = fingerprints.slice(first, first + ROWS_PER_INSERT)
       const rows = some.map((each) => `(${this.#text(each)}, ${shared}, ${this.#valuesOf(byRow.get(each)!, nowMs)})`)
-      const insert = `INSERT INTO ${table} (${COLUMNS.join()}) VALUES ${rows.join()} ${merge}`
+      const insert = `INSERT INTO ${table} (${COLUMNS.join()}) VALUES ${rows.join()} ${merging}`
       await this.#change([insert, `${this.#deletion(some)} AND amount = 0`])
+      if (isMeter(sql)) await this.#mergeTallies(some, byRow)
     }
   }
 
+  /** No statement can add two tallies. The rows exist by now, and the transaction holds them. */
+  async #mergeTallies(fingerprints: string[], byRow: Map<string, Write[]>): Promise<void> {
+    const updates = (await this.lock({ fingerprints })).map(({ fingerprint, target, amount }) => {
+      const before = typeof amount === 'object' ? amount : 0
+      const tally = merge(before, sumOf(byRow.get(fingerprint)!)).toString()
+      return `UPDATE ${this.#table} SET target = ${this.#json({ ...target, tally })} WHERE fingerprint = ${this.#text(fingerprint)}`
+    })
+    await this.#change(updates)
+  }
+
   #valuesOf(writes: Write[], nowMs: number): string {
-    const sum = (some: Write[]): Delta =>
-      some.reduce<Delta>((total, { shortfall }) => plus(total, shortfall!.amount), 0)
-    const retrying = sum(writes.filter(({ shortfall }) => shortfall!.fate === 'retried'))
+    const retrying = sizeOf(sumOf(writes.filter(({ shortfall }) => shortfall!.fate === 'retried')))
     const texts = [String(writes[0].id), writes[0].shortfall!.why.slice(0, MAX_REASON)].map(this.#json)
-    return [...texts, sum(writes), retrying, retrying === 0 ? 0 : nowMs + RETRY_MS, nowMs].join()
+    return [...texts, sizeOf(sumOf(writes)), retrying, retrying === 0 ? 0 : nowMs + RETRY_MS, nowMs].join()
   }
 
   /** Those of the fingerprints that would be new rows beyond the counter's bound. */
@@ -214,7 +225,10 @@ export class RefusedTable {
   }
 
   #select({ name, id, retrying, fingerprints, expiredAtMs }: Selection): string {
-    const conditions = [`format = ${REFUSED_FORMAT}`, `prefix = ${this.#json(this.#prefix)}`]
+    const conditions = [
+      `format IN (${REFUSED_FORMAT}, ${REFUSED_METER_FORMAT})`,
+      `prefix = ${this.#json(this.#prefix)}`,
+    ]
     if (name !== undefined) conditions.push(`name = ${this.#json(name)}`)
     if (id !== undefined) conditions.push(`id = ${this.#json(id)}`)
     if (fingerprints) conditions.push(`fingerprint IN (${this.#list(fingerprints)})`)
@@ -226,16 +240,20 @@ export class RefusedTable {
   }
 
   async #read(statement: string): Promise<Kept[]> {
-    return (await this.#link.rows(statement)).map(([fingerprint, name, target, id, reason, amount, retrying, at]) => ({
-      fingerprint: fingerprint!,
-      name: JSON.parse(name!) as string,
-      target: JSON.parse(target!) as SqlColumn,
-      id: JSON.parse(id!) as string,
-      reason: JSON.parse(reason!) as string,
-      amount: parseDelta(amount!)!,
-      retrying: parseDelta(retrying!)!,
-      refusedAtMs: Number(at),
-    }))
+    return (await this.#link.rows(statement)).map(([fingerprint, name, stored, id, reason, amount, retrying, at]) => {
+      const { tally, ...target } = JSON.parse(stored!) as SqlTarget & { tally?: string }
+      const whole = tally === undefined ? undefined : Tally.parse(tally)
+      return {
+        fingerprint: fingerprint!,
+        name: JSON.parse(name!) as string,
+        target,
+        id: JSON.parse(id!) as string,
+        reason: JSON.parse(reason!) as string,
+        amount: whole ?? parseDelta(amount!)!,
+        retrying: whole && retrying !== '0' ? whole : parseDelta(retrying!)!,
+        refusedAtMs: Number(at),
+      }
+    })
   }
 
   #deletion(fingerprints: string[]): string {
@@ -243,6 +261,7 @@ export class RefusedTable {
   }
 
   #hashOf({ definition: { name, sql } }: SqlCounter): string {
+    if (isMeter(sql)) return digest([this.#prefix, name, JSON.stringify(sql)])
     return digest([this.#prefix, name, sql!.table, sql!.column, sql!.id ?? 'id'])
   }
 
@@ -255,6 +274,15 @@ export class RefusedTable {
   }
 
   readonly #json = (value: unknown): string => this.#text(toAscii(value))
+}
+
+function sumOf(writes: Write[]): Count {
+  return writes.reduce<Count>((total, { shortfall }) => merge(total, shortfall!.amount), 0)
+}
+
+/** What the columns of amounts hold. */
+function sizeOf(count: Count): number | bigint {
+  return typeof count === 'object' ? count.adds : count
 }
 
 function overwrote({ action, verdict }: Write): boolean {

@@ -1,6 +1,9 @@
-import { type Delta, plainId, plus } from '../../../base/count.js'
+import type { Amount } from '../../../base/amounts.js'
+import { plainId } from '../../../base/count.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
-import type { SqlColumn } from '../../shared/definition.js'
+import { type Count, merge, negate } from '../../../base/tally.js'
+import { amountOf } from '../../../delivery/batch.js'
+import type { SqlTarget } from '../../shared/definition.js'
 import type { RefusedFilter, RefusedPage } from '../../shared/protocol.js'
 import type { RefusedStore } from '../store.js'
 import { droppedOf } from './receipt.js'
@@ -11,7 +14,7 @@ import { newWrite, POSTPONED, rowsOf, type SqlCounter, type Write } from './writ
 
 /** What refused amounts need of their store. */
 export interface RefusedOwner {
-  stateOf(target: SqlColumn): TableState
+  stateOf(target: SqlTarget): TableState
   /** Runs a task in the turn of a table, or of none. */
   write<T>(state: TableState | undefined, task: (tables: Tables) => Promise<T>): Promise<T>
   /** Tries again for `timeoutMs`, through an outage. */
@@ -56,7 +59,7 @@ export class RefusedAmounts implements RefusedStore {
 
   async list(filter: RefusedFilter, after: string = ''): Promise<RefusedPage> {
     const page = await this.#owner.persist(() => this.#page(filter, after, LISTED_AT_ONCE))
-    const amounts = page.map((kept) => ({ ...amountOf(kept), reason: kept.reason, at: new Date(kept.refusedAtMs) }))
+    const amounts = page.map((kept) => ({ ...amountIn(kept), reason: kept.reason, at: new Date(kept.refusedAtMs) }))
     return { amounts, next: page.at(LISTED_AT_ONCE - 1)?.fingerprint }
   }
 
@@ -99,10 +102,10 @@ export class RefusedAmounts implements RefusedStore {
     for await (const page of this.#pages(selection, LISTED_AT_ONCE)) {
       for (const amounts of byCounter(await this.#remove(page, selection))) {
         const [{ name, target, id, reason }] = amounts
-        const counts = amounts.map(amountOf)
+        const counts = amounts.map(amountIn)
         const rows = rowsOf({ counter: { definition: { name, sql: target } }, id: plainId(id) }, amounts.length)
         const message = `dropped the counts for ${rows}, which were set aside 30 days ago: ${reason}`
-        const size = counts.reduce((sum, { amount }) => sum + Math.abs(amount), 0)
+        const size = amounts.reduce((sum, { amount }) => sum + Math.abs(Number(amount)), 0)
         this.#lose(size, new HotlaneError('COUNTS_LOST', message, { counts }))
       }
     }
@@ -170,7 +173,7 @@ export class RefusedAmounts implements RefusedStore {
 
   #transact(counter: SqlCounter, listed: Kept[], selection: Selection, options: JobOptions): Promise<Tally> {
     const state = this.#owner.stateOf(counter.definition.sql!)
-    const partOf = (kept: Kept): Delta => (selection.retrying ? kept.retrying : kept.amount)
+    const partOf = (kept: Kept): Count => (selection.retrying ? kept.retrying : kept.amount)
     const writeOf = (kept: Kept): Write => newWrite(counter, plainId(kept.id), undefined, partOf(kept))
     return this.#owner.write(state, async ({ own, refused }) => {
       const job = new TableJob(this.#context, own, state, options)
@@ -247,7 +250,9 @@ function judge(held: Kept[], writes: Write[], unasked: boolean): { tally: Tally;
       tally.moving ||= verdict === POSTPONED
     } else {
       const refused = shortfall && shortfall.fate !== 'dropped' ? shortfall : undefined
-      const amount = plus(plus(kept.amount, -delta), refused?.amount ?? 0)
+      // A meter's row takes all of a tally or none of it.
+      const rest = typeof delta === 'object' ? 0 : merge(kept.amount, negate(delta))
+      const amount = merge(rest, refused?.amount ?? 0)
       const isUntouched = amount === kept.amount && refused?.fate === 'retried'
       const retrying = isUntouched ? kept.retrying : unasked && refused?.fate === 'retried' ? refused.amount : 0
       const reason = refused?.why ?? kept.reason
@@ -260,8 +265,8 @@ function judge(held: Kept[], writes: Write[], unasked: boolean): { tally: Tally;
   return { tally, remainders }
 }
 
-function amountOf({ name, id, amount }: Kept): { kind: 'counter'; name: string; id: string; amount: number } {
-  return { kind: 'counter', name, id, amount: Number(amount) }
+function amountIn({ name, target, id, amount }: Kept): Amount {
+  return amountOf({ definition: { name, sql: target } }, id, amount)
 }
 
 function byCounter(amounts: Kept[]): Iterable<Kept[]> {

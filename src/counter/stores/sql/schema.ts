@@ -5,6 +5,8 @@ import type { Dialect, Target } from '../../../sql/shared/target.js'
 export const FORMAT = 1
 /** That of a row in the table of refused amounts. Each row has its own, so releases that lack the table share the others. */
 export const REFUSED_FORMAT = 1
+/** That of a meter's row there. Its `amount` counts adds, and their tally is in `target`. */
+export const REFUSED_METER_FORMAT = 2
 /** The writer of the one row that holds the format in `seq`, and the incarnation in `outcome`. */
 export const HEADER = 'hotlane'
 

@@ -1,16 +1,17 @@
 import type { PlainId } from '../../../base/count.js'
 import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError, messageOf } from '../../../base/errors.js'
+import { isMeter } from '../../../base/meter-rows.js'
 import type { Batch } from '../../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../../delivery/destination.js'
 import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import type { Database } from '../../../sql/database.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
-import type { SqlColumn } from '../../shared/definition.js'
+import type { SqlTarget } from '../../shared/definition.js'
 import type { SqlStats } from '../../shared/types.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
-import type { Page, Reading } from '../store.js'
+import type { Page, Reading, RowReading } from '../store.js'
 import type { TransactionSize } from './batch-size.js'
 import { Catalog } from './catalog.js'
 import { OwnTables, SQL_PARTITION } from './own-tables.js'
@@ -45,7 +46,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   readonly #partitions = new Map<number, { node: Node; state: TableState }>()
   /** The partition of each table, by its name and that of its id; and the same by counter, which is asked for each count. */
   readonly #tables = new Map<string, number>()
-  readonly #homes = new WeakMap<SqlColumn, number>()
+  readonly #homes = new WeakMap<SqlTarget, number>()
   readonly #figures = { transactions: 0, rollbacks: 0, handedBack: 0 }
   #pruneAt = -Infinity
 
@@ -128,6 +129,11 @@ export class SqlCounterStore implements Destination, JournalStore {
     return this.#read((deadline) => this.#totals.read(counter, ids, chain, deadline))
   }
 
+  readRow(meter: CounterKeys, id: string, writer: string): Promise<RowReading> {
+    const chain = { writer, partition: this.partitionOf(meter) }
+    return this.#read((deadline) => this.#totals.readRow(meter, id, chain, deadline))
+  }
+
   scanRows(counter: CounterKeys, after: string | undefined): Promise<Page<[string, string | null]>> {
     const [{ catalog }, given] = [this.#context, counter.definition.sql!]
     return this.#read(() =>
@@ -136,7 +142,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   }
 
   /** Resolves once the database answers, and rejects if it cannot take one of these counters. */
-  async ready(columns: SqlColumn[]): Promise<void> {
+  async ready(columns: SqlTarget[]): Promise<void> {
     const { catalog, clock } = this.#context
     await this.#database.connected()
     catalog.forget()
@@ -163,17 +169,18 @@ export class SqlCounterStore implements Destination, JournalStore {
     this.refused.close()
   }
 
-  #homeOf(given: SqlColumn): number {
+  #homeOf(given: SqlTarget): number {
     let partition = this.#homes.get(given)
     if (partition !== undefined) return partition
-    const table = JSON.stringify([given.table, given.id ?? 'id'])
+    // Two meters may give one column different roles or decimals, so each has a partition to itself.
+    const table = JSON.stringify(isMeter(given) ? given : [given.table, given.id ?? 'id'])
     partition = this.#tables.get(table) ?? SQL_PARTITION + this.#tables.size + 1
     this.#tables.set(table, partition)
     this.#homes.set(given, partition)
     return partition
   }
 
-  #stateOf(given: SqlColumn): TableState {
+  #stateOf(given: SqlTarget): TableState {
     return this.#partition(this.#homeOf(given)).state
   }
 

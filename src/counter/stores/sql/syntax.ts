@@ -1,15 +1,12 @@
 // What the store needs of a dialect. Names come quoted; ids, as `keyOf` spells them, do not.
 import type { Delta } from '../../../base/count.js'
-import type { IdKind, Key } from './ids.js'
+import type { Key, KeyColumn } from './ids.js'
 
-/** A table of the application, and the column by which its rows are found. */
+/** A table of the application, and the columns by which its rows are found. A counter has one. */
 export interface Table {
   readonly name: string
-  readonly id: string
-  readonly idKind: IdKind
-  /** What an id is cast to, so that it compares as the column's own values do. */
-  readonly idType: string
-  /** A unique index on the id alone. */
+  readonly key: KeyColumn[]
+  /** A unique index on just those columns. */
   readonly idIndex: string | undefined
   /** Whether the catalogue proves that one id is one row. It cannot for a view, or a table that others inherit. */
   readonly unique: boolean
@@ -19,6 +16,14 @@ export interface Column {
   readonly name: string
   /** What a delta is cast to. */
   readonly deltaType: string
+  /** Its values are given and read in units of this decimal place. */
+  readonly decimals?: number
+  /** It takes the greater of its value and an amount, and not their sum. */
+  readonly rises?: boolean
+  /** For a timestamp, whose values are epoch milliseconds: the least difference that it keeps. */
+  readonly stepMs?: number | undefined
+  /** An INSERT must name it. */
+  readonly required?: boolean
 }
 
 /** For each column, an amount for each id. Undefined leaves that value as it is. */
@@ -53,21 +58,23 @@ export interface Syntax {
   /** The same, with assignments. `offered` gives the value that the INSERT had for a column. */
   merge(key: string, assignments: (offered: (column: string) => string) => string): string
 
-  /** The column of `t` as text, without the zeros that its type may put around an integer. */
+  /** The column of `t` as an integer in text, without the zeros that its type may put around an integer. */
   total(column: Column): string
   /** Gives for each row that exists: the place of its id from 1, the row's own id, and its columns, all as text. */
   select(table: Table, ids: Key[], columns: Column[]): string
   /** The same for the rows that it locks: those that are free, or with `waitMs` those that come free in that time. */
   lock(table: Table, ids: Key[], columns: Column[], waitMs?: number): string
-  /** Adds, taking NULL for 0. */
+  /** Adds, taking NULL for 0; or raises. */
   update(table: Table, ids: Key[], amounts: Amounts): string
-  /** Takes undefined for 0. */
+  /** Every id has an amount for every column. */
   insert(table: Table, ids: Key[], amounts: Amounts): string
   /**
    * An `update` that needs no reading back, since it matches no row unless the table has nothing that could alter it.
    * Undefined where that is not worth a try before the rows are locked.
    */
   readonly updateIfPlain: Syntax['update'] | undefined
+  /** The same for an `insert` that updates the rows which exist. */
+  readonly upsertIfPlain: Syntax['update'] | undefined
   /** A write that carries on past rows that fail, and may leave anything in them. It is for finding those, and must be undone. */
   lenient(method: 'update' | 'insert', table: Table, ids: Key[], amounts: Amounts): string
 }

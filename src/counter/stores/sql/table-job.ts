@@ -1,14 +1,15 @@
 import { show } from '../../../base/check.js'
-import { type Delta, plus } from '../../../base/count.js'
+import type { Delta } from '../../../base/count.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
 import { Answer } from '../../../delivery/batch.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
 import { DEFAULT_DEDUPE_MS } from '../../shared/definition.js'
 import type { Catalog } from './catalog.js'
-import type { Entry } from './draft.js'
-import { ID_KINDS, type Key, keyOf } from './ids.js'
+import { combine, type Entry } from './draft.js'
+import { type Key, misfitOf, rowKeyOf } from './ids.js'
 import type { Shape } from './inspect.js'
+import { inUtc } from './mysql.js'
 import type { OwnTables } from './own-tables.js'
 import type { Wait } from './row-waits.js'
 import { Steps } from './steps.js'
@@ -16,6 +17,7 @@ import type { Amounts, Column } from './syntax.js'
 import { RowLocker } from './table-rows.js'
 import type { Care, TableState } from './table-state.js'
 import { Surprise, TableWrites, type Trouble } from './table-writes.js'
+import { byColumns, valuesOf } from './values.js'
 import { eventOf, refuse, type SqlCounter, type Write } from './write.js'
 
 /** What outlasts a transaction. */
@@ -34,11 +36,11 @@ export interface JobOptions {
   insistent?: boolean
 }
 
-/** The writes that need the server, with the key of each and the place of its column. */
+/** The writes that need the server, with the key of each and the places of its columns. */
 interface Sorted {
   shape: Shape
   columns: Column[]
-  writes: { write: Write; key: Key; column: number }[]
+  writes: (Pick<Entry, 'write' | 'columns' | 'amounts'> & { key: Key })[]
   /** The place of each key among them all. */
   places: Map<Key, number>
 }
@@ -85,6 +87,11 @@ export class TableJob {
     for (const { counter } of writes) {
       if (!this.#shapes.has(counter)) this.#shapes.set(counter, await this.#shapeOf(counter, writes, startedAt))
     }
+    const isZoned = [...this.#shapes.values()].some((shape) => !(shape instanceof HotlaneError) && shape.zoned)
+    return isZoned ? inUtc(this.#own.link, () => this.#persist(transaction)) : this.#persist(transaction)
+  }
+
+  async #persist<T>(transaction: () => Promise<T>): Promise<T> {
     for (;;) {
       this.#step = undefined
       try {
@@ -116,9 +123,11 @@ export class TableJob {
     try {
       const shape = await catalog.shapeOf(link, given)
       const misfits = (write: Write): boolean =>
-        write.counter === counter && keyOf(write.id, shape.table.idKind) === undefined
+        write.counter === counter && (write.key = rowKeyOf(write.id, shape)) === undefined
       // A migration may have changed the type, so no count is refused on old knowledge.
-      return writes.some(misfits) ? await catalog.shapeOf(link, given, startedAt) : shape
+      if (!writes.some(misfits)) return shape
+      for (const write of writes) if (write.counter === counter) write.key = undefined
+      return await catalog.shapeOf(link, given, startedAt)
     } catch (error) {
       if (!hasCode(error, 'STORE_REJECTED') || !link.open) throw error
       return holdUp(counter, error)
@@ -128,6 +137,7 @@ export class TableJob {
   /** Gives a verdict to the writes that need no server for it. Undefined if that leaves none. */
   #sort(writes: Write[]): Sorted | undefined {
     let sorted: Sorted | undefined
+    const placesIn = new Map<Shape, number[]>()
     for (const write of writes) {
       const shape = this.#shapes.get(write.counter)!
       write.verdict = write.shortfall = undefined
@@ -135,16 +145,21 @@ export class TableJob {
         write.verdict = shape
         continue
       }
-      const key = keyOf(write.id, shape.table.idKind)
+      const key = write.key ?? rowKeyOf(write.id, shape)
       if (key === undefined) {
-        refuse(write, { why: `it is not ${ID_KINDS[shape.table.idKind]}`, fate: 'kept' })
+        refuse(write, { why: misfitOf(write.id, shape), fate: 'kept' })
         continue
       }
       sorted ??= { shape, columns: [], writes: [], places: new Map() }
-      let column = sorted.columns.findIndex(({ name }) => name === shape.column.name)
-      if (column < 0) column = sorted.columns.push(shape.column) - 1
+      if (!placesIn.has(shape)) placesIn.set(shape, placeColumns(shape.columns, sorted.columns))
       if (!sorted.places.has(key)) sorted.places.set(key, sorted.places.size)
-      sorted.writes.push({ write, key, column })
+      let columns = placesIn.get(shape)!
+      let amounts = typeof write.delta === 'object' ? valuesOf(write.delta, shape.columns) : undefined
+      if (amounts?.includes(undefined)) {
+        columns = columns.filter((_, i) => amounts![i] !== undefined)
+        amounts = amounts.filter((amount) => amount !== undefined)
+      }
+      sorted.writes.push({ write, key, columns, amounts })
     }
     return sorted
   }
@@ -154,17 +169,26 @@ export class TableJob {
     const [{ link, syntax }, { clock }] = [this.#own, this.#context]
     this.#step = 'adding'
     const deltas = columns.map((): (Delta | undefined)[] => [])
-    for (const { write, key, column } of writes) {
+    for (const { write, key, columns: own, amounts } of writes) {
       const place = places.get(key)!
-      deltas[column][place] = plus(deltas[column][place] ?? 0, write.delta)
+      own.forEach((column, i) => {
+        deltas[column][place] = combine(columns[column], deltas[column][place], amounts?.[i] ?? (write.delta as Delta))
+      })
       write.verdict = Answer.YES
     }
-    const amounts: Amounts = new Map(columns.map((column, i) => [column, deltas[i]]))
-    const update = syntax.bounded(syntax.updateIfPlain!(shape.table, [...places.keys()], amounts), this.limitMs, true)
+    const [keys, all] = [[...places.keys()], new Map(columns.map((column, i) => [column, deltas[i]])) as Amounts]
+    // A meter's rows are new in every period, and a counter's seldom are.
+    const upserts = writes.every(({ write, amounts }) => amounts && write.counter.definition.sql!.missing === 'insert')
+    const statements = upserts
+      ? byColumns(keys, all).map((group) => syntax.upsertIfPlain!(shape.table, ...group))
+      : [syntax.updateIfPlain!(shape.table, keys, all)]
     const startedAt = clock.now()
-    const results = await link.query([update, ...syntax.checkNow].join('; '))
+    const results = await link.query(
+      [syntax.bounded(statements.join('; '), this.limitMs, true), ...syntax.checkNow].join('; '),
+    )
     this.slowestMs = clock.now() - startedAt
-    if (results.at(-1 - syntax.checkNow.length)!.affected !== places.size) throw new Surprise()
+    const written = results.slice(0, results.length - syntax.checkNow.length).slice(-statements.length)
+    if (written.reduce((rows, { affected }) => rows + affected, 0) !== places.size) throw new Surprise()
   }
 
   async #lockAndWrite({ shape: { table, filtered }, columns, writes, places }: Sorted, nowMs: number): Promise<void> {
@@ -188,9 +212,9 @@ export class TableJob {
       else state.waits.wasFree(key)
       if (!insistent) row.barred ??= state.restingVerdict(row.key)
     }
-    const entries = inOrder(writes).map(({ write, key, column }): Entry => {
+    const entries = inOrder(writes).map(({ write, key, columns, amounts }): Entry => {
       write.rowId = rows.get(key)!.ownId
-      return { write, row: rows.get(key)!, column, event: eventOf(write, prefix) }
+      return { write, row: rows.get(key)!, columns, amounts, event: eventOf(write, prefix) }
     })
     // An event is of one row, so whoever holds that row is the only one to write its fingerprint.
     const fingerprints = entries.flatMap(({ event }) => event ?? [])
@@ -238,6 +262,14 @@ export class TableJob {
     const filtered = [...this.#shapes.values()].some((shape) => !(shape instanceof HotlaneError) && shape.filtered)
     return isRefusal(error, 'data') || (filtered && isRefusal(error, 'locked'))
   }
+}
+
+/** The place of each among `all`, which gains those that it lacks. */
+function placeColumns(columns: Column[], all: Column[]): number[] {
+  return columns.map((column) => {
+    const place = all.findIndex(({ name }) => name === column.name)
+    return place < 0 ? all.push(column) - 1 : place
+  })
 }
 
 /** Counts have no order among themselves, so those that may make a row go ahead of those that need it. */

@@ -1,6 +1,7 @@
 import type { Clock } from '../../../base/clock.js'
 import { type Delta, parseDelta, plus } from '../../../base/count.js'
 import { HotlaneError } from '../../../base/errors.js'
+import { Tally, type Values } from '../../../base/tally.js'
 import { Answer } from '../../../delivery/batch.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
 import { type Change, Draft, type Entry, type Verdict } from './draft.js'
@@ -98,7 +99,7 @@ export class TableWrites {
       for (const { row } of entries) row.barred ??= this.#moved ? POSTPONED : 'busy'
     }
     if (entries.length === 1 && steps.isolating) return this.#alone(entries[0])
-    const draft = new Draft(entries, this.#round.events)
+    const draft = this.#draft(entries)
     const trouble = await this.#together(draft)
     if (trouble) await this.#search(entries, trouble)
     else if (draft.later.length > 0) await this.#settle(draft.later)
@@ -111,7 +112,7 @@ export class TableWrites {
   /** The writes of one row stay in their order. */
   async #search(entries: Entry[], trouble: Trouble): Promise<void> {
     this.#round.state.needed('isolating')
-    if (trouble instanceof Refusal) await this.#checkTable(entries[0].column)
+    if (trouble instanceof Refusal) await this.#checkTable(entries[0].columns[0])
     const rows = [...byRow(entries).values()]
     if (rows.length === 1) return this.#settleEach(piecesOf(entries, this.#wasSlow(trouble) ? SLOW_PIECES : 2))
     const maySift = !this.#sifted && rows.length >= SIFT_FROM && !isRefusal(trouble, 'too large', 'locked', 'conflict')
@@ -136,7 +137,7 @@ export class TableWrites {
   async #sift(entries: Entry[]): Promise<Set<Row>> {
     this.#sifted = true
     const suspects = new Set<Row>()
-    for (const change of new Draft(entries, this.#round.events).changes) {
+    for (const change of this.#draft(entries).changes) {
       const effect = await this.#run(change, 'lenient')
       if (effect instanceof Refusal) break
       for (const row of differing(change, effect)) suspects.add(row)
@@ -169,9 +170,9 @@ export class TableWrites {
 
   /** The row is read before the statement too, since another row's trigger may have changed it. */
   async #alone(entry: Entry, isFresh: boolean = false): Promise<void> {
-    const { clock, steps, state, events } = this.#round
-    const { row, column } = entry
-    const { verdicts, changes } = new Draft([entry], events)
+    const { clock, steps, state } = this.#round
+    const { row, columns } = entry
+    const { verdicts, changes } = this.#draft([entry])
     if (changes.length === 0) return this.#give(entry, verdicts[0][1])
     const startedAt = clock.now()
     const effect = await this.#run(changes[0], 'alone')
@@ -182,12 +183,14 @@ export class TableWrites {
       steps.undo()
       return this.#give(entry, (row.barred = DOUBLE))
     }
-    if (!isFresh && before.at(0)?.[column] !== row.values?.[column]) {
+    if (!isFresh && columns.some((column) => before.at(0)?.[column] !== row.values?.[column])) {
       steps.undo()
       row.values = before.at(0)
       return this.#alone(entry, true)
     }
-    await this.#believe(entry, verdicts[0][1], changes[0].expected[column][0]!, effect.affected, after.at(0))
+    const expected = columns.map((column) => changes[0].expected[column]?.[0])
+    if (entry.amounts) return this.#believeRow(entry, expected, effect.affected, after.at(0))
+    await this.#believe(entry, verdicts[0][1], expected[0]!, effect.affected, after.at(0))
   }
 
   /** Judges one write by what its row holds now. A trigger may have had effects, so what it altered is never repeated. */
@@ -198,7 +201,11 @@ export class TableWrites {
     affected: number,
     after: Value[] | undefined,
   ): Promise<void> {
-    const { write, row, column } = entry
+    const {
+      write,
+      row,
+      columns: [column],
+    } = entry
     const { action } = write
     const was = row.values?.[column] ?? 0
     // A row may take its amount and then go out of sight, as when a trigger deletes it at 0.
@@ -218,11 +225,33 @@ export class TableWrites {
     write.shortfall = { ...ALTERED, amount: plus(expected, -holds) }
   }
 
+  /** The same for a meter's write. `expected` has no value for a column that was to stay as it is. */
+  async #believeRow(entry: Entry, expected: Values, affected: number, after: Value[] | undefined): Promise<void> {
+    const { write, row, columns } = entry
+    const tally = write.delta as Tally
+    const before = row.values
+    await this.#keep()
+    row.values = after
+    const isShort = (column: number, i: number): boolean => expected[i] !== undefined && after?.[column] !== expected[i]
+    if (after ? !columns.some(isShort) : affected > 0) return this.#give(entry, Answer.YES)
+    this.#round.state.needed('isolating')
+    if (affected === 0 && columns.every((column) => after?.[column] === before?.[column]))
+      return this.#give(entry, SKIPPED)
+    this.#give(entry, Answer.YES)
+    const lacking = tally.values.map((value, place) => {
+      // A meter has its transaction to itself, so its columns have their own places there.
+      const i = columns.indexOf(place)
+      if (i < 0 || !isShort(columns[i], i)) return undefined
+      return place < tally.sums ? plus(expected[i]!, -(after?.[columns[i]] ?? 0)) : value
+    })
+    write.shortfall = { ...ALTERED, amount: new Tally(tally.adds, tally.sums, lacking) }
+  }
+
   async #blame(entry: Entry, failure: Refusal, tookMs: number): Promise<void> {
     const { state } = this.#round
-    const { write, row, column } = entry
+    const { write, row, columns } = entry
     state.needed('isolating')
-    await this.#checkTable(column)
+    await this.#checkTable(columns[0])
     if (isRefusal(failure, 'locked', 'conflict') || (await this.#wasRaced(row, failure))) {
       this.#blocked = true
       if (this.#wasSlow(failure)) state.rest(row.key, tookMs / 4, 'busy')
@@ -236,7 +265,7 @@ export class TableWrites {
       return this.#give(entry, row.barred)
     }
     const cause: Cause = { why: failure.reply, fate: 'retried' }
-    const left = write.action ? 0 : await this.#fit(entry)
+    const left = write.action || entry.amounts ? write.delta : await this.#fit(entry)
     if (write.action || left !== 0) refuse(write, cause, left)
     else this.#give(entry, Answer.YES)
   }
@@ -249,16 +278,16 @@ export class TableWrites {
     return !(results instanceof Refusal) && results[0].rows.length > 0
   }
 
-  /** Applies as much of a refused sum as its row takes, as single clicks would have. Resolves to what is left. */
+  /** Applies as much of a counter's refused sum as its row takes, as single clicks would have. Resolves to what is left. */
   async #fit({ write, ...entry }: Entry): Promise<Delta> {
-    const sign = write.delta < 0 ? -1n : 1n
-    let left = write.delta
+    let left = write.delta as Delta
+    const sign = left < 0 ? -1n : 1n
     /** The least size that the row, as it stands, is known to refuse. */
     let refused = sign * BigInt(left)
     // Most rows that refuse are at their end already, which one click shows.
     for (let size = 1n, probes = 0; refused > 1n && probes < MAX_PROBES; size = refused / 2n, probes++) {
       const delta = parseDelta(String(sign * size))!
-      const trouble = await this.#together(new Draft([{ ...entry, write: { ...write, delta } }], this.#round.events))
+      const trouble = await this.#together(this.#draft([{ ...entry, write: { ...write, delta } }]))
       if (trouble && this.#wasSlow(trouble)) break
       refused = trouble ? size : refused - size
       if (!trouble) left = plus(left, -delta)
@@ -290,6 +319,10 @@ export class TableWrites {
     if (how !== 'alone' && this.#wasSlow(results)) this.#searchUntil += tookMs
     if (how === 'together' && isRefusal(results, 'too large')) this.#timedOutMs = tookMs
     return results
+  }
+
+  #draft(entries: Entry[]): Draft {
+    return new Draft(entries, this.#round.events, this.#round.columns)
   }
 
   async #keep(): Promise<void> {

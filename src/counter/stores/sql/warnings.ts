@@ -1,6 +1,7 @@
 // What works in a counter's table, but may be regretted.
 import { show } from '../../../base/check.js'
 import type { Link } from '../../../sql/link.js'
+import { namesOf, where } from './fitness.js'
 import { type Shape, syntaxOf } from './inspect.js'
 
 export interface Warning {
@@ -13,7 +14,7 @@ export interface Warning {
 /** A column that has used more than this share of its range is near its end. */
 const NEAR_END = 1 / 2
 
-export function* warningsOf({ given, table, column, filtered }: Shape): Iterable<Warning> {
+export function* warningsOf({ given, table, columns, filtered }: Shape): Iterable<Warning> {
   if (!table.unique) {
     yield {
       check: 'unique id',
@@ -22,11 +23,12 @@ export function* warningsOf({ given, table, column, filtered }: Shape): Iterable
       remedy: 'see that it shows each id once, and that an index finds it',
     }
   }
-  if (column.indexes.length > 0) {
+  for (const [i, column] of columns.entries()) {
+    if (column.indexes.length === 0) continue
     const indexes = column.indexes.map(show).join(', ')
     yield {
       check: 'indexed total',
-      finding: `the column ${show(given.column)} of ${show(given.table)} is indexed (${indexes})`,
+      finding: `${where(given, namesOf(given).values[i])} is indexed (${indexes})`,
       risk: 'cheap flushes: each flush of a row writes to its indexes too',
       remedy: 'drop the index unless a query needs it, or raise flushInterval',
     }
@@ -41,13 +43,15 @@ export function* warningsOf({ given, table, column, filtered }: Shape): Iterable
   }
 }
 
-/** It reads the whole column if that is narrower than 64 bits. */
-export async function rangeWarningsOf(link: Link, { given, table, column }: Shape): Promise<Warning[]> {
-  const greatest = column.greatest!
-  if (greatest >= 2 ** 53) return []
-  const [[highest]] = await link.rows(syntaxOf(link).alone(`SELECT max(${column.name}) FROM ${table.name}`))
-  if (Number(highest) <= greatest * NEAR_END) return []
-  const where = `the column ${show(given.column)} of ${show(given.table)}`
-  const finding = `${where} is ${column.type}, and has reached ${highest} of ${greatest}`
-  return [{ check: 'range', finding, risk: 'counts past its end are refused', remedy: 'make it bigint' }]
+/** It reads the whole of each integer column that is narrower than 64 bits. */
+export async function rangeWarningsOf(link: Link, { given, table, columns }: Shape): Promise<Warning[]> {
+  const warnings: Warning[] = []
+  for (const [i, { name, type, greatest = Infinity }] of columns.entries()) {
+    if (greatest >= 2 ** 53) continue
+    const [[highest]] = await link.rows(syntaxOf(link).alone(`SELECT max(${name}) FROM ${table.name}`))
+    if (Number(highest) <= greatest * NEAR_END) continue
+    const finding = `${where(given, namesOf(given).values[i])} is ${type}, and has reached ${highest} of ${greatest}`
+    warnings.push({ check: 'range', finding, risk: 'counts past its end are refused', remedy: 'make it bigint' })
+  }
+  return warnings
 }

@@ -3,8 +3,11 @@ import { hash } from 'node:crypto'
 import { show } from '../../../base/check.js'
 import { type Delta, type PlainId, plus } from '../../../base/count.js'
 import { HotlaneError, invariant } from '../../../base/errors.js'
+import { isMeter, partsOf } from '../../../base/meter-rows.js'
+import type { Count } from '../../../base/tally.js'
 import { type Action, Answer, type Batch } from '../../../delivery/batch.js'
 import type { CounterKeys } from '../keys.js'
+import type { Key } from './ids.js'
 
 /** What the writer needs of a counter. One whose amounts are retried may be known only from the database. */
 export type SqlCounter = Pick<CounterKeys, 'definition'>
@@ -21,7 +24,7 @@ export interface Cause {
 }
 
 export interface Shortfall extends Cause {
-  readonly amount: Delta
+  readonly amount: Count
 }
 
 export interface Write {
@@ -29,7 +32,7 @@ export interface Write {
   readonly id: PlainId
   /** Undefined for a count, which has a `delta` at a `place` in a `part` of the batch. */
   readonly action: Action | undefined
-  readonly delta: Delta
+  readonly delta: Count
   readonly part: number
   readonly place: number
   /** Text that starts with an `Answer`, or why it is handed back. */
@@ -37,6 +40,8 @@ export interface Write {
   shortfall: Shortfall | undefined
   /** Its row's id in one spelling, whichever the write has. Only a write whose row was looked up has this. */
   rowId: string | undefined
+  /** Its id as it is sent, if that has been worked out. */
+  key: Key | undefined
 }
 
 /** Hands back a write for which the transaction had no time left. Nothing is wrong with its row, so it is due at once. */
@@ -49,11 +54,22 @@ export function newWrite(
   counter: SqlCounter,
   id: PlainId,
   action: Action | undefined,
-  delta: Delta,
+  delta: Count,
   part: number = 0,
   place: number = 0,
 ): Write {
-  return { counter, id, action, delta, part, place, verdict: undefined, shortfall: undefined, rowId: undefined }
+  return {
+    counter,
+    id,
+    action,
+    delta,
+    part,
+    place,
+    verdict: undefined,
+    shortfall: undefined,
+    rowId: undefined,
+    key: undefined,
+  }
 }
 
 /** Counts first, as they are applied. One of 0 has left the batch. */
@@ -70,10 +86,10 @@ export function writesOf({ parts, commands }: Batch<CounterKeys>): Write[] {
   return writes
 }
 
-/** Its answer, and the value that it leaves if it takes effect. Null stands for NULL, and for no row. */
+/** For a counter's write: its answer, and the value that it leaves if it takes effect. Null stands for NULL, and for no row. */
 export function effectOf({ action, delta }: Write, value: Delta | null): [answer: string, next?: Delta] {
   const total = value ?? 0
-  if (!action) return [Answer.YES, plus(total, delta)]
+  if (!action) return [Answer.YES, plus(total, delta as Delta)]
   if (action.kind === 'once') return [Answer.YES, plus(total, action.by)]
   if (action.kind === 'put') return action.ifAbsent && value !== null ? [Answer.NO] : [Answer.YES, action.value]
   if (action.kind === 'remove') return [`${Answer.YES}1`, 0]
@@ -91,15 +107,16 @@ export function eventOf({ counter, action }: Write, prefix: string): string | un
 }
 
 /** An awaited write is rejected, and never lands later. A count meets the fate that its cause has. */
-export function refuse(write: Write, { why, fate }: Cause, amount: Delta = write.delta): void {
+export function refuse(write: Write, { why, fate }: Cause, amount: Count = write.delta): void {
   write.verdict = write.action ? `${Answer.REFUSED}${rowOf(write)}: ${why}` : Answer.YES
   write.shortfall = write.action ? undefined : { why, fate, amount }
 }
 
 /** Names a row in a message. */
 export function rowOf({ counter, id }: Pick<Write, 'counter' | 'id'>): string {
-  const { table, column } = counter.definition.sql!
-  return `id ${show(id)} of ${show(`${table}.${column}`)}`
+  const given = counter.definition.sql!
+  if (!isMeter(given)) return `id ${show(id)} of ${show(`${given.table}.${given.column}`)}`
+  return `the row (${partsOf(id).map(show).join(', ')}) of ${show(given.table)}`
 }
 
 /** The same for the first of several. */
