@@ -1,18 +1,19 @@
-// Calls that are awaited, beside what one would write with ioredis.
+// Calls that are awaited, beside what one would write with ioredis or node-redis.
 import assert from 'node:assert/strict'
-import { Worker } from 'node:worker_threads'
+import { createClient } from '@redis/client'
 import { createEngine } from '../../dist/index.js'
+import { startCluster } from '../../test/support/cluster.js'
 import { zipf } from '../../test/support/random.js'
 import { sumOfKeys } from './flush/measure.js'
 
 const ids = Int32Array.from({ length: 65_536 }, zipf(10_000))
 const CALLS_EACH = 16
 /** V8 optimises code that runs once for each round trip only after thousands of them. */
-const WARM_UP_ROUNDS = { 1: 600, 256: 20, 1000: 4 }
+const WARM_UP_ROUNDS = { 1: 600, 8: 200, 256: 20, 1000: 4 }
 const IDLE_IDS = 500_000
 const DEDUPE = `if redis.call('SET', KEYS[2], 1, 'NX', 'EX', 86400) then return redis.call('INCRBY', KEYS[1], ARGV[1]) end`
 
-/** A process runs one case. */
+/** A process runs one case. This is its engine or client. */
 let engine
 
 const usedMemory = async ({ client }) => Number(/used_memory:(\d+)/.exec(await client.info('memory'))[1])
@@ -28,7 +29,7 @@ const inFlight =
     }
     const round = () => Promise.all(Array.from({ length: callers }, caller))
     for (let i = 0; i < WARM_UP_ROUNDS[callers]; i++) await round()
-    const verify = async () => assert.equal(await sumOfKeys([redis], 'likes:*'), totalAfter(calls))
+    const verify = async () => assert.equal(await sumOfKeys(redis.nodes ?? [redis], 'likes:*'), totalAfter(calls))
     return time(round, { ops: callers * CALLS_EACH, verify }).finally(() => engine?.close())
   }
 
@@ -59,18 +60,33 @@ const tryIncr = (likes, id) => likes.tryIncr(id, 1, { max: 1e9 })
 const get = (likes, id) => likes.get(id)
 const record = (likes, id, n) => likes.record({ eventId: `event-${n}`, id })
 
-/** The floor for any library that does its I/O on another thread. Calls leave as hotlane's do: each tick's, by 128. */
-const relayed = (way) => (redis) => {
-  const worker = new Worker(new URL('atomic/relay.js', import.meta.url), { workerData: { url: redis.url, way } })
-  const [outgoing, callers] = [[], []]
-  const send = () => outgoing.length > 0 && worker.postMessage(outgoing.splice(0))
-  worker.on('message', (totals) => callers.splice(0, totals.length).forEach((resolve, i) => resolve(totals[i])))
-  return (id) => {
-    if (outgoing.push(id) === 1) process.nextTick(send)
-    else if (outgoing.length === 128) send()
-    return new Promise((resolve) => callers.push(resolve))
-  }
+async function nodeRedis({ url }) {
+  const client = (engine = await createClient({ url }).connect())
+  return (id) => client.incr(`likes:${id}`)
 }
+
+async function nodeRedisDedupe({ url }) {
+  const client = (engine = await createClient({ url }).connect())
+  const sha = await client.scriptLoad(DEDUPE)
+  return (id, n) => client.evalSha(sha, { keys: [`likes:${id}`, `seen:${id}:event-${n}`], arguments: ['1'] })
+}
+
+const onCluster = (callers, open) => async (context) => {
+  const cluster = await startCluster()
+  const redis = { url: cluster.target, client: cluster.client, nodes: cluster.nodes }
+  // A thread's first write to a slot takes two round trips.
+  const warm = async (each) => {
+    const write = await open(each)
+    for (let round = 0; round < 2; round++) await Promise.all([...new Set(ids)].map((id) => write(id)))
+    return write
+  }
+  const extra = 2 * new Set(ids).size
+  return inFlight(callers, warm, (calls) => calls + extra)({ ...context, redis }).finally(() => cluster.stop())
+}
+const clusterIncr =
+  ({ client }) =>
+  (id) =>
+    client.incr(`likes:${id}`)
 
 function incr(redis) {
   const client = redis.connect({ enableAutoPipelining: true })
@@ -100,32 +116,37 @@ const memoryPerEvent =
 export const cases = {
   'incrNow, 256 in flight': inFlight(256, calling(incrNow)),
   'INCR, auto-pipelined, 256 in flight': inFlight(256, incr),
-  'a marker through a bare worker, 256 in flight': inFlight(256, relayed('marked')),
+  'INCR, node-redis, 256 in flight': inFlight(256, nodeRedis),
+  'incrNow, 8 in flight': inFlight(8, calling(incrNow)),
+  'INCR, 8 in flight': inFlight(8, (redis) => (id) => redis.client.incr(`likes:${id}`)),
   'incrNow, one at a time': inFlight(1, calling(incrNow)),
   'incrNow, one at a time, 500,000 idle ids': inFlight(1, calling(incrNow, IDLE_IDS)),
   'tryIncr, one at a time': inFlight(1, calling(tryIncr)),
   'INCR, one at a time': inFlight(1, (redis) => (id) => redis.client.incr(`likes:${id}`)),
-  'INCR through a bare worker, one at a time': inFlight(1, relayed('plain')),
-  'a marker through a bare worker, one at a time': inFlight(1, relayed('marked')),
   'get, one at a time': reading(calling(get)),
   'GET, one at a time': reading((redis) => (id) => redis.client.get(`likes:${id}`)),
   'record, 1,000 in flight': inFlight(1000, calling(record)),
   'dedupe script, 1,000 in flight': inFlight(1000, dedupeScript),
-  'fingerprints through a bare worker, 1,000 in flight': inFlight(1000, relayed('deduped')),
+  'dedupe script, node-redis, 1,000 in flight': inFlight(1000, nodeRedisDedupe),
+  'Cluster: incrNow, one at a time': onCluster(1, calling(incrNow)),
+  'Cluster: INCR, one at a time': onCluster(1, clusterIncr),
+  'Cluster: incrNow, 256 in flight': onCluster(256, calling(incrNow)),
+  'Cluster: INCR, 256 in flight': onCluster(256, clusterIncr),
   'memory of record': memoryPerEvent(calling(record)),
   'memory of a key per event': memoryPerEvent(dedupeScript),
 }
 
 export const targets = [
-  { case: 'incrNow, 256 in flight', versus: 'INCR, auto-pipelined, 256 in flight', atLeast: 1.5 },
-  { case: 'a marker through a bare worker, 256 in flight', versus: 'INCR, auto-pipelined, 256 in flight' },
-  { case: 'incrNow, one at a time', versus: 'INCR, one at a time', atLeast: 0.6 },
-  { case: 'tryIncr, one at a time', versus: 'INCR, one at a time', atLeast: 0.6 },
-  { case: 'get, one at a time', versus: 'GET, one at a time', atLeast: 0.6 },
-  { case: 'INCR through a bare worker, one at a time', versus: 'INCR, one at a time' },
-  { case: 'a marker through a bare worker, one at a time', versus: 'INCR, one at a time' },
+  { case: 'incrNow, 256 in flight', versus: 'INCR, auto-pipelined, 256 in flight', atLeast: 1.2 },
+  { case: 'incrNow, 256 in flight', versus: 'INCR, node-redis, 256 in flight', atLeast: 1.2 },
+  { case: 'incrNow, 8 in flight', versus: 'INCR, 8 in flight', atLeast: 0.6 },
+  { case: 'incrNow, one at a time', versus: 'INCR, one at a time', atLeast: 0.8 },
+  { case: 'tryIncr, one at a time', versus: 'INCR, one at a time', atLeast: 0.8 },
+  { case: 'get, one at a time', versus: 'GET, one at a time', atLeast: 0.8 },
   { case: 'incrNow, one at a time, 500,000 idle ids', versus: 'incrNow, one at a time', atLeast: 0.9 },
   { case: 'record, 1,000 in flight', versus: 'dedupe script, 1,000 in flight', atLeast: 2 },
-  { case: 'fingerprints through a bare worker, 1,000 in flight', versus: 'dedupe script, 1,000 in flight' },
+  { case: 'record, 1,000 in flight', versus: 'dedupe script, node-redis, 1,000 in flight', atLeast: 2 },
+  { case: 'Cluster: incrNow, one at a time', versus: 'Cluster: INCR, one at a time' },
+  { case: 'Cluster: incrNow, 256 in flight', versus: 'Cluster: INCR, 256 in flight' },
   { case: 'memory of record', figure: 'bytesPerEvent', atMost: 60 },
 ]

@@ -1,6 +1,5 @@
 import type { Amount } from '../base/amounts.js'
 import type { PlainId } from '../base/count.js'
-import type { HotlaneError } from '../base/errors.js'
 import { meterAmountOf, type SqlMeter } from '../base/meter-rows.js'
 import type { Count } from '../base/tally.js'
 
@@ -12,9 +11,8 @@ export const HISTORY = -2
 export const PARKED = -3
 /** Enough for the slots of a Cluster, and after them for the tables of a database. */
 export const LAST_PARTITION = 1_000_000
-
-/** The first character of an answer to a command. A total, or for REFUSED the reason, may follow. */
-export const Answer = { YES: '+', NO: '-', SHARDED: '~', REFUSED: '!' } as const
+/** The partitions below this are those of a store of keys. */
+export const SLOT_PARTITIONS = 16_384
 
 /** What delivery knows of a counter. Its destination knows more. */
 export interface CounterInfo {
@@ -30,6 +28,8 @@ export interface CounterInfo {
   /** Until that ends, `definition` and all that follows from it are provisional, and its counts are `PARKED`. */
   readonly awaitsDefinition?: boolean
   readonly shards: number
+  /** How many of the destination's keys one count writes, if more than one. */
+  readonly keysPerCount?: number
   /** Whether its history is a delivery of its own, as `HISTORY`. Its totals then have no minute. */
   readonly historyApart?: boolean
   /** The minute of the group that a count of this minute joins. */
@@ -57,28 +57,11 @@ export interface Part<C = CounterInfo> extends Group<C> {
   readonly deltas: Count[]
 }
 
-export type Action =
-  | { kind: 'incr'; by: number; bounds?: [min: number, max: number] }
-  | { kind: 'once'; by: number; fingerprint: string }
-  | { kind: 'put'; value: number; ifAbsent: boolean }
-  | { kind: 'remove' }
-  | { kind: 'declare' }
-  /** Takes the id off the boards of all windows. */
-  | { kind: 'unrank' }
-
-/** A write that somebody waits for. It travels in a batch, and so is applied at most once. */
-export interface Command<C = CounterInfo> extends Group<C> {
+/** All that is counted for one id in one shard, whatever the minute. */
+export interface Key<C = CounterInfo> {
+  readonly counter: C
+  readonly shard: number
   readonly id: PlainId
-  action: Action
-  partition: number
-  /** By `Clock.now`, as is every `since` in delivery. */
-  readonly since: number
-  /** The batch it is in, once it has left the queue. */
-  batch: Batch | undefined
-  /** Left out of every later send. Set only while no send can have applied it, or when it had no effect. */
-  withdrawn: boolean
-  /** Called once, when it is known what the destination did. */
-  readonly settle: (command: Command, answer: string | HotlaneError) => void
 }
 
 /** Where a batch stands in its chain. */
@@ -103,7 +86,6 @@ export interface Numbers {
 export interface Content<C = CounterInfo> {
   /** A count that is handed back leaves a 0 in its place, since the destination names counts by their places. */
   readonly parts: Part<C>[]
-  readonly commands: Command<C>[]
   /** No later than the arrival of anything in this batch or a later one, counts that are tried again aside. */
   since: number
   /** When the counts that it tries again first arrived; Infinity if it has none. */
@@ -111,24 +93,13 @@ export interface Content<C = CounterInfo> {
 }
 
 export interface Batch<C = CounterInfo> extends Numbers, Content<C> {
-  /** How many ids and commands it was cut with, how many of those are ids, and what they are charged. */
+  /** How many ids it was cut with, and what they are charged. */
   readonly size: number
-  readonly keys: number
   readonly bytes: number
   /** Sends that may have applied it: those under way, unanswered or successful. */
   doubts: number
   /** When it was last acknowledged. An open batch that has this is being replayed. */
   acknowledgedAt: number | undefined
-}
-
-/** Of the writes that turn out to meet shards, only an increment without bounds goes ahead. */
-export function tookEffect(action: Action, answer: string | HotlaneError): boolean {
-  if (typeof answer !== 'string') return false
-  return answer[0] === Answer.YES || (answer[0] === Answer.SHARDED && action.kind === 'incr' && !action.bounds)
-}
-
-export function overwrites({ action, withdrawn }: Command): boolean {
-  return !withdrawn && (action.kind === 'put' || action.kind === 'remove' || action.kind === 'unrank')
 }
 
 /** One count, as an error lists it. */
@@ -143,14 +114,10 @@ export function hasAmounts({ counter, shard }: Group): boolean {
 }
 
 /** What batches add to totals, for an error's `counts`. */
-export function* amountsOf(
-  contents: Iterable<{ parts: readonly Part[]; commands?: readonly Command[] }>,
-): Generator<Amount> {
-  for (const { parts, commands = [] } of contents) {
+export function* amountsOf(contents: Iterable<{ parts: readonly Part[] }>): Generator<Amount> {
+  for (const { parts } of contents) {
     for (const { counter, ids, deltas } of parts.filter(hasAmounts))
       for (let i = 0; i < ids.length; i++) if (deltas[i] !== 0) yield amountOf(counter, ids[i], deltas[i])
-    for (const { counter, id, action, withdrawn } of commands.filter(hasAmounts))
-      if ('by' in action && !withdrawn) yield amountOf(counter, id, action.by)
   }
 }
 

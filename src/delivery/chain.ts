@@ -1,6 +1,6 @@
 import { Deque } from '../base/deque.js'
 import { invariant } from '../base/errors.js'
-import { type Batch, BOARD, type Command, type Content, type Numbers, type Part } from './batch.js'
+import { type Batch, BOARD, type Content, type Numbers, type Part } from './batch.js'
 import type { Marker } from './destination.js'
 import { bytesOf } from './shared/charges.js'
 
@@ -69,16 +69,6 @@ export class Chain {
     return this.#counted
   }
 
-  /** The last batch with answered commands that the destination has forgotten, and has yet to get again. 0 if there is none. */
-  get replayingCommands(): number {
-    let last = 0
-    for (const { seq, acknowledgedAt, commands } of this.open) {
-      if (acknowledgedAt === undefined) break
-      if (commands.length > 0) last = seq
-    }
-    return last
-  }
-
   /** False until the first `reconcile`, before which nothing may be numbered or sent. */
   get started(): boolean {
     return this.#incarnation !== undefined
@@ -87,7 +77,7 @@ export class Chain {
   append(content: Content, serverId?: string, era?: number): Batch {
     invariant(this.started, 'a chain numbers batches only once it has seen its marker')
     const countedBefore = this.#counted
-    this.credit(sizeOf(content.parts, content.commands))
+    this.#counted = Math.min(this.#counted + sizeOf(content.parts), Number.MAX_SAFE_INTEGER)
     const numbers = {
       writer: this.#writer,
       partition: this.#partition,
@@ -102,14 +92,6 @@ export class Chain {
     this.#tail = this.#seq
     this.open.push(batchOf(numbers, content, 0))
     return this.open.last!
-  }
-
-  /**
-   * Adds to the size of all that was counted. An amount that the destination might have denied is added only once it has
-   * been applied. So the marker of its own batch lacks it, and a loss that starts right there is overstated by it.
-   */
-  credit(size: number): void {
-    this.#counted = Math.min(this.#counted + size, Number.MAX_SAFE_INTEGER)
   }
 
   /** Counts of this size have left an open batch unapplied. */
@@ -127,7 +109,7 @@ export class Chain {
   resume(numbers: Numbers, parts: Part[], since: number): Batch {
     const { last } = this.open
     invariant(last?.writer !== numbers.writer || last.seq < numbers.seq, "a dead writer's batches come in order")
-    this.open.push(batchOf(numbers, { parts, commands: [], since, heldSince: Infinity }, 1))
+    this.open.push(batchOf(numbers, { parts, since, heldSince: Infinity }, 1))
     return this.open.last!
   }
 
@@ -225,18 +207,17 @@ export class Chain {
   }
 }
 
-/** The size of the counts that the destination cannot deny, leaderboards aside. */
-export function sizeOf(parts: Part[], commands: Command[]): number {
+/** The size of some counts, leaderboards aside. */
+export function sizeOf(parts: Part[]): number {
   let size = 0
   for (const { deltas, shard } of parts)
     if (shard !== BOARD) for (const delta of deltas) size += Math.abs(Number(delta))
-  for (const { action } of commands) if (action.kind === 'incr' && !action.bounds) size += Math.abs(action.by)
   return size
 }
 
 function batchOf(
   { writer, partition, seq, incarnation, serverId, era, after, countedBefore, counted }: Numbers,
-  { parts, commands, since, heldSince }: Content,
+  { parts, since, heldSince }: Content,
   doubts: number,
 ): Batch {
   let [keys, bytes] = [0, 0]
@@ -255,11 +236,9 @@ function batchOf(
     countedBefore,
     counted,
     parts,
-    commands,
     since,
     heldSince,
-    size: keys + commands.length,
-    keys,
+    size: keys,
     bytes,
     doubts,
     acknowledgedAt: undefined,

@@ -2,7 +2,7 @@ import type { Clock } from '../base/clock.js'
 import type { PlainId } from '../base/count.js'
 import { IntTable } from '../base/int-table.js'
 import { type Count, merge } from '../base/tally.js'
-import { type Backlog, type CounterInfo, type Group, groupKey, type Part } from './batch.js'
+import { type Backlog, type CounterInfo, type Group, groupKey, type Key, type Part } from './batch.js'
 import { bytesOf, GROUP_BYTES } from './shared/charges.js'
 
 interface CountGroup extends Group {
@@ -17,6 +17,8 @@ interface CountGroup extends Group {
 const INDEX_GROUPS_FROM = 16
 /** A set stops the thread while its index grows, and is freed only as a whole. So a large group takes several. */
 const MAX_SET_SIZE = 2 ** 18
+/** ElastiCache Serverless refuses a request of more than 3,999 arguments. This leaves 1,000 for counts of one key. */
+const [MAX_DESTINATION_KEYS, KEYS_PER_GROUP] = [2900, 8]
 
 /** Counts not yet in a batch, merged by key: their memory follows distinct keys, however long the destination is away. */
 export class CountTable {
@@ -59,8 +61,10 @@ export class CountTable {
   /** Removes up to `limit` keys, oldest group first. They stay charged, unless they have come to 0. */
   take(limit: number): Part[] {
     const parts: Part[] = []
+    let room = MAX_DESTINATION_KEYS
     for (const group of this.#groups.values()) {
-      const part = partOf(group)
+      const [part, { keysPerCount = 1 }] = [partOf(group), group.counter]
+      limit = keysPerCount > 1 || room < MAX_DESTINATION_KEYS ? fitting(limit, room, keysPerCount) : limit
       while (limit > 0 && group.sets.length > 0) {
         let spentBytes = 0
         limit -= group.sets[0].shift(limit, (id, delta) => {
@@ -72,6 +76,7 @@ export class CountTable {
         this.#tidy(group, 0)
       }
       if (part.ids.length > 0) parts.push(part)
+      room -= keysPerCount > 1 ? KEYS_PER_GROUP + keysPerCount * part.ids.length : 0
       if (limit === 0) break
     }
     return parts
@@ -92,6 +97,22 @@ export class CountTable {
     }
   }
 
+  /** The same, for counts that are no longer to be charged. */
+  removeId({ counter, shard, id }: Key): Part[] {
+    const parts: Part[] = []
+    if (!this.empty) this.takeId(counter, shard, id, parts)
+    for (const _ of parts) this.#uncharge(id, counter)
+    return parts
+  }
+
+  hasId({ counter, shard, id }: Key): boolean {
+    for (const group of this.#candidates(counter, shard)) {
+      const isOwn = group.counter === counter && group.shard === shard
+      if (isOwn && group.sets.some((counts) => counts.get(id) !== undefined)) return true
+    }
+    return false
+  }
+
   /** Removes the counts that `belongs` denies. They are no longer charged. */
   expel(
     belongs: (group: Group, id: PlainId) => boolean,
@@ -102,8 +123,7 @@ export class CountTable {
         const counts = group.sets[set]
         for (const [id] of Array.from(counts)) {
           if (belongs(group, id)) continue
-          this.#backlog.keys--
-          this.#backlog.bytes -= bytesOf(id, group.counter)
+          this.#uncharge(id, group.counter)
           take(group, id, counts.remove(id))
         }
         this.#tidy(group, set)
@@ -134,12 +154,16 @@ export class CountTable {
 
   #move(id: PlainId, delta: Count, part: Part): void {
     if (delta === 0) {
-      this.#backlog.keys--
-      this.#backlog.bytes -= bytesOf(id, part.counter)
+      this.#uncharge(id, part.counter)
     } else {
       part.ids.push(id)
       part.deltas.push(delta)
     }
+  }
+
+  #uncharge(id: PlainId, counter: CounterInfo): void {
+    this.#backlog.keys--
+    this.#backlog.bytes -= bytesOf(id, counter)
   }
 
   #open(group: CountGroup): CountGroup {
@@ -165,6 +189,10 @@ export class CountTable {
     this.#backlog.bytes -= GROUP_BYTES
     if (this.empty) [this.since, this.#index] = [Infinity, undefined]
   }
+}
+
+function fitting(limit: number, room: number, keysPerCount: number): number {
+  return Math.max(Math.min(limit, Math.floor((room - KEYS_PER_GROUP) / keysPerCount)), 0)
 }
 
 function partOf({ counter, minute, shard }: Group): Part {

@@ -2,7 +2,8 @@ import type { Clock } from '../base/clock.js'
 import type { PlainId } from '../base/count.js'
 import { HotlaneError } from '../base/errors.js'
 import type { BatchLimit } from './batch-size.js'
-import type { Batch, Command, CounterInfo, Part } from './batch.js'
+import type { Batch, CounterInfo, Group, Part } from './batch.js'
+import type { Event, Events } from './events.js'
 import type { Lookout } from './lookout.js'
 
 /**
@@ -38,9 +39,9 @@ export interface Destination {
   confirm?(partition: number, timeoutMs: number): Promise<boolean | undefined>
 
   /** Resolves once the batch can be applied without a further question, so that batches leave in order. */
-  prepare?(batch: Batch): Promise<unknown> | undefined
-  /** Whether it has nothing at all that this content writes to, which proves that it lacks the content. */
-  lacks?(partition: number, parts: Part[], commands: Command[]): Promise<boolean>
+  prepare?(batch: { partition: number; parts: readonly Group[] }): Promise<unknown> | undefined
+  /** Whether it has nothing at all that these counts write to, which proves that it lacks them. */
+  lacks?(partition: number, parts: Part[]): Promise<boolean>
   /** For a partition whose batches are best of another size than those for a store of keys. */
   batchLimitOf?(partition: number): BatchLimit | undefined
   /** Its own words for having forgotten counts of this size. */
@@ -95,22 +96,11 @@ export interface Attempt {
   cancel: boolean
   /** It was acknowledged before, and is being replayed. So it must not be cancelled. */
   orphaned: boolean
-  /**
-   * It is replayed ahead of a `set` or a `delete`, which a count that is handed back would come after. The writer drops
-   * such a count if its counter and id are the same. A destination where different ones can name one total, as '007' and 7
-   * name one row, must take the batch whole or not at all.
-   */
-  overwritten?: boolean
 }
 
 /** What a destination did with a batch. */
 export interface Outcome {
   cancelled: boolean
-  /**
-   * One for each command that is not withdrawn: text that starts with an `Answer`, or why it was handed back.
-   * One that was handed back with STORE_UNAVAILABLE is tried again.
-   */
-  answers: readonly (string | HotlaneError)[]
   /** Counts that it did not apply and may take later, by their places in the batch. Those that are `due` need no pause first. */
   handedBack: readonly { part: number; from: number; to: number; reason: HotlaneError | undefined; due?: true }[]
   /** Counts that it will never take. */
@@ -156,6 +146,8 @@ export interface DeliveryContext {
   /** Figures for `stats`. */
   totals: { batches: number; writes: number; retries: number; replays: number; lostCounts: number }
   observer?: BatchObserver
+  /** Sends a journaled event as an ordinary `record`, and releases it once the destination has dealt with it. */
+  record?: (event: Event, events: Events) => void
   /** Ends a counter's `awaitsDefinition`. It is tried again until it does, unless it rejects with COUNTS_LOST. */
   define?: (counter: CounterInfo) => Promise<unknown>
 }

@@ -62,6 +62,10 @@ export class HeldCounts {
     if (heldKeys === 0) return
     this.reason = reason ?? this.reason
     this.#keys += heldKeys
+    this.schedule()
+  }
+
+  schedule(): void {
     this.#timer ??= this.#clock.after(this.#clock.backoffMs(this.#pauses++, MAX_BACKOFF_MS), () => this.#pace())
   }
 

@@ -3,7 +3,7 @@ import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, invariant, toHotlaneError } from '../base/errors.js'
 import type { Count } from '../base/tally.js'
 import type { BatchLimit } from './batch-size.js'
-import type { Batch, Command, CounterInfo, Group } from './batch.js'
+import type { Batch, CounterInfo, Group } from './batch.js'
 import { Chain } from './chain.js'
 import { type Destination, isLasting, type Node, type Outcome } from './destination.js'
 import { HeldCounts } from './held-counts.js'
@@ -46,6 +46,9 @@ export class Lane {
   readonly partition: number
   readonly chain: Chain
   readonly pending: Pending
+  /** How many callers wait for particular counts, and how often the destination has handed something back. */
+  callers = 0
+  handBacks = 0
   readonly #held: HeldCounts
   readonly #markerCheck: MarkerCheck
   readonly #owner: LaneOwner
@@ -72,8 +75,6 @@ export class Lane {
   #confirmedAt = -Infinity
   /** When the destination last refused a whole request, for a cause that lasts. */
   #refusedAt = -Infinity
-  /** The journal has news that must be on disk before the destination hears from this lane again. */
-  #unsecured = false
   /** After a hand-back nothing is cut while a batch is open. That might hand back too, and so turn the new one away. */
   #afterHandBack = false
   #retired = false
@@ -85,10 +86,7 @@ export class Lane {
     this.#held = new HeldCounts(owner.context.clock, this.pending, () => owner.changed(this))
     this.#markerCheck = new MarkerCheck(partition, this.chain, owner, {
       progressed: () => owner.changed(this),
-      abandoned: (batch) => {
-        this.#held.abandoned(batch)
-        this.#unsecured = true
-      },
+      abandoned: (batch) => this.#held.abandoned(batch),
       repaired: () => owner.repaired(),
     })
     this.#owner = owner
@@ -108,6 +106,15 @@ export class Lane {
 
   get confirmedAt(): number {
     return this.#confirmedAt
+  }
+
+  get refusedAt(): number {
+    return this.#refusedAt
+  }
+
+  /** Why counts were last handed back. */
+  get heldReason(): HotlaneError | undefined {
+    return this.#held.reason
   }
 
   /** Why it is not through, if held counts are all that it has had since `time`. */
@@ -140,12 +147,12 @@ export class Lane {
   get hasWork(): boolean {
     if (this.#state !== 'sending' || this.#retired) return false
     if (this.#mustCheck()) return this.#inFlight === 0
-    return !this.#mustWait() && (this.#sent < this.chain.open.length || this.#canCut())
+    return this.#sent < this.chain.open.length || this.#canCut()
   }
 
   /** Whether its next step is one that a caller waits for. */
   get urgent(): boolean {
-    return this.pending.hasCommands && this.#sent === this.chain.open.length
+    return this.pending.hasExpress && this.#sent === this.chain.open.length
   }
 
   /** Makes all that it holds due, and returns the time. */
@@ -159,11 +166,9 @@ export class Lane {
     this.#age(since)
   }
 
-  inheritCommand(command: Command): void {
-    command.partition = this.partition
-    command.batch = undefined
-    this.pending.enqueue(command)
-    this.#age(command.since)
+  /** Sees to it that held counts get another try. */
+  retryHeld(): void {
+    this.#held.schedule()
   }
 
   distrust(): void {
@@ -220,24 +225,10 @@ export class Lane {
     return this.#suspect || (next !== undefined && !this.#markerCheck.allows(next, this.#currentSession()))
   }
 
-  /**
-   * Commands are sent behind one unanswered batch at most. If that hands something back they are cut again, and the
-   * destination turns a late copy of their batch away only if it is the very next.
-   */
-  #mustWait(): boolean {
-    if (this.#sent < 2) return false
-    const next = this.chain.open.at(this.#sent)
-    return next ? next.commands.length > 0 && next.acknowledgedAt === undefined : this.pending.hasCommands
-  }
-
-  /** The destination keeps the answers of a chain's last batch only, so nothing follows commands until theirs are back. */
   #canCut(): boolean {
     if (this.chain.open.length === 0) this.#afterHandBack = false
     return (
-      !this.#afterHandBack &&
-      !this.#owner.holds(this) &&
-      !this.chain.open.last?.commands.length &&
-      this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
+      !this.#afterHandBack && !this.#owner.holds(this) && this.pending.canCut(Math.max(this.#owner.dueBy, this.#dueBy))
     )
   }
 
@@ -246,10 +237,8 @@ export class Lane {
     const content = this.pending.cut(Math.max(dueBy, this.#dueBy), this.#batchSize.limit)
     if (!content) return undefined
     const batch = this.chain.append(content, this.#currentSession()?.serverId, this.#markerCheck.lookout?.era)
-    for (const command of batch.commands) command.batch = batch
     this.#held.numbered(batch)
-    // Commands are not recovered, so a batch of nothing else is not journaled.
-    if (batch.parts.length > 0) recorder?.numbered(batch)
+    recorder?.numbered(batch)
     return batch
   }
 
@@ -261,7 +250,7 @@ export class Lane {
       const { observer } = this.#owner.context
       const waits = [
         this.#departure,
-        this.#secure(batch),
+        this.#owner.recorder?.secured(),
         this.#destination.prepare?.(batch),
         observer?.sending?.(batch),
       ].filter((wait) => wait !== undefined)
@@ -277,28 +266,17 @@ export class Lane {
       for (let first; this.#outcomes.has((first = this.chain.open.at(0)!));) this.#acknowledge(first)
     } catch (error) {
       this.#owner.context.totals.retries++
-      this.#fail(error, batch)
+      this.#fail(error)
     }
     invariant(--this.#inFlight >= 0, 'a send ends once')
     if (this.#inFlight === 0) this.#departure = undefined
     this.#afterwards()
   }
 
-  #secure({ parts }: Batch): Promise<void> | undefined {
-    const { recorder } = this.#owner
-    if (!recorder || (parts.length === 0 && !this.#unsecured)) return undefined
-    const unsecured = this.#unsecured
-    return recorder.secured().then(() => {
-      if (unsecured && this.#state === 'sending') this.#unsecured = false
-    })
-  }
-
   async #apply(batch: Batch, heard: boolean): Promise<Outcome | undefined> {
     if (this.#retired) throw closedError()
     const [batchSize, { context, writer }] = [this.#batchSize, this.#owner]
-    // A replay's commands would come back behind later writes, so it goes whole or not at all.
     const isReplay = batch.acknowledgedAt !== undefined
-    const awaited = !isReplay && (this.pending.hasCommands || Boolean(this.chain.open.last?.commands.length))
     const session = this.#currentSession()
     if (!this.#markerCheck.allows(batch, session)) throw new HotlaneError('STORE_UNAVAILABLE', 'reconnected')
     this.#markerCheck.sending(batch)
@@ -306,11 +284,10 @@ export class Lane {
     const strayed =
       this.#markerCheck.lookout && session && batch.serverId !== undefined && batch.serverId !== session.serverId
     const cancel = !isReplay && (strayed || (batch.doubts > 0 && batchSize.rulesOut(batch.size)))
-    const overwritten = isReplay && batch.seq < this.#markerCheck.lastOverwrite
     const sentAt = this.#clock.now()
     batch.doubts++
     try {
-      const attempt = { adopted: batch.writer !== writer, heard, awaited, cancel, orphaned: isReplay, overwritten }
+      const attempt = { adopted: batch.writer !== writer, heard, awaited: this.callers > 0, cancel, orphaned: isReplay }
       const outcome = await this.#destination.apply(batch, attempt)
       if (!outcome) batch.doubts--
       else if (!cancel) batchSize.answered(batch.size, this.#clock.now() - sentAt)
@@ -331,9 +308,9 @@ export class Lane {
     const settlement = settleBatch(batch, outcome, this, this.#owner)
     this.#held.settled(batch, outcome, settlement)
     if (!settlement.handedBack) return
-    this.#unsecured = this.#afterHandBack = true
+    this.#afterHandBack = true
+    this.handBacks++
     this.#stop()
-    this.#failed ||= settlement.requeued
   }
 
   async #check(): Promise<void> {
@@ -365,19 +342,12 @@ export class Lane {
     if (session !== this.#currentSession()) this.#suspect = true
   }
 
-  /** Counts wait for the cause to be mended. Those who wait for a command are told now, if it will not pass. */
-  #fail(error: unknown, batch?: Batch): void {
+  /** Counts wait for the cause to be mended. */
+  #fail(error: unknown): void {
     this.#stop()
     this.#failed = true
     this.#owner.failed(this, error)
-    if (!(error instanceof HotlaneError) || !isLasting(error)) return
-    this.#refusedAt = this.#clock.now()
-    const commands = batch ? (batch.doubts === 0 ? batch.commands : []) : this.pending.takeCommands()
-    for (const command of commands) {
-      if (command.withdrawn) continue
-      command.withdrawn = true
-      command.settle(command, error)
-    }
+    if (error instanceof HotlaneError && isLasting(error)) this.#refusedAt = this.#clock.now()
   }
 
   #stop(): void {

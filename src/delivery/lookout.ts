@@ -28,6 +28,9 @@ export interface Cluster {
   isDown(node: Node): boolean
 }
 
+/** Where and when something was sent. */
+export type Sent = Pick<Batch, 'serverId' | 'era' | 'acknowledgedAt'>
+
 const TICK_MS = 250
 /** In ticks: the time between two looks, the same after a look that has had no answer, and what counts as a gap. */
 const [LOOK, RETRY, GAP] = [8, 2, 20]
@@ -108,7 +111,7 @@ export class Lookout {
    * Of batches that may have been applied, and that a marker just read on `node` lacks: those for which that is no proof.
    * It rejects while a server that could tell does not answer.
    */
-  async unproven(node: Node, batches: Batch[]): Promise<Batch[]> {
+  async unproven<T extends Sent>(node: Node, batches: T[]): Promise<T[]> {
     // Journals of format 1 name no server, and have a marker in each key's own slot.
     const named = batches.filter(({ serverId }) => serverId !== undefined)
     if (named.length === 0) return []
@@ -165,7 +168,7 @@ export class Lookout {
 }
 
 /** Release 1.1 named a server by the first part of today's id. What was acknowledged and is missing has been rolled back. */
-function isFor(id: string, { serverId, acknowledgedAt }: Batch): boolean {
+function isFor(id: string, { serverId, acknowledgedAt }: Sent): boolean {
   return acknowledgedAt === undefined && Boolean(serverId) && id.startsWith(serverId!)
 }
 

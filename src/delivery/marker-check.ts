@@ -1,6 +1,6 @@
 import type { Clock } from '../base/clock.js'
 import { HotlaneError } from '../base/errors.js'
-import { type Batch, LAST_PARTITION, overwrites } from './batch.js'
+import { type Batch, SLOT_PARTITIONS } from './batch.js'
 import type { Chain } from './chain.js'
 import { type Destination, type Marker, MARKER_LIFETIME_MS, type Node } from './destination.js'
 import type { Lookout } from './lookout.js'
@@ -47,7 +47,6 @@ export class MarkerCheck {
   #markedAt = Infinity
   /** The last batch that the destination was asked whether it lacks, and when. Many may outlast a timeout. */
   #asked = { seq: 0, at: -Infinity }
-  #lastOverwrite = 0
   /** The connection on which each may be sent once more. */
   readonly #cleared = new WeakMap<Batch, Node['session']>()
 
@@ -58,17 +57,12 @@ export class MarkerCheck {
     this.#listener = listener
     this.#clock = accounts.context.clock
     this.#destination = accounts.context.destination
-    this.lookout = partition < LAST_PARTITION ? this.#destination.routes?.lookout : undefined
+    this.lookout = partition < SLOT_PARTITIONS ? this.#destination.routes?.lookout : undefined
   }
 
   /** When a check last got further than those before it. */
   get movedAt(): number {
     return this.#asked.at
-  }
-
-  /** The last batch to be replayed that sets or deletes something. */
-  get lastOverwrite(): number {
-    return this.#lastOverwrite
   }
 
   /** The destination has just taken a batch, and so has a fresh marker. */
@@ -120,8 +114,6 @@ export class MarkerCheck {
       settleRepair(repair, { partition: this.#partition, anotherServer, pruned }, this.#accounts)
       if (rebuilds && repair.replayed.length > 0)
         this.#accounts.context.report(new HotlaneError('COUNTS_LOST', REBUILT))
-      const last = repair.replayed.findLast(({ commands }) => commands.some(overwrites))
-      this.#lastOverwrite = Math.max(this.#lastOverwrite, last?.seq ?? 0)
       this.#listener.repaired()
     }
     if (marker.seq === 0) this.#markedAt = this.#clock.now()
@@ -143,8 +135,7 @@ export class MarkerCheck {
   }
 
   async #isLacking(batch: Batch): Promise<boolean> {
-    const { replayBuffer } = this.#accounts
-    const lacks = await this.#destination.lacks?.(this.#partition, batch.parts, replayBuffer.commandsOf(batch))
+    const lacks = await this.#destination.lacks?.(this.#partition, batch.parts)
     // A check that keeps failing halfway must not pass for progress.
     if (batch.seq > this.#asked.seq) this.#progress(batch.seq)
     return lacks ?? false

@@ -1,15 +1,20 @@
 import type { Timer } from '../base/clock.js'
 import { coalesce } from '../base/coalesce.js'
 import { HotlaneError } from '../base/errors.js'
-import { LAST_PARTITION } from './batch.js'
+import { SLOT_PARTITIONS } from './batch.js'
 import { Chain } from './chain.js'
 import type { DeliveryContext } from './destination.js'
 import type { Lane } from './lane.js'
 import type { Lookout } from './lookout.js'
 
+interface Counted {
+  readonly lanes: ReadonlyMap<number, Lane>
+  readonly countedApart: number
+}
+
 const VERIFY_MS = 30_000
 const RETRY_MS = 500
-const NOTHING = { parts: [], commands: [], since: 0, heldSince: Infinity }
+const NOTHING = { parts: [], since: 0, heldSince: Infinity }
 const ATTEMPT = { heard: true, awaited: false, cancel: false, orphaned: false }
 
 /**
@@ -22,7 +27,7 @@ const ATTEMPT = { heard: true, awaited: false, cancel: false, orphaned: false }
 export class MovedCounts {
   readonly #context: DeliveryContext
   readonly #lookout: Lookout
-  readonly #lanes: ReadonlyMap<number, Lane>
+  readonly #outbox: Counted
   readonly #writer: string
   /** By partition, the first witness since keys last moved. */
   readonly #witnesses = new Map<number, { era: number; incarnation: string; seq: number }>()
@@ -35,10 +40,10 @@ export class MovedCounts {
   #failures: number
   #reported = 0
 
-  constructor(context: DeliveryContext, lookout: Lookout, lanes: ReadonlyMap<number, Lane>, writer: string) {
+  constructor(context: DeliveryContext, lookout: Lookout, outbox: Counted, writer: string) {
     this.#context = context
     this.#lookout = lookout
-    this.#lanes = lanes
+    this.#outbox = outbox
     this.#writer = `${writer}-witness`
     this.#era = lookout.era
     this.#failures = lookout.failures
@@ -96,8 +101,9 @@ export class MovedCounts {
   }
 
   #size(): number {
-    let size = 0
-    for (const { partition, chain } of this.#lanes.values()) if (partition < LAST_PARTITION) size += chain.counted
+    let size = this.#outbox.countedApart
+    for (const { partition, chain } of this.#outbox.lanes.values())
+      if (partition < SLOT_PARTITIONS) size += chain.counted
     return size
   }
 

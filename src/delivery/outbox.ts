@@ -9,18 +9,16 @@ import {
   type Backlog,
   type Batch,
   BOARD,
-  type Command,
   type CounterInfo,
   type Group,
   hasAmounts,
-  HISTORY,
   type Numbers,
   PARKED,
   type Part,
 } from './batch.js'
 import { sizeOf } from './chain.js'
-import { Commands } from './commands.js'
 import { type DeliveryContext, Fenced, isLasting, type Node } from './destination.js'
+import { Events } from './events.js'
 import { Lane, type LaneOwner } from './lane.js'
 import { MovedCounts } from './moved-counts.js'
 import { Parking } from './parking.js'
@@ -45,7 +43,7 @@ const BATCHES_IN_FLIGHT = 2
 const REQUEST_WEIGHT = 20
 
 /**
- * Holds counts and commands until the destination has them, exactly once. It has a lane for each partition, and
+ * Holds counts until the destination has them, exactly once. It has a lane for each partition, and
  * gives the lanes their turns. Each node has its own queue and its own bound, and each lane backs off by itself, so a
  * dead node or a migrating slot delays only its own keys. Nothing is numbered for a node that is down: its counts
  * go on merging.
@@ -56,7 +54,7 @@ export class Outbox implements LaneOwner {
   writer: string
   readonly backlog: Backlog = { keys: 0, bytes: 0 }
   readonly lanes = new Map<number, Lane>()
-  readonly commands: Commands
+  readonly events: Events = new Events(this)
   readonly parking: Parking = new Parking(this)
   readonly batchSize: BatchSize
   readonly replayBuffer: ReplayBuffer
@@ -66,22 +64,26 @@ export class Outbox implements LaneOwner {
   onApplied: ((batch: Batch) => void) | undefined
   /** Called when the destination turns out to have forgotten something. */
   onForgotten: (() => void) | undefined
+  /** The same, only if a lane has found that out. */
+  onRepaired: (() => void) | undefined
   /** Called when the destination has shut this writer out. */
   onFenced: (() => void) | undefined
   dueBy = -Infinity
+  /** The size of what this process has counted in a Cluster by other means, which a move puts in doubt too. */
+  countedApart = 0
+  stopped = false
 
   readonly #waiters: Waiters
   readonly #pooled: PooledLanes
   /** Lanes that may hold something. */
   readonly #busy = new Set<Lane>()
   readonly #queues = new Map<Node, Queue>()
-  /** Lanes with commands. They pass their node's bound, as each has at most one such batch in flight. */
+  /** Lanes with express counts. They pass their node's bound, since callers wait for them. */
   readonly #urgent = new Set<Lane>()
   /** Only one outbox may change its destination's routes. */
   #rerouter: Rerouter | undefined
   #movedCounts: MovedCounts | undefined
   #scheduled = false
-  #stopped = false
   /** How often delivering has itself made more to deliver. */
   #followUps = 0
   /** The latest of each node, so that one's trouble is not blamed on another, and under this outbox the latest of all. */
@@ -90,16 +92,15 @@ export class Outbox implements LaneOwner {
   constructor(context: DeliveryContext, writer: string) {
     this.context = context
     this.writer = writer
-    this.commands = new Commands(this)
     this.batchSize = new BatchSize(this.backlog, context.timeoutMs)
     this.replayBuffer = new ReplayBuffer((partition) => this.lane(partition))
     this.#waiters = new Waiters(context.clock)
-    this.#pooled = new PooledLanes(context.clock, (lane) => this.#distrust(lane))
+    this.#pooled = new PooledLanes(context.clock, (lane) => this.distrust(lane))
   }
 
   /** When the oldest thing that the destination lacks arrived. */
   oldest(): number {
-    let since = Infinity
+    let { since } = this.events
     for (const lane of this.#busy) since = Math.min(since, lane.since)
     return since
   }
@@ -110,7 +111,7 @@ export class Outbox implements LaneOwner {
       for (const { counter, counts } of pending.groups()) yield [counter, counts.size]
       for (const { parts } of chain.open) for (const { counter, ids } of parts) yield [counter, ids.length]
     }
-    for (const { counter } of this.commands.events) yield [counter, 1]
+    for (const { counter } of this.events.held.keys()) yield [counter, 1]
   }
 
   /** The counts that it holds, for an error's `counts`. The caller of an awaited write gets an error of its own. */
@@ -121,7 +122,7 @@ export class Outbox implements LaneOwner {
         for (const [id, delta] of hasAmounts(group) ? group.counts : [])
           if (delta !== 0) yield amountOf(group.counter, id, delta)
     }
-    for (const { counter, id, by } of this.commands.events) yield amountOf(counter, id, by)
+    for (const { counter, id, by } of this.events.held.keys()) yield amountOf(counter, id, by)
   }
 
   lane(partition: number): Lane {
@@ -144,23 +145,6 @@ export class Outbox implements LaneOwner {
     lane.pending.add(counter, minute, shard, id, delta)
     this.#busy.add(lane)
     this.recorder?.counted(counter, minute, shard, id, delta)
-  }
-
-  /** A command has counted `by`, and what is delivered apart from the total follows. */
-  rank({ counter, minute, id }: Command, by: number): void {
-    const boardMinute = counter.boardMinute(minute)
-    if (boardMinute !== undefined) this.add(counter, boardMinute, BOARD, id, by)
-    if (counter.historyApart) this.add(counter, minute, HISTORY, id, by)
-    if (boardMinute !== undefined || counter.historyApart) this.#followUps++
-  }
-
-  submit(command: Command): void {
-    const lane = this.lane(command.partition)
-    const isFirst = !lane.pending.hasCommands
-    lane.pending.enqueue(command)
-    if (!isFirst) return
-    this.#busy.add(lane)
-    this.#wake(lane)
   }
 
   /** Takes over a batch that a dead process had numbered. */
@@ -235,9 +219,15 @@ export class Outbox implements LaneOwner {
     return this.#waiters.wait(lanes, dueBy, this.whenStalled, owes)
   }
 
+  /** Gives these lanes a turn, and resolves once none `owes` anything. */
+  until(lanes: Lane[], owes: (lane: Lane) => boolean): Promise<void> {
+    for (const lane of lanes) this.changed(lane)
+    return this.#waiters.wait(lanes, Infinity, this.whenStalled, owes)
+  }
+
   /** Compares a lane's marker, and resolves once what the destination had forgotten is back. */
   recheck(lane: Lane): Promise<void> {
-    this.#distrust(lane)
+    this.distrust(lane)
     return this.#waiters.wait([lane], -1, this.whenStalled)
   }
 
@@ -252,7 +242,7 @@ export class Outbox implements LaneOwner {
     const { routes } = this.context.destination
     if (routes) this.#rerouter = new Rerouter(this, routes)
     this.#movedCounts?.close()
-    this.#movedCounts = routes?.lookout && new MovedCounts(this.context, routes.lookout, this.lanes, this.writer)
+    this.#movedCounts = routes?.lookout && new MovedCounts(this.context, routes.lookout, this, this.writer)
   }
 
   holds(lane: Lane): boolean {
@@ -264,11 +254,13 @@ export class Outbox implements LaneOwner {
   }
 
   forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void {
-    this.#passOn(partition, group, id, (heir) => heir.inherit(group, id, delta, since))
-  }
-
-  forwardCommand(partition: number, command: Command): void {
-    this.#passOn(partition, command, command.id, (heir) => heir.inheritCommand(command))
+    const heir = this.lane(this.context.destination.partitionOf(group.counter, group.shard, id))
+    heir.inherit(group, id, delta, since)
+    // Whoever follows it there waits for the heir's older counts too.
+    heir.hurry()
+    this.#busy.add(heir)
+    this.#waiters.follow(this.lane(partition), heir)
+    this.#wake(heir)
   }
 
   sort(lane: Lane): void {
@@ -276,7 +268,6 @@ export class Outbox implements LaneOwner {
     lane.pending.expel(
       (group, id) => this.belongs(partition, group, id),
       (group, id, delta, since) => this.forward(partition, group, id, delta, since),
-      (command) => this.forwardCommand(partition, command),
     )
     this.changed(lane)
   }
@@ -299,8 +290,8 @@ export class Outbox implements LaneOwner {
     const failure = this.#lastFailures.get((partition !== undefined && destination.nodeOf(partition)) || this)
     const recent = failure && clock.now() - failure.at < 1000 + timeoutMs
     let cause = destination.outage(partition) ?? (recent ? failure.error : undefined)
-    for (const lane of partition === undefined ? this.#busy : [this.lane(partition)]) {
-      cause ??= lane.holdReason(clock.now() - timeoutMs / 2)
+    for (const lane of partition === undefined ? this.#busy : [this.lanes.get(partition)]) {
+      cause ??= lane?.holdReason(clock.now() - timeoutMs / 2)
     }
     // Only a bug has a cause.
     if (cause?.code === 'STORE_REJECTED' || cause?.cause) return cause
@@ -312,10 +303,9 @@ export class Outbox implements LaneOwner {
     stalledMs > this.context.timeoutMs ? this.trouble(lane.partition) : undefined
 
   stop(): void {
-    this.#stopped = true
+    this.stopped = true
     this.#movedCounts?.close()
     this.#movedCounts = undefined
-    this.commands.abandon()
     this.parking.stop()
     for (const lane of this.lanes.values()) {
       lane.close()
@@ -326,29 +316,22 @@ export class Outbox implements LaneOwner {
 
   /**
    * Goes on as a new writer, once another engine has adopted the old one's journal. That engine may send any of the counts
-   * held here, so they are dropped and returned. Awaited writes are in no journal, and stay unless they may have been applied.
+   * held here, so they are dropped and returned.
    */
   restart(writer: string): { dropped: Amounts; size: number } {
-    const [lanes, dropped, commands] = [[...this.lanes.values()], new Amounts(), [] as Command[]]
+    const [lanes, dropped] = [[...this.lanes.values()], new Amounts()]
     let size = 0
     for (const lane of lanes) {
       for (const batch of lane.retire()) {
         this.context.observer?.abandoned?.(batch)
         dropped.add(amountsOf([{ parts: batch.parts }]))
-        size += sizeOf(batch.parts, [])
-        const asked = batch.commands.splice(0).filter(({ withdrawn }) => !withdrawn)
-        if (batch.doubts === 0) commands.push(...asked)
-        else for (const each of asked) each.settle(each, new HotlaneError('OUTCOME_UNKNOWN', 'sent but not answered'))
+        size += sizeOf(batch.parts)
       }
       const drop = (group: Group, id: PlainId, delta: Count): void => {
         if (hasAmounts(group)) dropped.add([amountOf(group.counter, id, delta)])
         if (group.shard !== BOARD) size += Math.abs(Number(delta))
       }
-      lane.pending.expel(
-        () => false,
-        drop,
-        (command) => commands.push(command),
-      )
+      lane.pending.expel(() => false, drop)
     }
     this.replayBuffer.trim(Infinity)
     this.writer = writer
@@ -356,11 +339,6 @@ export class Outbox implements LaneOwner {
     this.#pooled.lanes.clear()
     if (this.#rerouter) this.ownRoutes()
     this.reconnected()
-    for (const command of commands) {
-      command.batch = undefined
-      command.partition = this.partitionOf(command.counter, command.shard, command.id)
-      this.submit(command)
-    }
     for (const lane of lanes) this.changed(lane)
     return { dropped, size }
   }
@@ -375,14 +353,24 @@ export class Outbox implements LaneOwner {
 
   repaired(): void {
     this.#followUps++
+    this.onRepaired?.()
+    this.forgotten()
+  }
+
+  forgotten(): void {
     this.onForgotten?.()
     this.context.observer?.forgotten?.()
   }
 
   failed(lane: Lane, thrown: unknown): void {
-    const { partition } = lane
-    if (hasCode(thrown, 'CLOSED') || lane !== this.lanes.get(partition)) return
+    if (lane !== this.lanes.get(lane.partition)) return
     if (thrown instanceof Fenced) this.onFenced?.()
+    this.noteFailure(lane.partition, thrown)
+  }
+
+  /** Remembers a request's failure for `trouble`, and reports it unless it will pass. */
+  noteFailure(partition: number, thrown: unknown): void {
+    if (hasCode(thrown, 'CLOSED')) return
     const error = toHotlaneError(thrown)
     const failure = { error, at: this.context.clock.now() }
     for (const place of [this, this.context.destination.nodeOf(partition)])
@@ -398,20 +386,10 @@ export class Outbox implements LaneOwner {
     }
   }
 
-  #distrust(lane: Lane): void {
+  distrust(lane: Lane): void {
     lane.distrust()
     this.#busy.add(lane)
     this.#wake(lane)
-  }
-
-  #passOn(from: number, { counter, shard }: Group, id: PlainId, give: (heir: Lane) => void): void {
-    const heir = this.lane(this.context.destination.partitionOf(counter, shard, id))
-    give(heir)
-    // Whoever follows it there waits for the heir's older counts too.
-    heir.hurry()
-    this.#busy.add(heir)
-    this.#waiters.follow(this.lane(from), heir)
-    this.#wake(heir)
   }
 
   /** Gives the lane a turn, if it has work and its node is up. */
@@ -440,7 +418,7 @@ export class Outbox implements LaneOwner {
 
   readonly #giveTurns = (): void => {
     this.#scheduled = false
-    if (this.#stopped) return
+    if (this.stopped) return
     for (const lane of this.#urgent) if (this.#urgent.delete(lane)) this.#turn(lane)
     for (const [node, queue] of this.#queues) {
       while (queue.load < BATCHES_IN_FLIGHT * queue.batchSize.limit && queue.lanes.size > 0) {

@@ -1,17 +1,7 @@
 import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
 import { type Count, negate } from '../base/tally.js'
-import {
-  amountsOf,
-  Answer,
-  type Backlog,
-  type Command,
-  type Content,
-  type CounterInfo,
-  type Group,
-  groupsOf,
-  PARKED,
-} from './batch.js'
+import { amountsOf, type Backlog, type Content, type CounterInfo, type Group, groupsOf, PARKED } from './batch.js'
 import { type DeliveryContext, isLasting } from './destination.js'
 import type { Lane } from './lane.js'
 import type { Recorder } from './settle.js'
@@ -26,7 +16,6 @@ interface ParkingOwner {
   lane(partition: number): Lane
   add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void
   forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void
-  forwardCommand(partition: number, command: Command): void
   changed(lane: Lane): void
   failed(lane: Lane, error: unknown): void
   trouble(partition: number): HotlaneError
@@ -172,7 +161,7 @@ export class Parking {
   }
 
   /** Counts that no flush has asked for yet go on waiting for one. */
-  #move(partition: number, { parts, commands, since }: Content): void {
+  #move(partition: number, { parts, since }: Content): void {
     const outbox = this.#outbox
     for (const { counter, minute: madeIn, ids, deltas } of parts) {
       for (const group of groupsOf(counter, madeIn)) {
@@ -185,14 +174,12 @@ export class Parking {
         }
       }
     }
-    for (const command of commands) outbox.forwardCommand(partition, command)
   }
 
-  #drop({ parts, commands }: Content, { message }: HotlaneError): void {
+  #drop({ parts }: Content, { message }: HotlaneError): void {
     const { totals, report } = this.#outbox.context
-    for (const command of commands) command.settle(command, Answer.REFUSED + message)
     for (const { deltas } of parts) for (const delta of deltas) totals.lostCounts += Math.abs(Number(delta))
-    if (parts.length > 0) report(new HotlaneError('COUNTS_LOST', message, { counts: amountsOf([{ parts }]) }))
+    report(new HotlaneError('COUNTS_LOST', message, { counts: amountsOf([{ parts }]) }))
   }
 }
 

@@ -1,15 +1,13 @@
 import type { Clock } from '../base/clock.js'
 import type { PlainId } from '../base/count.js'
-import { Deque } from '../base/deque.js'
 import type { Count } from '../base/tally.js'
-import type { Backlog, Command, Content, CounterInfo, Group, Part } from './batch.js'
+import type { Backlog, Content, CounterInfo, Group, Key, Part } from './batch.js'
 import { CountTable, type PendingCounts } from './count-table.js'
-
-const LEAST_SWEEP = 1000
 
 /**
  * What a lane has not numbered yet. Counts wait in `fresh`, and turn `due` when a flush asks for them, which lets a
  * flush end while counts go on arriving. Those that the destination hands back are `held` for a pause, and then `retried`.
+ * Those that a caller waits for go `express`, ahead of all others.
  */
 export class Pending {
   readonly #clock: Clock
@@ -17,8 +15,11 @@ export class Pending {
   #due: CountTable
   #held: CountTable
   #retried: CountTable
-  #commands = new Deque<Command>()
-  #sweepAt = LEAST_SWEEP
+  readonly #express: CountTable
+  /** When the express counts that had been handed back first arrived. */
+  #expressHeldSince = Infinity
+  /** How many callers keep the held counts from being tried again. */
+  #pins = 0
 
   constructor(clock: Clock, backlog: Backlog) {
     this.#clock = clock
@@ -26,11 +27,12 @@ export class Pending {
     this.#due = new CountTable(clock, backlog)
     this.#held = new CountTable(clock, backlog)
     this.#retried = new CountTable(clock, backlog)
+    this.#express = new CountTable(clock, backlog)
   }
 
   /** When the oldest thing arrived that has not been handed back; Infinity if there is none. */
   get since(): number {
-    return Math.min(this.#due.since, this.#fresh.since, this.#firstCommand()?.since ?? Infinity)
+    return Math.min(this.#due.since, this.#fresh.since, this.#express.since)
   }
 
   /** The same for the counts that have. */
@@ -38,8 +40,8 @@ export class Pending {
     return Math.min(this.#held.since, this.#retried.since)
   }
 
-  get hasCommands(): boolean {
-    return this.#firstCommand() !== undefined
+  get hasExpress(): boolean {
+    return !this.#express.empty
   }
 
   add(counter: CounterInfo, minute: number, shard: number, id: PlainId, delta: Count): void {
@@ -57,49 +59,55 @@ export class Pending {
 
   /** Makes the held counts due. False while those of the last retry have not all left. */
   retry(): boolean {
-    if (!this.#retried.empty) return this.#held.empty
+    if (this.#pins > 0 || !this.#retried.empty) return this.#held.empty
     ;[this.#retried, this.#held] = [this.#held, this.#retried]
     return true
   }
 
-  enqueue(command: Command): void {
-    this.#commands.push(command)
-    if (this.#commands.length < this.#sweepAt) return
-    // In an outage a journaled event stays at the head, and those whose callers have given up gather behind it.
-    const wanted = new Deque<Command>()
-    for (const each of this.#commands) if (!each.withdrawn) wanted.push(each)
-    this.#commands = wanted
-    this.#sweepAt = LEAST_SWEEP + 2 * wanted.length
-  }
-
-  /** Puts commands that left a batch unapplied in front of all others. */
-  requeue(commands: Command[]): void {
-    for (const command of commands.toReversed()) {
-      command.batch = undefined
-      this.#commands.unshift(command)
+  /** Moves the key's counts ahead of all others. */
+  expedite(key: Key): void {
+    for (const table of [this.#retried, this.#held, this.#due, this.#fresh]) {
+      const { since } = table
+      for (const { minute, deltas } of table.removeId(key)) {
+        this.#express.add(key.counter, minute, key.shard, key.id, deltas[0], false)
+        this.#express.since = Math.min(this.#express.since, since)
+        if (table === this.#held || table === this.#retried)
+          this.#expressHeldSince = Math.min(this.#expressHeldSince, since)
+      }
     }
   }
 
-  /** Hands over the counts and commands that `belongs` denies, oldest first. */
+  isExpress(key: Key): boolean {
+    return this.#express.hasId(key)
+  }
+
+  /** Whether the key has counts that were handed back. */
+  isHeld(key: Key): boolean {
+    return this.#held.hasId(key) || this.#retried.hasId(key)
+  }
+
+  /** Keeps the key's held counts from being tried again, until `unpin`. */
+  pin(key: Key): void {
+    const { since } = this.#retried
+    for (const part of this.#retried.removeId(key)) this.takeBack(part, key.id, part.deltas[0], since, true)
+    this.#pins++
+  }
+
+  /** Returns the counts that it drops. */
+  unpin(key: Key, drop: boolean): Part[] {
+    this.#pins--
+    return drop ? this.#held.removeId(key) : []
+  }
+
+  /** Hands over the counts that `belongs` denies, oldest first. */
   expel(
     belongs: (group: Group, id: PlainId) => boolean,
-    takeCount: (group: Group, id: PlainId, delta: Count, since: number) => void,
-    takeCommand: (command: Command) => void,
+    take: (group: Group, id: PlainId, delta: Count, since: number) => void,
   ): void {
     for (const table of this.#stages()) {
       const { since } = table
-      table.expel(belongs, (group, id, delta) => takeCount(group, id, delta, since))
+      table.expel(belongs, (group, id, delta) => take(group, id, delta, since))
     }
-    for (const command of this.takeCommands()) {
-      if (belongs(command, command.id)) this.#commands.push(command)
-      else takeCommand(command)
-    }
-  }
-
-  takeCommands(): Iterable<Command> {
-    const commands = this.#commands
-    this.#commands = new Deque()
-    return commands
   }
 
   *groups(): Generator<Group & { counts: PendingCounts }> {
@@ -113,42 +121,22 @@ export class Pending {
 
   /** Whether `cut` has work, given that counts up to `dueBy` are wanted. */
   canCut(dueBy: number): boolean {
-    return !this.#due.empty || !this.#retried.empty || this.#fresh.since <= dueBy || this.hasCommands
+    return !this.#due.empty || !this.#retried.empty || this.#fresh.since <= dueBy || this.hasExpress
   }
 
-  /** Takes up to `limit` counts, and as many commands. Undefined if all that it took had come to 0. */
+  /** Takes up to `limit` counts. Undefined if all that it took had come to 0. */
   cut(dueBy: number, limit: number): Content | undefined {
     if (this.#due.empty && this.#fresh.since <= dueBy) [this.#due, this.#fresh] = [this.#fresh, this.#due]
     const since = Math.min(this.since, this.#clock.now())
-    const held = this.heldSince
-    let retries = !this.#retried.empty
-    const parts: Part[] = (retries ? this.#retried : this.#due).take(limit)
-    const commands: Command[] = []
-    const tables = this.#stages().filter((table) => !table.empty)
-    for (let command; commands.length < limit && (command = this.#firstCommand()); this.#commands.shift()) {
-      // A command comes after this process's counts for its id.
-      for (const table of tables) {
-        const before = lengthOf(parts)
-        table.takeId(command.counter, command.shard, command.id, parts)
-        retries ||= (table === this.#held || table === this.#retried) && lengthOf(parts) > before
-      }
-      commands.push(command)
-    }
-    if (parts.length + commands.length === 0) return undefined
-    return { parts, commands, since, heldSince: retries ? held : Infinity }
+    const table = [this.#express, this.#retried].find(({ empty }) => !empty) ?? this.#due
+    const heldSince =
+      table === this.#express ? this.#expressHeldSince : table === this.#retried ? this.heldSince : Infinity
+    const parts = table.take(limit)
+    if (this.#express.empty) this.#expressHeldSince = Infinity
+    return parts.length > 0 ? { parts, since, heldSince } : undefined
   }
 
   #stages(): CountTable[] {
-    return [this.#retried, this.#held, this.#due, this.#fresh]
+    return [this.#express, this.#retried, this.#held, this.#due, this.#fresh]
   }
-
-  #firstCommand(): Command | undefined {
-    while (this.#commands.at(0)?.withdrawn) this.#commands.shift()
-    return this.#commands.at(0)
-  }
-}
-
-/** Grows with every count that is added to the last part or a new one. */
-function lengthOf(parts: Part[]): number {
-  return parts.length * 2 ** 32 + (parts.at(-1)?.ids.length ?? 0)
 }

@@ -1,8 +1,12 @@
+import type { Amount } from '../base/amounts.js'
 import { HotlaneError } from '../base/errors.js'
 import { amountsOf } from './batch.js'
 import type { Journal } from './journal/journal.js'
 import type { Outbox } from './outbox.js'
-import { REPLICA_WAIT_MS, unconfirmedLanes } from './replicas.js'
+import { confirmAll, REPLICA_WAIT_MS, unconfirmedLanes } from './replicas.js'
+
+/** What the process has written apart from its outbox: for each partition, the amounts that a failover could undo. */
+export type WrittenApart = () => Map<number, Iterable<Amount>>
 
 /**
  * The last step of an engine. While it runs, it sends again what a failover forgets. Once it has ended nobody would,
@@ -11,11 +15,13 @@ import { REPLICA_WAIT_MS, unconfirmedLanes } from './replicas.js'
 export class ReplicaWait {
   readonly #outbox: Outbox
   readonly #journal: Journal | undefined
+  readonly #apart: WrittenApart
   /** How many batches had been applied at the last wait, and at the last report. A process can run its exit hooks twice. */
   #waitedAt = 0
   #reportedAt = 0
 
-  constructor(outbox: Outbox, journal: Journal | undefined) {
+  constructor(outbox: Outbox, journal: Journal | undefined, apart: WrittenApart) {
+    this.#apart = apart
     this.#outbox = outbox
     this.#journal = journal
   }
@@ -26,12 +32,16 @@ export class ReplicaWait {
 
   /** False if a failover could still undo a batch, which has then been reported. It never rejects. */
   async confirm(timeoutMs: number = REPLICA_WAIT_MS): Promise<boolean> {
-    const { context, replayBuffer } = this.#outbox
+    const { context } = this.#outbox
     const batches = (this.#waitedAt = context.totals.batches)
-    const lanes = await unconfirmedLanes(this.#outbox, timeoutMs)
-    if (lanes.length === 0) return true
-    const kept = lanes.flatMap(({ chain }) => [...chain.kept])
-    const contents = kept.map((batch) => ({ parts: batch.parts, commands: replayBuffer.commandsOf(batch) }))
+    const apart = this.#apart()
+    const [lanes, answers] = await Promise.all([
+      unconfirmedLanes(this.#outbox, timeoutMs),
+      confirmAll(context, [...apart.keys()], timeoutMs),
+    ])
+    const atRisk = [...apart].filter(([partition]) => answers.get(partition) === false).map(([, amounts]) => amounts)
+    if (lanes.length + atRisk.length === 0) return true
+    atRisk.push(amountsOf(lanes.flatMap(({ chain }) => [...chain.kept])))
     this.#journal?.reopen(lanes)
     const journaled = await this.#journal?.sync().then(
       () => true,
@@ -43,7 +53,7 @@ export class ReplicaWait {
     const message = journaled
       ? `${risk}; its journal stays, for another engine to restore its batched counts from`
       : risk
-    context.report(new HotlaneError('COUNTS_LOST', message, { counts: amountsOf(contents) }))
+    context.report(new HotlaneError('COUNTS_LOST', message, { counts: atRisk.flatMap((amounts) => [...amounts]) }))
     return false
   }
 }

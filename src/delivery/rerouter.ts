@@ -11,7 +11,7 @@ interface RouteOwner {
 /**
  * Follows keys from one partition to another. A partition's routes change only while its lane has no open batch, and
  * what the lane holds moves in the same step. So all that the destination lacks of an id is always in one lane, which
- * is what lets a read be exact and a command come after earlier counts.
+ * is what lets a read be exact and an awaited write come after earlier counts.
  */
 export class Rerouter {
   readonly #outbox: RouteOwner

@@ -1,24 +1,9 @@
 // The bookkeeping that follows the destination's word on a batch or a marker.
-import { Amounts } from '../base/amounts.js'
 import type { PlainId } from '../base/count.js'
-import { hasCode, HotlaneError, invariant } from '../base/errors.js'
 import type { Count } from '../base/tally.js'
-import {
-  amountOf,
-  amountsOf,
-  Answer,
-  type Backlog,
-  type Batch,
-  BOARD,
-  type Command,
-  type CounterInfo,
-  type Group,
-  hasAmounts,
-  overwrites,
-  type Part,
-  tookEffect,
-} from './batch.js'
-import { type Chain, type Repair, sizeOf } from './chain.js'
+import { HotlaneError, invariant } from '../base/errors.js'
+import { amountsOf, type Backlog, type Batch, BOARD, type CounterInfo, type Group, type Part } from './batch.js'
+import type { Chain, Repair } from './chain.js'
 import { type DeliveryContext, isLasting, type Outcome } from './destination.js'
 import type { Pending } from './pending.js'
 import type { ReplayBuffer } from './replay-buffer.js'
@@ -43,7 +28,6 @@ export interface Accounts {
   belongs(partition: number, group: Group, id: PlainId): boolean
   /** Takes a count that is due, and belongs in another lane than this partition's. */
   forward(partition: number, group: Group, id: PlainId, delta: Count, since: number): void
-  forwardCommand(partition: number, command: Command): void
   /** Hears of each batch that was applied whole. */
   readonly onApplied: ((batch: Batch) => void) | undefined
 }
@@ -64,42 +48,25 @@ interface Range {
 export interface Settlement {
   /** The destination now turns the next batch away, until that says that this one has been heard. */
   handedBack: boolean
-  /** Some of its commands are to be tried again. */
-  requeued: boolean
   heldKeys: number
   reason: HotlaneError | undefined
 }
 
-const DISPLACED =
-  'the store forgot counts, and refused them the second time; a later set stands, but history or window boards lack them'
-
-/** Moves the chain past its first open batch, answers that batch's commands, and takes back what was not applied. */
+/** Moves the chain past its first open batch, and takes back what was not applied. */
 export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, accounts: Accounts): Settlement {
   const { context, recorder, replayBuffer, backlog } = accounts
-  const { cancelled, dropped, setAside = [], answers } = outcome
+  const { cancelled, dropped, setAside = [] } = outcome
   const ranges = cancelled
     ? batch.parts.map(({ ids }, part) => ({ part, from: 0, to: ids.length }))
     : outcome.handedBack
-  const handedBack =
-    cancelled ||
-    ranges.length + dropped.length + setAside.length > 0 ||
-    answers.some((answer) => typeof answer !== 'string')
+  const handedBack = cancelled || ranges.length + dropped.length + setAside.length > 0
   const isNews = batch.acknowledgedAt === undefined
 
-  // No command may overtake what has come back. Those behind it were turned away, so they can be cut again.
-  for (const later of handedBack ? lane.chain.open : []) {
-    if (later === batch && !cancelled) continue
-    later.since = Math.min(later.since, batch.since)
-    if (later.commands.length === 0 || later.acknowledgedAt !== undefined) continue
-    takeBackCommands(later, later.commands.splice(0), lane, accounts)
-  }
-  const asked = batch.commands.filter((command) => !command.withdrawn)
-  const again = isNews ? answer(asked, answers, lane.chain, context) : []
-  if (again.length > 0) tryAgain(batch, again, lane, accounts)
-  if (!isNews) checkReplay(asked, answers, context)
+  // What comes back will be behind the later batches, which must not make the lane seem younger than it.
+  for (const later of handedBack ? lane.chain.open : []) later.since = Math.min(later.since, batch.since)
   const heldKeys = handedBack ? takeBack(batch, ranges, !cancelled, lane, accounts) : 0
 
-  if (heldKeys + again.length > 0) context.totals.retries++
+  if (heldKeys > 0) context.totals.retries++
   if (isNews && !cancelled) {
     context.totals.batches++
     context.totals.writes += batch.size - heldKeys
@@ -111,12 +78,11 @@ export function settleBatch(batch: Batch, outcome: Outcome, lane: LaneContents, 
   if (!handedBack) accounts.onApplied?.(batch)
   lane.chain.advance()
   charge(backlog, batch, -1)
-  if (batch.parts.length > 0) recorder?.acknowledged(batch)
+  recorder?.acknowledged(batch)
   batch.acknowledgedAt = context.clock.now()
   replayBuffer.add(batch)
   return {
     handedBack,
-    requeued: again.length > 0,
     heldKeys: cancelled ? 0 : heldKeys,
     reason: outcome.handedBack.find(({ due }) => !due)?.reason,
   }
@@ -134,17 +100,12 @@ export function settleRepair(
   }
   context.totals.replays += replayed.length
   const unanswered = abandoned.filter((batch) => !replayBuffer.recall(batch))
-  const doubt = new HotlaneError(
-    'OUTCOME_UNKNOWN',
-    'sent but not answered, and the store has since lost its record of it',
-  )
   for (const batch of unanswered) {
     charge(backlog, batch, -1)
-    if (batch.parts.length > 0) recorder?.acknowledged(batch)
-    for (const command of batch.commands) if (!command.withdrawn) command.settle(command, doubt)
+    recorder?.acknowledged(batch)
   }
   const size = pruned ? unanswered.reduce((sum, batch) => sum + batch.counted - batch.countedBefore, 0) : lost
-  if (size === 0 && unanswered.every(({ parts }) => parts.length === 0)) return
+  if (size === 0 && unanswered.length === 0) return
   const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
   const message =
     context.destination.describeLoss?.(partition, size) ??
@@ -152,8 +113,8 @@ export function settleRepair(
   lose(size, new HotlaneError('COUNTS_LOST', message, { counts: amountsOf(pruned ? unanswered : abandoned) }), context)
 }
 
-export function charge(backlog: Backlog, { keys, bytes }: Batch, sign: 1 | -1): void {
-  backlog.keys += sign * keys
+export function charge(backlog: Backlog, { size, bytes }: Batch, sign: 1 | -1): void {
+  backlog.keys += sign * size
   backlog.bytes += sign * bytes
   invariant(backlog.keys >= 0 && backlog.bytes >= 0, 'no more leaves the backlog than has entered it')
 }
@@ -163,66 +124,7 @@ function lose(size: number, reason: HotlaneError, { totals, report }: DeliveryCo
   report(reason)
 }
 
-function tryAgain(batch: Batch, commands: Command[], lane: LaneContents, accounts: Accounts): void {
-  const leaving = new Set(commands)
-  const staying = batch.commands.filter((command) => !leaving.has(command))
-  batch.commands.splice(0, Infinity, ...staying)
-  takeBackCommands(batch, commands, lane, accounts)
-}
-
-function takeBackCommands(
-  batch: Batch,
-  commands: Command[],
-  { chain, pending }: LaneContents,
-  accounts: Accounts,
-): void {
-  const belongs = (command: Command): boolean => accounts.belongs(batch.partition, command, command.id)
-  chain.debit(batch, sizeOf([], commands))
-  pending.requeue(commands.filter(belongs))
-  for (const command of commands) if (!belongs(command)) accounts.forwardCommand(batch.partition, command)
-}
-
-/** Returns the commands that were handed back for a cause that will pass, and have time left. */
-function answer(
-  asked: Command[],
-  answers: Outcome['answers'],
-  chain: Chain,
-  { clock, timeoutMs }: DeliveryContext,
-): Command[] {
-  invariant(answers.length >= asked.length, 'every command has an answer')
-  return asked.filter((command, i) => {
-    const { action } = command
-    if (hasCode(answers[i], 'STORE_UNAVAILABLE') && clock.now() - command.since < timeoutMs) return true
-    // A replay must repeat what happened, not decide it afresh.
-    command.withdrawn = !tookEffect(action, answers[i])
-    if (!command.withdrawn && (action.kind === 'once' || (action.kind === 'incr' && action.bounds))) {
-      chain.credit(Math.abs(action.by))
-      if (action.kind === 'incr') action.bounds = undefined
-    }
-    command.settle(command, answers[i])
-    return false
-  })
-}
-
-/** Its callers were told long ago that their writes had been applied. */
-function checkReplay(asked: Command[], answers: Outcome['answers'], context: DeliveryContext): void {
-  asked.forEach((command, i) => {
-    const reply = answers.at(i) ?? Answer.YES
-    if (typeof reply === 'string' && reply[0] !== Answer.REFUSED) return
-    const counts = [...amountsOf([{ parts: [], commands: [command] }])]
-    command.withdrawn = true
-    const why = typeof reply === 'string' ? reply.slice(1) : reply.message
-    const reason = new HotlaneError('COUNTS_LOST', `the store forgot a write, and refused it the second time: ${why}`, {
-      counts,
-    })
-    lose('by' in command.action ? Math.abs(command.action.by) : 0, reason, context)
-  })
-}
-
-/**
- * Returns how many counts are pending again. Those of an id that the batch went on to delete are not, nor those that a
- * later batch of a replay is about to overwrite: a script cannot undo a batch, so it cannot refuse one as a whole.
- */
+/** Returns how many counts are pending again. */
 function takeBack(
   batch: Batch,
   ranges: readonly Range[],
@@ -231,33 +133,16 @@ function takeBack(
   accounts: Accounts,
 ): number {
   const since = Math.min(batch.since, batch.heldSince)
-  const overwriters = batch.commands.filter(isRemoval)
-  for (const later of chain.open) {
-    if (later.acknowledgedAt === undefined) break
-    if (later !== batch) overwriters.push(...later.commands.filter(overwrites))
-  }
   let [keys, size] = [0, 0]
-  /** The size of those that a `set` displaces, although it leaves their minute's history and boards alone. */
-  let displaced: number | undefined
-  const amounts = new Amounts()
   for (const { part: index, from, to, due } of ranges) {
     const part: Part | undefined = batch.parts[index]
     invariant(part && to <= part.ids.length, 'the destination hands back only what it was sent')
     const { counter, minute, shard, ids, deltas } = part
-    const ofPart = overwriters.filter((each) => each.counter === counter && each.shard === shard)
-    const overwritten = new Set(ofPart.map(({ id }) => id))
-    const removed = new Set(ofPart.filter(isRemoval).map(({ id }) => id))
     for (let i = from; i < to; i++) {
       const delta = deltas[i]
       deltas[i] = 0
-      const amount = shard === BOARD ? 0 : Math.abs(Number(delta))
-      size += amount
-      if (delta === 0 || removed.has(ids[i])) continue
-      if (overwritten.has(ids[i])) {
-        if (minute !== 0) displaced = (displaced ?? 0) + amount
-        if (minute !== 0 && hasAmounts(part)) amounts.add([amountOf(counter, ids[i], delta)])
-        continue
-      }
+      if (delta === 0) continue
+      if (shard !== BOARD) size += Math.abs(Number(delta))
       if (accounts.belongs(batch.partition, part, ids[i])) pending.takeBack(part, ids[i], delta, since, hold && !due)
       else accounts.forward(batch.partition, part, ids[i], delta, since)
       accounts.recorder?.counted(counter, minute, shard, ids[i], delta)
@@ -265,15 +150,5 @@ function takeBack(
     }
   }
   chain.debit(batch, size)
-  if (displaced !== undefined)
-    lose(
-      displaced,
-      new HotlaneError('COUNTS_LOST', DISPLACED, { counts: amounts.counts, omitted: amounts.omitted }),
-      accounts.context,
-    )
   return keys
-}
-
-function isRemoval({ action, withdrawn }: Command): boolean {
-  return !withdrawn && (action.kind === 'remove' || action.kind === 'unrank')
 }

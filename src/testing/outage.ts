@@ -58,7 +58,7 @@ export class Link implements Node {
 
 export function counterStoreBehind(link: Link, store: CounterStore): CounterStore {
   // Delivery does its own retrying, and every other call waits for the store.
-  link.guard(store, (method) => !['apply', 'readMarker'].includes(method))
+  link.guard(store, (method) => !['apply', 'write', 'readMarker'].includes(method))
   link.guard(store.sketches, (method) => method === 'count')
   const reach: Partial<CounterStore> = {
     nodeOf: () => link,

@@ -38,6 +38,7 @@ const layerOf = (name) => LAYERS.findIndex((folders) => folders.includes(folderO
 function sideOf(name) {
   if (/^(index$|adapters\b)/.test(name) || name.includes('/app/')) return 'app'
   if (/^redis\/(?!shared\/)|\/stores\/(store$|redis\/)/.test(name)) return 'either'
+  if (name === 'counter/stores/keys') return 'either'
   return name.startsWith('base/') || name.includes('/shared/') ? 'shared' : 'service'
 }
 
@@ -81,6 +82,13 @@ test('only stores, the engine and the command line reach a database, and only sr
   assertNoImport((from, to) => /^sql\/(?!shared\/)/.test(to) && !/^(sql|engine|cli)\/|\/stores\//.test(from))
   const loaders = edges.filter(({ to }) => to === 'pg' || to === 'mysql2').map(({ from }) => from)
   assert.deepEqual([...new Set(loaders)].sort(), ['sql/mysql', 'sql/postgres'])
+})
+
+test('delivery carries sums only, and knows nothing of awaited writes', () => {
+  const knowing = modules.filter(
+    (name) => folderOf(name) === 'delivery' && /\b(commands?|receipts?)\b/i.test(sourceOf(name)),
+  )
+  assert.deepEqual(knowing, [])
 })
 
 test('there is no cycle, not even of types', () => {

@@ -48,8 +48,10 @@ async function dump(client) {
     if (key.endsWith(':markers')) {
       const { incarnation, ...markers } = value
       assert.match(incarnation, /^0 0 9999999999 [0-9a-f]{18}$/)
-      const [[writer, marker]] = Object.entries(markers)
-      assert.match(`${writer} ${marker}`, /^[0-9a-f]{18} \d+ \d+ \d{10} (\{"answers":\[.+\]\})?$/)
+      // Receipts have a fixture of their own, in receipts.test.js.
+      const [writer, marker] = Object.entries(markers).find(([field]) => !field.startsWith('r1:')) ?? []
+      if (!writer) continue
+      assert.match(`${writer} ${marker}`, /^[0-9a-f]{18} \d+ \d+ \d{10} $/)
       keys[key] = { type, value: { '0123456789abcdef01': '1 1 1750000000 ' } }
       continue
     }

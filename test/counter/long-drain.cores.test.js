@@ -31,7 +31,10 @@ function start() {
   let drained = 0
   store.apply = (...args) => (sent.push(drained), apply(...args))
   const service = new CounterService(context, store, memory.counter, 60_000, () => drained++)
-  const client = new CounterClient({ ...context, seat: 1, control: { wake() {} }, port: { open() {} } }, memory.counter)
+  const client = new CounterClient(
+    { ...context, seat: 1, control: { wake() {} }, port: { open() {} }, direct: { toRedis() {} } },
+    memory.counter,
+  )
   client.counter('likes').incrMany(IDS)
   const totals = async () => new Set(await store.values(IDS.map((id) => `likes:${id}`)))
   return { clock, service, sent, totals }

@@ -33,7 +33,7 @@ test('keeping, trimming and replaying 150,000 batches is linear work', () => {
   chain.reconcile(marker, 0)
   const moved = itemsMovedBy(() => {
     for (let i = 0; i < BATCHES; i++) {
-      const batch = chain.append({ parts: [{ shard: 0, ids: [1], deltas: [1] }], commands: [], since: 0 })
+      const batch = chain.append({ parts: [{ shard: 0, ids: [1], deltas: [1] }], since: 0 })
       chain.advance()
       keep.add(batch)
     }

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { skipAhead } from '../journal/clock.js'
 import { Scene } from '../journal/scene.js'
 import { startCluster } from '../support/cluster.js'
-import { eventually, rejects } from '../support/expect.js'
+import { eventually } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { startRedis } from '../support/redis.js'
 import { openEngine } from '../support/stores.js'
@@ -48,46 +48,35 @@ test('counts that come back after FLUSHALL and a restart are reported', async ()
   await eventually(() => assert.match(lossesOf(engine)[0].message, /sent again, even if .* flushed/))
 })
 
-/** Counts 5 for ids 1 and 2, and then overwrites 1. Redis forgets both steps, and hands the counts back in the replay. */
-async function replayAheadOf(overwrite, options) {
-  const { server } = await start()
-  const engine = openEngine({ redis: server.url, timeout: '30s' })
-  const likes = engine.counter('likes', options)
-  likes.incr(1)
-  await engine.flush()
-  await server.client.save()
-  likes.incrMany([1, 2], 5)
-  await engine.flush()
-  await overwrite(likes)
-  await server.restart('--user default on nopass ~* &* +@all -incrby -zincrby'.split(' '))
-  await eventually(async () => assert.notEqual(await server.client.get('likes:1'), '1'), { timeoutMs: 30_000 })
-  await server.client.acl('SETUSER', 'default', '+incrby', '+zincrby')
-  await eventually(() => engine.flush())
-  const { lostCounts } = await engine.stats()
-  return { likes, totals: await server.client.mget('likes:1', 'likes:2'), lostCounts, losses: lossesOf(engine) }
-}
-
-test('a replayed count that is handed back does not outlive the delete that followed it', async () => {
-  const overwrite = (likes) => likes.set(1, 10).then(() => likes.delete(1))
-  const options = { rollup: true, leaderboard: { windows: ['day'] } }
-  const { likes, totals, losses } = await replayAheadOf(overwrite, options)
-  assert.deepEqual([totals, await likes.top(5), losses], [[null, '5'], [{ id: '2', count: 5 }], []])
-})
-
-test('nor the set, in the total or on the leaderboard', async () => {
-  const { likes, totals, losses } = await replayAheadOf((likes) => likes.set(1, 10), { leaderboard: true })
-  const ranked = (await likes.top(5)).map(({ count }) => count)
-  assert.deepEqual([totals, ranked, losses], [['10', '5'], [10, 5], []])
-})
-
-for (const { place, options, lost } of [
-  { place: 'history', options: { rollup: true }, lost: 5 },
-  { place: 'window boards', options: { leaderboard: { windows: ['day'] } }, lost: 0 },
+for (const [name, overwrite] of [
+  ['set', (likes) => likes.set(1, 10)],
+  ['delete', (likes) => likes.delete(1)],
 ]) {
-  test(`a set leaves the ${place} alone, so the count that it displaces from a replay is reported`, async () => {
-    const { totals, lostCounts, losses } = await replayAheadOf((likes) => likes.set(1, 10), options)
-    assert.deepEqual([totals, lostCounts, losses.length], [['10', '5'], lost, 1])
-    assert.match(losses[0].message, /history or window boards/)
+  test(`a forgotten ${name} is reported, and the counts before it are restored though Redis refuses them at first`, async () => {
+    const { server } = await start()
+    const engine = openEngine({ redis: server.url, timeout: '30s' })
+    const likes = engine.counter('likes', { rollup: true, leaderboard: { windows: ['day'] } })
+    likes.incr(1)
+    await likes.incrNow(3)
+    await engine.flush()
+    await server.client.save()
+    likes.incrMany([1, 2], 5)
+    await engine.flush()
+    await overwrite(likes)
+    await server.restart('--user default on nopass ~* &* +@all -incrby -zincrby'.split(' '))
+    await eventually(() => engine.errors.some(({ code }) => code === 'STORE_REJECTED'), { timeoutMs: 30_000 })
+    await server.client.acl('SETUSER', 'default', '+incrby', '+zincrby')
+    await eventually(() => engine.flush())
+    assert.deepEqual(await server.client.mget('likes:1', 'likes:2'), ['6', '5'])
+    assert.deepEqual(
+      [(await likes.top(5)).map(({ count }) => count), await likes.sum(1, { last: '1d' })],
+      [[6, 5, 1], 6],
+    )
+    assert.deepEqual(
+      lossesOf(engine).map(({ counts }) => counts[0].id),
+      ['1'],
+    )
+    assert.match(lossesOf(engine)[0].message, new RegExp(`forgotten the ${name}`))
   })
 }
 
@@ -96,14 +85,14 @@ for (const first of [true, false]) {
     const { proxy, evictMarkers } = await start()
     const engine = openEngine({ redis: proxy.url, timeout: '30s' })
     const likes = engine.counter('likes')
-    if (!first) await likes.incrNow(2)
+    if (!first) await Promise.all([likes.incr(2), engine.flush()])
     const cut = proxy.cutReply(/likes:1/)
     likes.incr(1, 100)
-    const unknown = rejects(likes.incrNow(1, 10), 'OUTCOME_UNKNOWN')
+    const behind = likes.incrNow(1, 10)
     await cut.then(() => proxy.stall())
     await evictMarkers()
     proxy.resume()
-    await unknown
+    assert.equal(await behind, 110)
     assert.deepEqual([await likes.incrNow(1), lossesOf(engine).length], [111, 1])
   })
 }

@@ -2,8 +2,8 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
+import { WriteLine } from '../../dist/counter/service/write-line.js'
 import { systemClock } from '../../dist/base/clock.js'
-import { Pending } from '../../dist/delivery/pending.js'
 import { eventually, rejects } from '../support/expect.js'
 import { freePort } from '../support/ports.js'
 import { startProxy } from '../support/proxy.js'
@@ -67,9 +67,9 @@ test('for many intervals: memory follows distinct keys, it is reported once, and
 
 test('frozen: a write that was sent is OUTCOME_UNKNOWN, and is applied once', async () => {
   const { redis, engine, likes } = await connected()
-  await eventually(() => likes.incrNow(1, 0))
-  redis.freeze()
   likes.incr(1, 10)
+  await eventually(() => likes.incrNow(1, 0).then(() => engine.flush()))
+  redis.freeze()
   await rejects(likes.incrNow(1), 'OUTCOME_UNKNOWN')
   await rejects(likes.incrNow(1, 100), 'STORE_UNAVAILABLE')
   await rejects(engine.flush(), 'STORE_UNAVAILABLE')
@@ -92,11 +92,11 @@ test('demoted to a replica: writes give up in time, and counts land once it is a
   assert.equal(await redis.client.get('likes:1'), '11')
 })
 
-test('a lane lets go of the commands that were given up behind one that waits', async () => {
-  const lane = new Pending(systemClock, { keys: 0, bytes: 0 })
+test('a line lets go of the calls that were given up behind one that waits', async () => {
+  const line = new WriteLine(0, { outbox: { context: { clock: systemClock } }, stopped: true, changed() {} })
   const enqueue = (id) => {
-    const command = { id, action: { kind: 'incr', by: 1 }, since: 0 }
-    lane.enqueue(command)
+    const command = { id, action: { kind: 'incr', by: 1 }, since: id === 'waiting' ? 0 : 1 }
+    line.add(command)
     command.withdrawn = id !== 'waiting'
     return new WeakRef(command)
   }
@@ -106,10 +106,7 @@ test('a lane lets go of the commands that were given up behind one that waits', 
   setFlagsFromString('--expose-gc')
   runInNewContext('gc')()
   assert.ok(givenUp.filter((command) => command.deref()).length < 2000)
-  assert.deepEqual(
-    lane.cut(0, 1000).commands.map(({ id }) => id),
-    ['waiting'],
-  )
+  assert.equal(line.since, 0)
 })
 
 test('out of memory: counts wait, writes are refused, reads go on, and nothing is lost', async () => {

@@ -31,7 +31,7 @@ class World {
 
   count() {
     const part = { shard: 0, ids: [1], deltas: [1 + this.chance.int(1000)] }
-    this.numbered.push(this.#chain.append({ parts: [part], commands: [], since: 0 }))
+    this.numbered.push(this.#chain.append({ parts: [part], since: 0 }))
   }
 
   send() {

@@ -1,9 +1,9 @@
-// The rules of src/delivery/destination.ts, on everything that implements it.
+// The rules of src/delivery/destination.ts and of WriteStore, on everything that implements them.
 import assert from 'node:assert/strict'
 import { suite } from '../support/suite.js'
 import { DESTINATIONS } from './destinations.js'
 
-const NOTHING = { cancelled: false, answers: [], handedBack: [], dropped: [] }
+const NOTHING = { cancelled: false, handedBack: [], dropped: [] }
 let lastId = 0
 
 /** A new writer, with two new ids of one partition. */
@@ -17,22 +17,31 @@ async function newWriter({ destination, counter }) {
   const { incarnation } = await marker()
   const group = { counter, minute: 0, shard: 0 }
 
-  /** `counts` are pairs of an id and an amount, and `actions` are for `id`. Each batch before it counted 100. */
-  function batch(seq, counts, actions = []) {
+  /** `counts` are pairs of an id and an amount. Each batch before it counted 100. */
+  function batch(seq, counts) {
     const parts =
       counts.length > 0 ? [{ ...group, ids: counts.map(([id]) => id), deltas: counts.map(([, by]) => by) }] : []
-    const commands = actions.map(({ withdrawn = false, ...action }) => ({ ...group, id, partition, action, withdrawn }))
     const countedBefore = (seq - 1) * 100
     const counted = counts.reduce((sum, [, by]) => sum + by, countedBefore)
-    const size = counts.length + actions.length
-    return { writer: name, partition, incarnation, seq, after: seq - 1, countedBefore, counted, parts, commands, size }
+    const size = counts.length
+    return { writer: name, partition, incarnation, seq, after: seq - 1, countedBefore, counted, parts, size }
   }
 
   async function send(sent, attempt) {
     await destination.prepare?.(sent)
-    return destination.apply(sent, { heard: false, awaited: false, cancel: false, ...attempt })
+    const outcome = await destination.apply(sent, { heard: false, awaited: false, cancel: false, ...attempt })
+    return outcome && { cancelled: outcome.cancelled, handedBack: outcome.handedBack, dropped: outcome.dropped }
   }
-  return { id, other, partition, incarnation, marker, batch, send }
+
+  const slot = destination.slotOf?.(counter, 0, id) ?? partition
+  const receipt = () => destination.readMarker(slot, `r1:${id}`)
+  const first = await receipt()
+  /** Resolves to the answers to some `actions` on `id`. */
+  async function write(seq, actions, after = seq - 1) {
+    const ticket = { sender: `r1:${id}`, slot, seq, after, incarnation: first.incarnation }
+    return (await destination.write({ ticket, commands: actions.map((action) => ({ ...group, id, action })) }))?.answers
+  }
+  return { id, other, partition, incarnation, marker, batch, send, slot, receipt, write }
 }
 
 for (const [kind, open] of Object.entries(DESTINATIONS)) {
@@ -55,10 +64,10 @@ for (const [kind, open] of Object.entries(DESTINATIONS)) {
   })
 
   rule('a batch is applied once, and its outcome kept until the next', async ({ id, batch, send, total }) => {
-    const first = batch(1, [[id, 5]], [{ kind: 'incr', by: 2 }])
-    for (const outcome of await Promise.all([send(first), send(first)])) assert.deepEqual(outcome.answers, ['+7'])
+    const first = batch(1, [[id, 5]])
+    assert.deepEqual(await Promise.all([send(first), send(first)]), [NOTHING, NOTHING])
     await send(batch(2, [[id, 10]]))
-    assert.deepEqual([await send(first), await total(id)], [NOTHING, 17])
+    assert.deepEqual([await send(first), await total(id)], [NOTHING, 15])
   })
 
   rule('a batch follows only its predecessor, whatever its number', async ({ id, marker, batch, send, total }) => {
@@ -69,21 +78,12 @@ for (const [kind, open] of Object.entries(DESTINATIONS)) {
     assert.deepEqual([await total(id), (await marker()).seq], [5, 7])
   })
 
-  rule(
-    'commands come after the counts, in order, and one that is withdrawn has no answer',
-    async ({ id, batch, send, total }) => {
-      const event = { kind: 'once', by: 100, fingerprint: `event-${id}` }
-      const actions = [
-        { kind: 'incr', by: 1 },
-        { kind: 'incr', by: 50, withdrawn: true },
-        event,
-        event,
-        { kind: 'incr', by: 2 },
-      ]
-      assert.deepEqual((await send(batch(1, [[id, 5]], actions))).answers, ['+6', '+', '-', '+108'])
-      assert.equal(await total(id), 108)
-    },
-  )
+  rule('the commands of a request are applied in order', async ({ id, batch, send, write, total }) => {
+    const event = { kind: 'once', by: 100, fingerprint: `event-${id}` }
+    await send(batch(1, [[id, 5]]))
+    const answers = await write(1, [{ kind: 'incr', by: 1 }, event, event, { kind: 'incr', by: 2 }])
+    assert.deepEqual([answers, await total(id)], [['+6', '+', '-', '+108'], 108])
+  })
 
   rule(
     'a cancelled batch stays unapplied, and the next must have heard',
@@ -104,24 +104,39 @@ for (const [kind, open] of Object.entries(DESTINATIONS)) {
   })
 
   if (kind !== 'embedded') {
+    const add = (by) => [{ kind: 'incr', by }]
+
+    rule('a request is applied once, and its receipt keeps its answers', async ({ id, write, receipt, total }) => {
+      assert.deepEqual(await Promise.all([write(1, add(7)), write(1, add(7))]), [['+7'], ['+7']])
+      assert.deepEqual(await write(2, add(10)), ['+17'])
+      await write(1, add(7))
+      assert.deepEqual([await total(id), (await receipt()).seq], [17, 2])
+    })
+
     rule(
-      'what is handed back stays unapplied, no command overtakes it, and the next batch must have heard',
-      async ({ id, other, marker, batch, send, total, block, blockedCode = 'STORE_REJECTED' }) => {
+      'a request follows only its predecessor, and only in its incarnation',
+      async ({ id, slot, write, total, evict }) => {
+        assert.equal(await write(2, add(5)), undefined)
+        assert.deepEqual(await write(7, add(5), 0), ['+5'])
+        assert.equal(await write(9, add(1), 0), undefined)
+        await evict(slot)
+        assert.deepEqual([await write(7, add(5), 0), await total(id)], [undefined, 5])
+      },
+    )
+
+    rule(
+      'what is handed back stays unapplied, and the next batch must have heard',
+      async ({ id, other, marker, batch, send, total, block }) => {
         const unblock = await block(id)
-        const first = batch(
-          1,
-          [
-            [other, 3],
-            [id, 5],
-          ],
-          [{ kind: 'incr', by: 2 }],
-        )
+        const first = batch(1, [
+          [other, 3],
+          [id, 5],
+        ])
         const outcome = await send(first)
         assert.deepEqual(
           outcome.handedBack.map(({ part, from, to }) => [part, from, to]),
           [[0, 1, 2]],
         )
-        assert.equal(outcome.answers[0].code, blockedCode)
         await unblock()
         assert.deepEqual(await send(first), outcome)
         assert.equal(await send(batch(2, [[id, 5]])), undefined)
@@ -152,13 +167,13 @@ for (const [kind, open] of Object.entries(DESTINATIONS)) {
     rule(
       'it lacks content only while it has none of its ids',
       async ({ destination, id, other, partition, batch, send }) => {
-        const lacks = ({ parts, commands }) => destination.lacks(partition, parts, commands)
+        const lacks = ({ parts }) => destination.lacks(partition, parts)
         const contents = [
           batch(1, [
             [id, 1],
             [other, 1],
           ]),
-          batch(1, [], [{ kind: 'incr', by: 1 }]),
+          batch(1, [[id, 1]]),
           batch(1, [[other, 1]]),
         ]
         assert.deepEqual(await Promise.all(contents.map(lacks)), [true, true, true])

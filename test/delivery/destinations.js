@@ -1,6 +1,5 @@
 // Every Destination, ready for the contract. `total` reads an id, `block` has its counts handed back until what it
 // returns is called, and `evict` takes a partition's markers away. The embedded store has neither of the last two.
-// `blockedCode` is that of a command which is handed back, if not STORE_REJECTED.
 import assert from 'node:assert/strict'
 import { systemClock as clock } from '../../dist/base/clock.js'
 import { CounterKeys } from '../../dist/counter/stores/keys.js'
@@ -66,7 +65,7 @@ async function onSql(kind) {
     return () => session.query('COMMIT')
   }
   const evict = () => server.query('DELETE FROM hotlane_markers')
-  return { destination, counter, total, block, blockedCode: 'STORE_UNAVAILABLE', evict }
+  return { destination, counter, total, block, evict }
 }
 
 async function simulated() {

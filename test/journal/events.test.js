@@ -65,8 +65,8 @@ for (const core of CORES) {
 }
 
 test('an event that Redis counted without answering is journaled, and not counted again', async ({ scene }) => {
-  // A writer sends nothing before it has read its marker.
-  const warmUp = `await connect(); while (!(await likes.incrNow('warm').catch(() => 0)));`
+  // After an `incr` the service thread makes the call, and it sends nothing before it has read its receipt.
+  const warmUp = `await connect(); likes.incr('warm'); while (!(await likes.incrNow('warm').catch(() => 0)));`
   const writer = scene.start(`${warmUp}; await meet('ready'); await tell(${record('e', 5)}); die()`, {
     timeout: 1000,
   })

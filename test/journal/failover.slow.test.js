@@ -215,7 +215,8 @@ test('denied amounts and duplicates are no part of a loss', async () => {
   })
   await server.client.flushall()
   await writers.flush(1)
-  await writers.assertReports({ lost: [IDS.length + 4 + 3] })
+  // The batches and each thread's awaited writes have a report of their own.
+  await writers.each(async (engine) => assert.is((await engine.stats()).lostCounts, IDS.length + 4 + 3))
 })
 
 test('a batch that was sent again is kept anew', async () => {

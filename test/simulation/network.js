@@ -9,6 +9,7 @@ const unavailable = (why) => new HotlaneError('STORE_UNAVAILABLE', why)
 
 export class Connection {
   forgetful = true
+  space = { sharded: true }
   #world
   #clock
   #watchers = []
@@ -115,19 +116,33 @@ export class Connection {
     const sent = {
       ...batch,
       parts: batch.parts.map(({ ids, deltas }) => ({ ids: [...ids], deltas: [...deltas] })),
-      commands: batch.commands.filter(({ withdrawn }) => !withdrawn).map(({ id, action }) => ({ id, ...action })),
     }
     return this.#request(batch.partition, attempt.cancel ? 0 : batch.size, (partition) =>
       partition.server.full ? new HotlaneError('STORE_REJECTED', 'out of memory') : partition.apply(sent, attempt),
     )
   }
 
+  slotOf(_counter, _shard, id) {
+    return this.#world.store.partitionOf(id)
+  }
+
+  write({ ticket, commands }) {
+    const sent = { ...ticket, commands: commands.map(({ id, action }) => ({ id, ...action })) }
+    return this.#request(ticket.slot, 0, (partition) =>
+      partition.server.full ? new HotlaneError('STORE_REJECTED', 'out of memory') : partition.write(sent),
+    )
+  }
+
+  serverIds() {
+    return this.#owners.flatMap((_, partition) => this.nodeOf(partition)?.session?.serverId || [])
+  }
+
   readMarker(partition, writer) {
     return this.#request(partition, 0, (found) => found.readMarker(writer))
   }
 
-  lacks(partition, parts, commands) {
-    const ids = [...parts.flatMap((part) => part.ids), ...commands.map(({ id }) => id)]
+  lacks(partition, parts) {
+    const ids = parts.flatMap((part) => part.ids)
     return this.#request(partition, 0, (found) => found.lacks(ids))
   }
 

@@ -121,33 +121,29 @@ test('a loss is reported though a batch was stuck for longer than batches are ke
     for (const server of store.servers) server.full = false
   }).then(assertLossReported))
 
-test('a late copy of a batch does not repeat a command that was cut again after a hand-back', () =>
-  play(1, 1, async ({ store, network, writer, idIn, send, incrNow }) => {
+test('a late copy of a request does not repeat an awaited write, whatever follows it', () =>
+  play(1, 1, async ({ store, network, idIn, send, incrNow }) => {
     const [refused, other, awaited] = [idIn(0), idIn(0), idIn(0)]
     await send(other)
-    // What is sent now is stuck in a connection that has been given up, and arrives right after every later request.
-    const { apply } = writer.connection
+    // Each request is also stuck in a connection that has been given up, and arrives right after every later one.
     const [partition] = store.partitions
     const stuck = []
-    writer.connection.apply = function (batch, attempt) {
-      const commands = batch.commands.map(({ id, action }) => ({ id, ...action }))
-      if (network.lost && commands.length > 0) stuck.push([{ ...batch, commands }, attempt])
-      return apply.call(this, batch, attempt)
+    partition.write = (request) => {
+      stuck.unshift(request)
+      return stuck.map((each) => Object.getPrototypeOf(partition).write.call(partition, each))[0]
     }
-    partition.apply = (...request) => {
-      const [outcome] = [request, ...stuck].map((each) => Object.getPrototypeOf(partition).apply.apply(partition, each))
-      return outcome
-    }
+    await incrNow(awaited)
     network.lost = 1
     await send(refused)
-    await send(other)
     await incrNow(awaited)
+    await incrNow(refused)
     network.lost = 0
     let refusals = 1
     store.refuses = (id) => id === refused && refusals-- > 0
+    await incrNow(awaited)
   }).then(({ notes }) => assert.ok(notes.has('handed back'))))
 
-test('a command that was sent to a failed server does not overtake a count that its successor hands back', () =>
+test('an awaited write that was made during a failover does not overtake a count that its successor hands back', () =>
   play(1, 1, async ({ store, network, idIn, send, incrNow, failOver }) => {
     const id = idIn(0)
     await send(idIn(0))

@@ -1,5 +1,9 @@
 // Delivery and the journal in a simulated world. `npm run simulate -- --seed S` shows what happened in one run.
 import assert from 'node:assert/strict'
+import { Receipt } from '../../dist/counter/service/receipts.js'
+import { Restorer } from '../../dist/counter/service/restorer.js'
+import { Writes } from '../../dist/counter/service/writes.js'
+import { WriteLog } from '../../dist/counter/shared/write-log.js'
 import { Chain } from '../../dist/delivery/chain.js'
 import { CountTable } from '../../dist/delivery/count-table.js'
 import { Journal } from '../../dist/delivery/journal/journal.js'
@@ -103,6 +107,24 @@ const BUGS = {
     method: 'close',
     wrong() {},
     shows: /^locked/,
+  },
+  'apply a request whatever its receipt says': { in: Partition, method: 'admits', wrong: () => true, shows: /^over/ },
+  "leave a thread's writes out of its log": { in: WriteLog, method: 'add', wrong: () => true, shows: /^short/ },
+  'trust receipts on a new connection': { in: Writes, method: 'reconnected', wrong() {}, shows: /^short/ },
+  'overlook the requests that a receipt lacks': {
+    in: Receipt,
+    method: 'keptBeyond',
+    wrong(right, seq) {
+      while ((this.kept.last?.seq ?? 0) > seq) this.kept.pop()
+      return right(seq)
+    },
+    shows: /^short/,
+  },
+  'send an unanswered request again without proof': {
+    in: Restorer,
+    method: 'examine',
+    wrong: (right, ...args) => right(...args).then(() => true),
+    shows: /^over/,
   },
   'never try held counts again': { in: Pending, method: 'retry', wrong: () => true, shows: /^stuck/ },
 }

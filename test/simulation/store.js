@@ -3,10 +3,9 @@
 import { HotlaneError } from '../../dist/base/errors.js'
 import { Fenced } from '../../dist/delivery/destination.js'
 
-const NOTHING = { cancelled: false, answers: [], handedBack: [], dropped: [] }
+const NOTHING = { cancelled: false, handedBack: [], dropped: [] }
 const NO_MARKER = { seq: 0, counted: 0, outcome: NOTHING }
-const handsBack = ({ cancelled, handedBack, dropped, answers }) =>
-  cancelled || handedBack.length + dropped.length > 0 || answers.some((answer) => typeof answer !== 'string')
+const handsBack = ({ cancelled, handedBack, dropped }) => cancelled || handedBack.length + dropped.length > 0
 
 /** A primary and its successors. */
 class Server {
@@ -79,10 +78,33 @@ export class Partition {
     if (marker.seq >= batch.seq) return marker.seq === batch.seq ? marker.outcome : NOTHING
     if (!this.follows(batch, marker) || (handsBack(marker.outcome) && !heard)) return undefined
     this.#undo.push([])
-    const outcome = { cancelled: cancel, answers: [], handedBack: [], dropped: [] }
+    const outcome = { cancelled: cancel, handedBack: [], dropped: [] }
     const counted = cancel ? batch.countedBefore : batch.counted - this.#perform(batch, outcome)
     this.#set(this, this.#markers, batch.writer, { seq: batch.seq, counted: Math.max(counted, 0), outcome })
     if (handsBack(outcome)) this.#store.note(cancel ? 'cancelled' : 'handed back')
+    return outcome
+  }
+
+  admits({ after, incarnation }, receipt) {
+    return receipt.seq === after && incarnation === this.#markers.get('incarnation')
+  }
+
+  /** A request of awaited writes. Its receipt lies among the markers. */
+  write(request) {
+    const receipt = this.#markers.get(request.sender) ?? NO_MARKER
+    if (receipt.seq === request.seq) return receipt.outcome
+    if (!this.admits(request, receipt)) return undefined
+    this.#undo.push([])
+    const answers = request.commands.map(({ id, kind, by, fingerprint }) => {
+      if (this.#store.refuses(id)) return new HotlaneError('STORE_REJECTED', 'not now')
+      if (this.#events.has(fingerprint)) return '-'
+      if (kind === 'once') this.#set(this, this.#events, fingerprint, true)
+      this.#store.ledger.checkOrder(id, by)
+      this.#add(id, by)
+      return kind === 'once' ? '+' : `+${this.totals.get(id)}`
+    })
+    const outcome = { answers, dropped: [] }
+    this.#set(this, this.#markers, request.sender, { seq: request.seq, counted: 0, outcome })
     return outcome
   }
 
@@ -138,12 +160,11 @@ export class Partition {
   }
 
   /** Returns the size of the counts that it handed back. */
-  #perform({ parts, commands }, { answers, handedBack }) {
-    const { refuses, ledger } = this.#store
+  #perform({ parts }, { handedBack }) {
+    const { refuses } = this.#store
     const reason = new HotlaneError('STORE_REJECTED', 'not now')
     const moved = new HotlaneError('STORE_UNAVAILABLE', 'moved')
     const isAway = (id) => this.#store.homeOf(id).server !== this.server
-    const waiting = new Map()
     let size = 0
     for (const [part, { ids, deltas }] of parts.entries()) {
       for (const [from, id] of ids.entries()) {
@@ -151,22 +172,9 @@ export class Partition {
         if (isAway(id)) this.#store.note('moved away')
         if (!isAway(id) && !refuses(id)) this.#add(id, deltas[from])
         else {
-          waiting.set(id, isAway(id) ? moved : reason)
-          handedBack.push({ part, from, to: from + 1, reason: waiting.get(id) })
+          handedBack.push({ part, from, to: from + 1, reason: isAway(id) ? moved : reason })
           size += deltas[from]
         }
-      }
-    }
-    for (const { id, kind, by, fingerprint } of commands) {
-      const home = this.#store.homeOf(id)
-      if (isAway(id)) answers.push(moved)
-      else if (waiting.has(id) || refuses(id)) answers.push(reason)
-      else if (home.#events.has(fingerprint)) answers.push('-')
-      else {
-        if (kind === 'once') this.#set(home, home.#events, fingerprint, true)
-        ledger.checkOrder(id, by)
-        this.#add(id, by)
-        answers.push(kind === 'once' ? '+' : `+${home.totals.get(id)}`)
       }
     }
     return size

@@ -125,9 +125,10 @@ export class World {
     const place = chance.int(this.#ids.length)
     if (!ledger.hasRoom(this.#ids[place])) this.#ids[place] = ledger.newId()
     const [id, roll] = [this.#ids[place], chance()]
-    if (roll < 0.6) writer.count([id])
-    else if (roll < 0.63) writer.count(Array.from({ length: 60 }, () => ledger.newId()))
-    else if (roll < 0.9) void writer.command(id, roll < 0.78 ? 'incr' : 'once')
+    if (roll < 0.02) writer.awaited.terminateThread()
+    else if (roll < 0.5) writer.count([id])
+    else if (roll < 0.53) writer.count(Array.from({ length: 60 }, () => ledger.newId()))
+    else if (roll < 0.9) void writer.command(id, roll < 0.75 ? 'incr' : 'once')
     else void (roll < 0.95 ? writer.sync() : writer.flush())
   }
 

@@ -1,11 +1,12 @@
 // A simulated process: the real Outbox, Journal and Adopter, wired as CounterService wires them.
 import { HotlaneError } from '../../dist/base/errors.js'
-import { JOURNALED } from '../../dist/delivery/commands.js'
+import { JOURNALED } from '../../dist/counter/shared/commands.js'
 import { Adopter } from '../../dist/delivery/journal/adopter.js'
 import { Journal } from '../../dist/delivery/journal/journal.js'
 import { Outbox } from '../../dist/delivery/outbox.js'
 import { createFolder } from '../../dist/delivery/shared/folder.js'
 import { Connection } from './network.js'
+import { AwaitedWrites } from './thread.js'
 import { SimulatedClock } from './time.js'
 
 export const ROOT = '/journals'
@@ -50,15 +51,24 @@ export class Writer {
       },
       timeoutMs: world.timeoutMs,
       totals: this.totals,
+      record: (event, events) => this.awaited.writes.resume(event, events),
       report: (error) => this.#hear(error),
     }
     const { folder } = createFolder(context, ROOT, this.id, { store: 'simulated', prefix: '' })
     this.outbox = new Outbox(context, this.id)
+    this.awaited = new AwaitedWrites(this.connection, this.outbox, COUNTER)
     this.outbox.ownRoutes()
     this.journal = new Journal(context, folder, this.outbox)
     this.adopter = new Adopter(context, folder)
-    this.connection.watch(() => this.outbox.reconnected())
-    clock.every(world.chance.pick([30, 100, 400]), () => this.outbox.push())
+    this.connection.watch(() => {
+      this.awaited.service.reconnected()
+      this.outbox.reconnected()
+    })
+    clock.every(world.chance.pick([30, 100, 400]), () => {
+      this.awaited.service.readLogs()
+      this.awaited.writes.tidy()
+      this.outbox.push()
+    })
   }
 
   /** One step of a drain. */
@@ -74,7 +84,10 @@ export class Writer {
     const write = this.#write(id, kind)
     const action = { kind, by: write.amount, fingerprint: kind === 'once' ? `${id}/${write.amount}` : undefined }
     try {
-      const answer = await this.outbox.commands.run(COUNTER, id, 0, 0, action, true)
+      const isBatched = this.#writes.some((each) => each.id === id && each.kind === 'count')
+      const answer = await (isBatched
+        ? this.awaited.writes.run(COUNTER, id, 0, 0, action, true)
+        : this.awaited.direct(id, action))
       if (!this.alive) return
       write.promise = 'must'
       write.synced = answer === JOURNALED
@@ -95,7 +108,9 @@ export class Writer {
   /** Whether all of its own, and all dead journals, got through. */
   async flush() {
     const counts = this.#writes.filter(({ kind }) => kind === 'count')
-    if (!(await this.#succeeds(this.outbox.flush()))) return false
+    this.awaited.handOver()
+    this.awaited.service.readLogs()
+    if (!(await this.#succeeds(Promise.all([this.outbox.flush(), this.awaited.writes.flush()])))) return false
     if (this.totals.lostCounts === 0 && !counts.every(({ applied }) => applied)) {
       this.#world.fail(new Error(`short: ${this.name}'s flush resolved too soon`))
     }
@@ -105,6 +120,7 @@ export class Writer {
   async close() {
     this.closing = true
     await this.flush()
+    this.awaited.writes.stop()
     this.outbox.stop()
     await this.adopter.close()
     await this.journal.close(this.outbox.backlog.keys === 0)

@@ -1,6 +1,7 @@
 // Locks that a write meets unawares, replays, and tables and servers that are set up in less usual ways.
 import assert from 'node:assert/strict'
 import { systemClock } from '../../dist/base/clock.js'
+import { Writes } from '../../dist/counter/service/writes.js'
 import { CounterKeys } from '../../dist/counter/stores/keys.js'
 import { SqlCounterStore } from '../../dist/counter/stores/sql/store.js'
 import { Outbox } from '../../dist/delivery/outbox.js'
@@ -41,7 +42,7 @@ onEachDatabase('edges', (test, isPostgres) => {
     assert.deepEqual([await likes.get(1), await landed(), errors], [11, 999, []])
   })
 
-  test('a count that is replayed stays ahead of a later set, though its row is busy and spelled otherwise', async (db) => {
+  test('a forgotten count is replayed though its row is busy and spelled otherwise, and a forgotten set is reported', async (db) => {
     await db.create('posts', POSTS, [1, 2])
     const { engine, likes, errors } = db.open({}, { sql: { url: db.server.url, markerTable: 'fragile' } })
     await likes.incrNow(2)
@@ -59,7 +60,8 @@ onEachDatabase('edges', (test, isPostgres) => {
     await app.query('COMMIT')
     await flushed
     await engine.flush()
-    assert.deepEqual([await db.column(), errors], [{ 1: 10, 2: 2 }, []])
+    const reported = errors.map(({ code, counts }) => [code, counts[0].id])
+    assert.deepEqual([await db.column(), reported], [{ 1: 5, 2: 2 }, [['COUNTS_LOST', '1']]])
   })
 
   test('a read during a replay waits for the awaited writes in it', async (db) => {
@@ -118,7 +120,8 @@ onEachDatabase('edges', (test, isPostgres) => {
 
   test('a COMMIT that is answered as interrupted is in doubt, and is never said to be unapplied', async (db) => {
     await db.create('posts', POSTS, [1])
-    const { outbox, database, counter } = await outboxOf(db, 'interrupted')
+    const { outbox, database, destination, counter } = await outboxOf(db, 'interrupted')
+    const writes = new Writes(destination, outbox, { around() {}, answered() {}, troubled() {} })
     const interruption = isPostgres
       ? 'DO $$ BEGIN RAISE statement_completion_unknown; END $$'
       : 'KILL QUERY CONNECTION_ID()'
@@ -127,12 +130,12 @@ onEachDatabase('edges', (test, isPostgres) => {
     let closes = false
     link.query = (text) =>
       /SET seq =/.test(text) ? query(`${text}; ${interruption}`).finally(() => closes && database.close()) : query(text)
-    const incr = (by) => outbox.commands.run(counter, 1, 0, 0, { kind: 'incr', by })
+    const incr = (by) => writes.run(counter, 1, 0, 0, { kind: 'incr', by })
     assert.equal(await incr(5), '+5')
     closes = true
     const unsettled = rejects(incr(2), 'OUTCOME_UNKNOWN')
     await eventually(() => !link.open, PATIENCE)
-    outbox.stop()
+    writes.stop()
     await unsettled
     assert.deepEqual(await db.column(), { 1: 7 })
   })

@@ -17,9 +17,17 @@ import {
 } from '../shared/definition.js'
 import { type AnyMeterOptions, checkMeter } from '../shared/meter-definition.js'
 import { Patterns } from '../shared/patterns.js'
-import type { CounterCalls, CounterMemory, DistinctCalls, FlushNotice, MeterCalls } from '../shared/protocol.js'
+import type {
+  CounterCalls,
+  CounterMemory,
+  DirectCalls,
+  DistinctCalls,
+  FlushNotice,
+  MeterCalls,
+} from '../shared/protocol.js'
 import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../shared/types.js'
-import { ThreadCounter } from './counter.js'
+import { type Awaiting, ThreadCounter } from './counter.js'
+import { Direct } from './direct.js'
 import { ThreadDistinct } from './distinct.js'
 import { FlushPublisher } from './flush-publisher.js'
 import { type AnyMeter, ThreadMeter } from './meter.js'
@@ -36,6 +44,8 @@ export class CounterClient implements Client {
   readonly #stripe: Stripe
   readonly #patterns: Patterns
   readonly #remote: Remote<Calls>
+  readonly #direct: Direct
+  readonly #awaited: Awaiting
   /** Only on the creating thread, so that a flush is published once. */
   readonly #flushes: FlushPublisher | undefined
   readonly #counters = new Map<string, ThreadCounter>()
@@ -47,9 +57,12 @@ export class CounterClient implements Client {
     this.#memory = memory
     this.#patterns = new Patterns(memory.prefix)
     this.#stripe = new Stripe(new Arena(memory.arena), context.seat, () => context.control.wake())
-    const remote = context.port.open<Calls, FlushNotice>('counter', FlushPublisher.publish)
+    const remote = context.port.open<Calls & DirectCalls, FlushNotice>('counter', FlushPublisher.publish)
     // Timed here and not by a tracer, so that a read which `maxAge` answers from memory is left out.
     this.#remote = { ...remote, call: (...args) => context.latencies.time('counter', remote.call(...args)) }
+    this.#direct = new Direct(context, memory, this.#stripe.arena, remote)
+    const { latencies } = context
+    this.#awaited = { direct: this.#direct, remote, latencies, hasJournal: memory.folder !== undefined }
     this.refused = refusedOf(remote, context.assertOpen)
     if (context.seat === OWNER_SEAT) this.#flushes = new FlushPublisher(context.clock, this.#remote)
   }
@@ -58,7 +71,7 @@ export class CounterClient implements Client {
     const known = this.#counters.get(name)
     if (known && options === undefined) return known
     const wanted = checkDefinition(name, options, this.#memory.prefix)
-    const counter = known ?? new ThreadCounter(...this.#open(this.#orBorrowed(wanted, options)))
+    const counter = known ?? new ThreadCounter(...this.#open(this.#orBorrowed(wanted, options)), this.#awaited)
     this.#counters.set(name, counter)
     if (options !== undefined) checkSame(wanted, counter.definition)
     return counter
@@ -89,12 +102,19 @@ export class CounterClient implements Client {
     return this.#patterns.extend(this.#stripe.arena.definitions.all()).match(key) !== undefined
   }
 
+  /** Leaves the writes under way on this thread's connection to the service thread. */
+  handOver(): void {
+    this.#direct.handOver()
+  }
+
   flush(): Promise<void> {
+    this.handOver()
     this.#flushes?.check()
     return this.#remote.call('flush')
   }
 
   close(): void {
+    this.handOver()
     this.#flushes?.close()
     // When the whole engine ends, so must threads that are too busy counting to hear of it.
     if (this.#context.control.closed) this.#stripe.arena.shutGate()

@@ -2,11 +2,25 @@ import { checkSignal } from '../../base/abort.js'
 import { STEPS } from '../../base/calendar.js'
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText, invalid } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
+import { type PlainId, plainId } from '../../base/count.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { checkDuration, type Duration } from '../../base/duration.js'
+import { HotlaneError } from '../../base/errors.js'
 import { type Id, MAX_ID_BYTES } from '../../base/id.js'
+import type { Latencies } from '../../base/latencies.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import { type Definition, WINDOWS } from '../shared/definition.js'
+import { MAX_AHEAD_MS } from '../shared/ahead.js'
+import {
+  type Action,
+  Answer,
+  fateOfEvent,
+  fingerprintOf,
+  halfDone,
+  isYes,
+  noTotal,
+  totalIn,
+} from '../shared/commands.js'
+import { DEFAULT_DEDUPE_MS, type Definition, WINDOWS } from '../shared/definition.js'
 import { uniqueEntries } from '../shared/entries.js'
 import type { CounterCalls, EntriesPage, When } from '../shared/protocol.js'
 import type { Board, Counter, Instant } from '../shared/types.js'
@@ -14,6 +28,7 @@ import { addMany } from './bulk.js'
 import { Cells } from './cells.js'
 import { DatedCells } from './dated-cells.js'
 import { Dates } from './dates.js'
+import type { Direct } from './direct.js'
 import { checkIds, idCheckFor } from './ids.js'
 import { RecentTotals } from './recent-totals.js'
 import { checkInstant, checkSpan } from './spans.js'
@@ -21,11 +36,19 @@ import type { Stripe } from './stripe.js'
 
 type Parameter<M extends keyof Counter, N extends number> = Parameters<Counter[M]>[N]
 
+/** What the calls that may use the thread's own connection need. They time themselves, so this `remote` does not. */
+export interface Awaiting {
+  direct: Direct
+  remote: Remote<CounterCalls>
+  latencies: Latencies
+  hasJournal: boolean
+}
+
 const MAX_TOP = 10_000
 const WRITES = ['incrNow', 'tryIncr', 'record', 'set', 'delete', 'deleteMany', 'shortenRetention'] as const
 const READS = ['get', 'getMany', 'series', 'sum', 'top', 'rank'] as const
 
-/** A counter on one thread. Adds go to the thread's stripe; all else is checked here and done by the service thread. */
+/** A counter on one thread. Adds go to the thread's stripe; all else is checked here, and done by `Direct` or the service thread. */
 export class ThreadCounter implements Counter {
   /** A closure, since V8 compiles a call to one with all that it captured as constants. See the incr benchmark. */
   declare readonly incr: Counter['incr']
@@ -33,6 +56,8 @@ export class ThreadCounter implements Counter {
   readonly #cells: Cells
   readonly #index: number
   readonly #remote: Remote<CounterCalls>
+  readonly #awaiting: Awaiting
+  readonly #clock: Clock
   readonly #recent: RecentTotals
   readonly #dates: Dates
   readonly #dated: DatedCells
@@ -49,7 +74,10 @@ export class ThreadCounter implements Counter {
     stripe: Stripe,
     remote: Remote<CounterCalls>,
     clock: Clock,
+    awaiting: Awaiting,
   ) {
+    this.#awaiting = awaiting
+    this.#clock = clock
     this.#recent = new RecentTotals(clock)
     this.definition = definition
     const cells = new Cells(stripe, index, idCheckFor(definition, prefix))
@@ -75,45 +103,63 @@ export class ThreadCounter implements Counter {
     addMany(this.#cells, ids, by)
   }
 
-  async incrNow(id: Id, by: number = 1): Promise<number> {
-    return await this.#changing(
+  async incrNow(given: Id, by: number = 1): Promise<number> {
+    const id = this.#idOf(given)
+    return await this.#write(
       id,
-      this.#service.call('incrNow', this.#index, this.#labelOf(id), checkInteger('by', by)),
+      { kind: 'incr', by: checkInteger('by', by) },
+      (remote) => remote.call('incrNow', this.#index, id, by),
+      (answer, remote) => {
+        if (answer[0] !== Answer.YES) return remote.call('get', this.#index, String(id)).catch(noTotal)
+        try {
+          return totalIn(answer, this, id)
+        } catch (error) {
+          return noTotal(error)
+        }
+      },
     )
   }
 
-  async tryIncr(id: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
+  async tryIncr(given: Id, by: number, bounds: Parameter<'tryIncr', 2>): ReturnType<Counter['tryIncr']> {
     const { min, max } = checkOptions('bounds', bounds, ['min', 'max'])
     if (min === undefined && max === undefined) throw invalid('bounds', 'expected min, max or both')
     const least = min === undefined || min === -Infinity ? Number.MIN_SAFE_INTEGER : checkInteger('bounds.min', min)
     const most =
       max === undefined || max === Infinity ? Number.MAX_SAFE_INTEGER : checkInteger('bounds.max', max, least)
-    const call = this.#service.call('tryIncr', this.#index, this.#labelOf(id), checkInteger('by', by), [least, most])
-    return await this.#changing(id, call)
+    const id = this.#idOf(given)
+    return await this.#write(
+      id,
+      { kind: 'incr', by: checkInteger('by', by), bounds: [least, most] },
+      (remote) => remote.call('tryIncr', this.#index, id, by, [least, most]),
+      (answer) => ({ applied: isYes('tryIncr', answer, this), value: totalIn(answer, this, id) }),
+    )
   }
 
   async record(event: Parameter<'record', 0>, options?: Parameter<'record', 1>): ReturnType<Counter['record']> {
-    const { eventId, id, by = 1, at } = checkOptions('event', event, ['eventId', 'id', 'by', 'at'])
+    const { eventId, id: given, by = 1, at } = checkOptions('event', event, ['eventId', 'id', 'by', 'at'])
     const { backfill = false, allowJournal = false } = checkOptions('record', options, ['backfill', 'allowJournal'])
-    const call = this.#service.call(
-      'record',
-      this.#index,
-      this.#labelOf(id),
-      checkText('eventId', eventId, MAX_ID_BYTES),
-      checkInteger('by', by),
-      at === undefined ? undefined : checkInstant('at', at),
-      checkBoolean('backfill', backfill),
-      checkBoolean('allowJournal', allowJournal),
+    const [id, name] = [this.#idOf(given), checkText('eventId', eventId, MAX_ID_BYTES)]
+    checkInteger('by', by)
+    const when = at === undefined ? undefined : checkInstant('at', at)
+    checkBoolean('backfill', backfill)
+    // The service thread knows why an event is refused, and whether the journal has room.
+    const mayJournal = checkBoolean('allowJournal', allowJournal)
+    const isPlain =
+      this.#isRecent(when) && (!mayJournal || (this.#awaiting.hasJournal && this.#cells.stripe.arena.usage < 1 / 2))
+    return await this.#write(
+      id,
+      isPlain ? () => ({ kind: 'once', by, fingerprint: fingerprintOf(id, name) }) : undefined,
+      (remote) => remote.call('record', this.#index, id, name, by, when, backfill, allowJournal),
+      fateOfEvent,
+      mayJournal,
     )
-    return await this.#changing(id!, call)
   }
 
   async get(id: Id, options?: { maxAge?: Duration }): Promise<number> {
-    const service = this.#service
+    this.#cells.stripe.assertOpen()
     const text = this.#checkId(id)
     const maxAgeMs = checkMaxAge('get', options)
-    return await (this.#recent.find(text, maxAgeMs) ??
-      this.#recent.keep(text, service.call('get', this.#index, text), maxAgeMs))
+    return await (this.#recent.find(text, maxAgeMs) ?? this.#recent.keep(text, this.#read(text), maxAgeMs))
   }
 
   async getMany(ids: readonly Id[], options?: { maxAge?: Duration }): Promise<number[]> {
@@ -138,27 +184,36 @@ export class ThreadCounter implements Counter {
       : Promise.all(remembered.map(async (total) => total ?? totals[next++]))
   }
 
-  async set(id: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean> {
+  async set(given: Id, value: number, options?: { ifAbsent?: boolean }): Promise<boolean> {
     const { ifAbsent = false } = checkOptions('set', options, ['ifAbsent'])
-    const call = this.#service.call(
-      'set',
-      this.#index,
-      this.#labelOf(id),
-      checkInteger('value', value),
-      checkBoolean('ifAbsent', ifAbsent),
+    const id = this.#idOf(given)
+    return await this.#write(
+      id,
+      { kind: 'put', value: checkInteger('value', value), ifAbsent: checkBoolean('ifAbsent', ifAbsent) },
+      (remote) => remote.call('set', this.#index, id, value, ifAbsent),
+      (answer) => isYes('set', answer, this),
     )
-    return this.#changing(id, call)
   }
 
-  async delete(id: Id): Promise<void> {
-    return this.#changing(id, this.#service.call('delete', this.#index, this.#labelOf(id)))
+  async delete(given: Id): Promise<void> {
+    const id = this.#idOf(given)
+    const viaPort = (remote: Remote<CounterCalls>): Promise<void> => remote.call('delete', this.#index, id)
+    // The answer is the highest number of shards that any process has used.
+    await this.#write(id, { kind: 'remove' }, viaPort, (answer, remote) =>
+      answer === `${Answer.YES}1`
+        ? undefined
+        : viaPort(remote).catch(halfDone('the id was deleted only in part; delete it again')),
+    )
   }
 
   async deleteMany(ids: readonly Id[]): Promise<void> {
     const texts = this.#checkIds(ids)
     const forget = (): void => texts.forEach((text) => this.#recent.forget(text))
     forget()
-    await this.#service.call('deleteMany', this.#index, texts).finally(forget)
+    const service = this.#service
+    await this.#awaiting.direct
+      .detour(this.#index, () => service.call('deleteMany', this.#index, texts))
+      .finally(forget)
   }
 
   entries(options?: Parameter<'entries', 0>): ReturnType<Counter['entries']> {
@@ -217,12 +272,53 @@ export class ThreadCounter implements Counter {
     return this.#cells.labelOf(id)
   }
 
-  /** No total that was asked for before a write ended may stand after it. */
-  #changing<T>(id: Id, write: Promise<T>): Promise<T> {
-    const forget = (): void => this.#recent.forget(id)
-    forget()
-    write.then(forget, forget)
-    return write
+  #idOf(given: unknown): PlainId {
+    this.#cells.stripe.assertOpen()
+    return plainId(this.#labelOf(given))
+  }
+
+  /** Whether an event of this time is neither too old nor too far ahead. */
+  #isRecent(at: When | undefined): boolean {
+    if (typeof at !== 'number') return at === undefined
+    const [ageMs, { dedupeMs = DEFAULT_DEDUPE_MS }] = [
+      this.#clock.date() - at,
+      this.#cells.stripe.arena.definitions.current(this.#index),
+    ]
+    return ageMs <= dedupeMs && -ageMs <= MAX_AHEAD_MS.minute
+  }
+
+  #read(id: string): Promise<number> {
+    const { direct, remote, latencies } = this.#awaiting
+    return latencies.time(
+      'counter',
+      direct.read(this.#index, plainId(id), () => remote.call('get', this.#index, id)),
+    )
+  }
+
+  /** Makes a write on this thread's connection if it can, and else `viaPort`. No total that was asked for before its end may stand. */
+  async #write<T>(
+    id: PlainId,
+    action: Action | (() => Action) | undefined,
+    viaPort: (remote: Remote<CounterCalls>) => Promise<T>,
+    resultOf: (answer: string, remote: Remote<CounterCalls>) => T | Promise<T>,
+    mayJournal: boolean = false,
+  ): Promise<T> {
+    const [{ direct, remote, latencies }, startedAt] = [this.#awaiting, this.#clock.now()]
+    this.#recent.forget(id)
+    try {
+      const counter = action && direct.qualified(this.#index)
+      if (!counter) return await direct.detour(this.#index, () => viaPort(remote))
+      const answer = await direct.write(counter, id, typeof action === 'function' ? action() : action, mayJournal)
+      const result = resultOf(answer, remote)
+      return result instanceof Promise ? await result : result
+    } catch (error) {
+      // An error that is made here has the caller's frames in its stack.
+      if (!(error instanceof HotlaneError)) throw error
+      throw new HotlaneError(error.code, error.message, error.cause ? { cause: error.cause } : {})
+    } finally {
+      this.#recent.forget(id)
+      latencies.record('counter', this.#clock.now() - startedAt)
+    }
   }
 
   #checkBoard(method: string, board: Board | undefined): [Board['window'], When | undefined] {

@@ -229,6 +229,7 @@ export class Stripe {
   }
 
   #shapeOf(counter: number, minute: number | undefined): Shape {
+    this.arena.markBatched(counter)
     const definition = this.arena.definitions.current(counter)
     const { windows, shards = 1, borrow } = definition
     const groupsLeft = this.arena.limits.partitions * shards + (windows ? 1 : 0)

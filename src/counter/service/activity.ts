@@ -6,6 +6,7 @@ import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver, Outcome } from '../../delivery/destination.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { Thread } from '../../runtime/shared/contract.js'
+import type { Command } from '../shared/commands.js'
 import { type Definition, kindOf } from '../shared/definition.js'
 import type { FlushNotice } from '../shared/protocol.js'
 import type { CounterStats, OneCounterStats } from '../shared/types.js'
@@ -28,9 +29,7 @@ export class Activity implements BatchObserver {
     this.#watcher = wanted ? thread : undefined
   }
 
-  /** A batch of awaited writes alone is no flush: each of them is traced as a call. */
   sent({ parts }: Batch, sentAt: number, result: Outcome | HotlaneError): void {
-    if (parts.length === 0) return
     if (!(result instanceof HotlaneError) && result.cancelled) return
     const durationMs = this.#clock.now() - sentAt
     this.#latencies?.record('flush', durationMs)
@@ -49,15 +48,18 @@ export class Activity implements BatchObserver {
     })
   }
 
-  applied({ parts, commands }: Batch, { handedBack, setAside = [] }: Outcome): void {
+  applied({ parts }: Batch, { handedBack, setAside = [] }: Outcome): void {
     for (const { size, reason } of setAside) {
       const [{ kind, name }] = reason.counts!
       this.#figures[kind].of(name).refused += size
     }
     for (const { counter, ids } of parts) this.#of(counter).writes += ids.length
     for (const { part, from, to } of handedBack) this.#of(parts[part].counter).writes -= to - from
-    for (const { counter } of commands) if (!isDistinct(counter)) this.#of(counter).writes++
-    for (const { counter, action } of commands) if (action.kind === 'once') this.recording.add(counter.definition.name)
+  }
+
+  answered({ counter, action }: Command<CounterInfo>): void {
+    if (!isDistinct(counter)) this.#of(counter).writes++
+    if (action.kind === 'once') this.recording.add(counter.definition.name)
   }
 
   /** A counter that has done nothing yet is listed too, since a rate needs a series that starts at 0. */

@@ -1,7 +1,7 @@
 import type { Timer } from '../../base/clock.js'
 import type { PlainId } from '../../base/count.js'
 import { toHotlaneError } from '../../base/errors.js'
-import { type Batch, BOARD } from '../../delivery/batch.js'
+import { BOARD } from '../../delivery/batch.js'
 import { isLasting } from '../../delivery/destination.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { CounterKeys } from '../stores/keys.js'
@@ -10,6 +10,7 @@ import { BoardMarks } from './board-marks.js'
 import { type BoardSources, BoardSteps } from './board-steps.js'
 import type { EntryLister } from './entries.js'
 import type { CounterReader } from './reader.js'
+import type { Around } from './restorer.js'
 
 const TICK_MS = 2000
 
@@ -20,6 +21,11 @@ interface Board {
   /** The server that had the board at the last look. */
   serverId?: string | undefined
   busy: boolean
+}
+
+/** The totals that a batch or a request writes. */
+interface Written {
+  parts: { counter: CounterKeys; ids: PlainId[] }[]
 }
 
 /** Ends a write that `AllTimeBoards.begin` was told of, with the ids whose totals it may have changed. */
@@ -37,7 +43,7 @@ export class AllTimeBoards {
   readonly #outbox: Outbox
   /** Those that this process has written or read, by name. */
   readonly #boards = new Map<string, Board>()
-  readonly #sending = new WeakMap<Batch, Map<CounterKeys, EndWrite>>()
+  readonly #sending = new WeakMap<Written, Map<CounterKeys, EndWrite>>()
   #timer: Timer | undefined
   #closed = false
 
@@ -62,21 +68,19 @@ export class AllTimeBoards {
   }
 
   /** `begin` for a batch, which may be sent many times before `ended`. */
-  sending(batch: Batch<CounterKeys>): Promise<unknown> | undefined {
+  sending(batch: Written): Promise<unknown> | undefined {
     if (this.#sending.has(batch)) return undefined
     const [ends, waits] = [new Map<CounterKeys, EndWrite>(), [] as Promise<void>[]]
-    for (const groups of [batch.parts, batch.commands]) {
-      for (const { counter } of groups) {
-        const write = ends.has(counter) ? undefined : this.begin(counter)
-        if (write) ends.set(counter, write.end)
-        if (write?.ready) waits.push(write.ready)
-      }
+    for (const { counter } of batch.parts) {
+      const write = ends.has(counter) ? undefined : this.begin(counter)
+      if (write) ends.set(counter, write.end)
+      if (write?.ready) waits.push(write.ready)
     }
     if (ends.size > 0) this.#sending.set(batch, ends)
     return waits.length > 0 ? Promise.all(waits) : undefined
   }
 
-  ended(batch: Batch<CounterKeys>): void {
+  ended(batch: Written): void {
     for (const [counter, end] of this.#sending.get(batch) ?? []) end(idsOf(batch, counter))
     this.#sending.delete(batch)
   }
@@ -84,6 +88,13 @@ export class AllTimeBoards {
   /** A server has forgotten writes, so a board may have totals that are gone. */
   doubt(): void {
     for (const { marks } of this.#boards.values()) marks.doubt()
+  }
+
+  /** `begin` for awaited writes. */
+  readonly around: Around = (commands) => {
+    if (!commands.some(({ counter }) => counter.definition.windows)) return undefined
+    const written = { parts: commands.map(({ counter, id }) => ({ counter, ids: [id] })) }
+    return { ready: this.sending(written), end: () => this.ended(written) }
   }
 
   /** Resolves once any process that reads the counter's board will see the writes of this one that have ended. */
@@ -148,7 +159,6 @@ export class AllTimeBoards {
   }
 }
 
-function* idsOf({ parts, commands }: Batch<CounterKeys>, counter: CounterKeys): Generator<PlainId> {
+function* idsOf({ parts }: Written, counter: CounterKeys): Generator<PlainId> {
   for (const part of parts) if (part.counter === counter) yield* part.ids
-  for (const command of commands) if (command.counter === counter) yield command.id
 }

@@ -13,7 +13,7 @@ import { countOf, type Ranked } from '../stores/ranking.js'
 import type { CounterStore } from '../stores/store.js'
 import type { AllTimeBoards } from './all-time-boards.js'
 import type { Drain } from './drain.js'
-import { exact } from './reader.js'
+import { exact } from '../shared/commands.js'
 import { type BoardReader, topOfSpan } from './span-top.js'
 
 type Top = { id: string; count: number }[]

@@ -1,13 +1,23 @@
-import { hash } from 'node:crypto'
 import { isLocalTime, STEPS } from '../../base/calendar.js'
-import { invalid, show } from '../../base/check.js'
-import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
+import { invalid } from '../../base/check.js'
+import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
-import { HotlaneError, messageOf } from '../../base/errors.js'
-import { type Action, Answer, BOARD, HISTORY } from '../../delivery/batch.js'
-import { JOURNALED } from '../../delivery/commands.js'
+import { HotlaneError } from '../../base/errors.js'
+import { BOARD, HISTORY, SLOT_PARTITIONS } from '../../delivery/batch.js'
 import type { Outbox } from '../../delivery/outbox.js'
+import type { Thread } from '../../runtime/shared/contract.js'
 import { checkNotAhead } from '../shared/ahead.js'
+import {
+  type Action,
+  Answer,
+  exact,
+  fateOfEvent,
+  fingerprintOf,
+  halfDone,
+  isYes,
+  noTotal,
+  totalIn,
+} from '../shared/commands.js'
 import { DEFAULT_DEDUPE_MS, type Definition } from '../shared/definition.js'
 import type { CounterCalls } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
@@ -18,8 +28,9 @@ import { Boards } from './boards.js'
 import type { Drain } from './drain.js'
 import type { EntryLister } from './entries.js'
 import { needBoard, needHistory, needOneKey, windowsOfLast } from './needs.js'
-import { type CounterReader, exact } from './reader.js'
+import type { CounterReader } from './reader.js'
 import { steadyReads } from './steady.js'
+import type { Writes } from './writes.js'
 
 const IDS_PER_ROUND = 2000
 const KEYS_PER_REMOVAL = 2000
@@ -31,18 +42,18 @@ const KEYS_PER_REMOVAL = 2000
 export function counterCalls(
   store: CounterStore,
   outbox: Outbox,
+  writes: Writes,
   drain: Drain,
   flush: () => Promise<void>,
   defined: () => readonly Definition[],
   { reader, lister, allTime }: { reader: CounterReader; lister: EntryLister; allTime: AllTimeBoards },
 ): Omit<CounterCalls, 'watchFlushes'> {
-  const { commands } = outbox
   const { clock } = outbox.context
   const boards = new Boards(store, outbox, drain, allTime)
   const steadily = steadyReads(store, outbox.context)
 
   const write = (counter: CounterKeys, id: PlainId, shard: number, action: Action): Promise<string> =>
-    commands.run(counter, id, shard, 0, action)
+    writes.run(counter, id, shard, 0, action)
 
   const add = (
     counter: CounterKeys,
@@ -50,8 +61,7 @@ export function counterCalls(
     shard: number,
     action: Action & { kind: 'incr' },
   ): Promise<string> => {
-    drain.observe(counter.definition.name, id, action.by)
-    return commands.run(counter, id, shard, counter.timed ? Math.floor(clock.date() / MINUTE_MS) : 0, action)
+    return writes.run(counter, id, shard, counter.timed ? Math.floor(clock.date() / MINUTE_MS) : 0, action)
   }
 
   const historyOf = async (counter: CounterKeys, id: PlainId): Promise<History> => {
@@ -72,7 +82,17 @@ export function counterCalls(
       .catch(halfDone('the id was deleted only in part; delete it again'))
   }
 
-  return {
+  /** A read comes after the restoring of awaited writes that a failover forgot. */
+  const vouched =
+    <Args extends unknown[], T>(read: (thread: Thread, index: number, ...args: Args) => Promise<T>) =>
+    (thread: Thread, index: number, ...args: Args): Promise<T> => {
+      const counter = drain.counter(index)
+      const table = counter.definition.sql && store.slotOf(counter, 0, '')
+      const covers = (slot: number): boolean => (table === undefined ? slot < SLOT_PARTITIONS : slot === table)
+      return writes.vouchFor(covers, () => read(thread, index, ...args))
+    }
+
+  const calls: Omit<CounterCalls, 'watchFlushes'> = {
     flush,
     listRefused: async (_, filter, after) => store.refused?.list(filter, after) ?? { amounts: [], next: undefined },
     retryRefused: async (_, filter) => store.refused?.retry(filter) ?? { applied: 0, left: 0 },
@@ -107,7 +127,7 @@ export function counterCalls(
         const whole = counter.shards === 1 && answer[0] === Answer.YES
         return whole ? totalIn(answer, counter, id) : await reader.total(counter, id)
       } catch (error) {
-        return halfDone('the increment was applied, but its total cannot be given')(error)
+        return noTotal(error)
       }
     },
 
@@ -165,7 +185,7 @@ export function counterCalls(
 
     async record(_, index, given, eventId, by, at, backfill, allowJournal) {
       const [counter, id] = [drain.counter(index), plainId(given)]
-      if (allowJournal && !commands.log) throw invalid('allowJournal', 'needs an engine with a journalDir')
+      if (allowJournal && !outbox.events.log) throw invalid('allowJournal', 'needs an engine with a journalDir')
       if (allowJournal) drain.assertRoom()
       const nowMs = clock.date()
       const atMs = at === undefined ? nowMs : counter.agreedCalendar().parse('at', at)
@@ -181,9 +201,8 @@ export function counterCalls(
       await drain.runFor(counter, id)
       // Events are remembered beside the first shard, wherever the others are, so they count there too.
       const action: Action = { kind: 'once', by, fingerprint: fingerprintOf(id, eventId) }
-      drain.observe(counter.definition.name, id, by)
-      const answer = await commands.run(counter, id, 0, Math.floor(atMs / MINUTE_MS), action, allowJournal)
-      return answer === Answer.YES ? 'counted' : answer === JOURNALED ? 'journaled' : 'duplicate'
+      const answer = await writes.run(counter, id, 0, Math.floor(atMs / MINUTE_MS), action, allowJournal)
+      return fateOfEvent(answer)
     },
 
     async series(_, index, text, span, unit) {
@@ -234,30 +253,16 @@ export function counterCalls(
       return steadily(() => boards.rank(counter, id, window, at))
     },
   }
-}
-
-/**
- * 84 bits of SHA-256, as 14 characters: the most that fits Redis's 16-byte allocation for a short string.
- * Among a billion remembered events, the chance that any two collide is about 3 in 100 million.
- */
-function fingerprintOf(id: PlainId, eventId: string): string {
-  const text = String(id)
-  return hash('sha256', `${text.length}:${text}${eventId}`, 'base64url').slice(0, 14)
-}
-
-/** For a failure after a call's first write. STORE_UNAVAILABLE would tell the caller that nothing was applied. */
-function halfDone(state: string): (error: unknown) => never {
-  return (error) => {
-    const cause = error instanceof HotlaneError ? error.cause : error
-    throw new HotlaneError('OUTCOME_UNKNOWN', `${state}: ${messageOf(error)}`, cause ? { cause } : {})
+  const { get, getMany, entries, series, sum, top, topOfLast, rank } = calls
+  return {
+    ...calls,
+    get: vouched(get),
+    getMany: vouched(getMany),
+    entries: vouched(entries),
+    series: vouched(series),
+    sum: vouched(sum),
+    top: vouched(top),
+    topOfLast: vouched(topOfLast),
+    rank: vouched(rank),
   }
-}
-
-function totalIn(answer: string, counter: CounterKeys, id: PlainId): number {
-  return exact(parseDelta(answer.slice(1)) ?? 0, counter, id)
-}
-
-function isYes(method: string, answer: string, { definition }: CounterKeys): boolean {
-  if (answer[0] !== Answer.SHARDED) return answer[0] === Answer.YES
-  throw invalid(method, `needs the total in one key, and ${show(definition.name)} has been used with shards`)
 }

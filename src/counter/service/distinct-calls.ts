@@ -10,12 +10,19 @@ import type { Drain } from './drain.js'
 import type { FilterSwitch } from './filter-switch.js'
 import { needHistory } from './needs.js'
 import { steadyReads } from './steady.js'
+import type { Writes } from './writes.js'
 
 /**
  * A distinct count's asynchronous methods. Each first sends this process's pending members, as `top` does its counts:
  * picking one id's members out of the outbox would take as long as sending them, on every call.
  */
-export function distinctCalls(store: CounterStore, outbox: Outbox, drain: Drain, filters: FilterSwitch): DistinctCalls {
+export function distinctCalls(
+  store: CounterStore,
+  outbox: Outbox,
+  writes: Writes,
+  drain: Drain,
+  filters: FilterSwitch,
+): DistinctCalls {
   const { clock } = outbox.context
   const steadily = steadyReads(store, outbox.context)
 
@@ -64,7 +71,7 @@ export function distinctCalls(store: CounterStore, outbox: Outbox, drain: Drain,
     async deleteMembers(_, index, id) {
       const counter = drain.counter(index)
       await sendPending(counter, [id])
-      await outbox.commands.run(counter, pairOf(id, ''), 0, 0, { kind: 'remove' }).finally(() => filters.renew())
+      await writes.run(counter, pairOf(id, ''), 0, 0, { kind: 'remove' }).finally(() => filters.renew())
     },
   }
 }

@@ -10,7 +10,7 @@ import type { Arena } from '../shared/arena.js'
 import { cellAt, CELLS_PER_PAGE, GATE, Gate, MINUTE } from '../shared/layout.js'
 import { CounterKeys, type Keyspace } from '../stores/keys.js'
 import { DrainedRows } from './drained-rows.js'
-import { Shards } from './shards.js'
+import type { Shards } from './shards.js'
 
 /** Hears of every count, for the ranking of hot keys. */
 export type Observer = (name: string, id: PlainId, amount: Count) => void
@@ -23,7 +23,7 @@ const BULK_WAIT_MS = 5000
  * live total.
  */
 export class Drain {
-  readonly observe: Observer
+  readonly #observe: Observer
   readonly shards: Shards
   readonly rows: DrainedRows
   /** Hears of the cells whose counts have been moved, by their ordinals. Their pages may be reused once it returns. */
@@ -41,13 +41,13 @@ export class Drain {
   #passMinute: number | undefined
   #ended = false
 
-  constructor(arena: Arena, outbox: Outbox, space: Keyspace, observe: Observer) {
+  constructor(arena: Arena, outbox: Outbox, space: Keyspace, observe: Observer, shards: Shards) {
     this.#arena = arena
     this.#outbox = outbox
     this.#space = space
-    this.observe = observe
+    this.#observe = observe
+    this.shards = shards
     this.rows = new DrainedRows(arena)
-    this.shards = new Shards(outbox)
     outbox.onRelief = () => (arena.backlogBytes = outbox.backlog.bytes)
   }
 
@@ -160,7 +160,7 @@ export class Drain {
       outbox.add(counter, counter.historyMinute(minute), counter.historyApart ? HISTORY : shard, id, delta)
       if (boardMinute !== undefined) outbox.add(counter, boardMinute, BOARD, id, delta)
       // The members that reach a cell say nothing of how busy an id is.
-      if (!counter.definition.distinct) this.observe(counter.definition.name, id, delta)
+      if (!counter.definition.distinct) this.#observe(counter.definition.name, id, delta)
     }
     this.onDrained?.(ordinals)
     this.rows.confirm()

@@ -6,7 +6,8 @@ import { type Definition, keyAround } from '../shared/definition.js'
 import type { EntriesPage } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore, Page } from '../stores/store.js'
-import { type CounterReader, exact } from './reader.js'
+import { exact } from '../shared/commands.js'
+import type { CounterReader } from './reader.js'
 import { type Steadily, steadyReads } from './steady.js'
 
 const SCANS_PER_PAGE = 8

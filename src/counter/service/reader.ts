@@ -4,9 +4,10 @@ import { show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId, plainId, plus } from '../../base/count.js'
 import { HotlaneError } from '../../base/errors.js'
 import type { Count } from '../../base/tally.js'
-import { Answer, type Batch, type Group, HISTORY } from '../../delivery/batch.js'
+import { type Batch, type Group, HISTORY } from '../../delivery/batch.js'
 import type { Lane } from '../../delivery/lane.js'
 import type { Outbox } from '../../delivery/outbox.js'
+import { Answer, exact } from '../shared/commands.js'
 import type { CounterKeys } from '../stores/keys.js'
 import { MOVED } from '../stores/operations.js'
 import type { Bucket } from '../stores/ranges.js'
@@ -146,15 +147,13 @@ export class CounterReader {
     const ids = questions.map(({ id }) => id)
     const query = { writer: this.#outbox.writer, name: counter.definition.name, counter, ids, keys, slots, fields }
 
-    const { acknowledged, revision, replayingCommands } = chain
+    const { acknowledged, revision } = chain
     // Routes may have changed since the questions were sorted into lanes.
     const routed = questions.every(({ id, shard }) => this.#store.partitionOf(counter, shard, id) === partition)
     const reading = routed ? await this.#store.read(partition, query) : undefined
     // The values lack what the marker's own batch handed back, and the lane has to learn which counts those are.
     if (reading?.handedBack) await this.#outbox.hear(lane, reading.seq)
     if (!reading || chain.revision !== revision) return this.#retry(counter, partition, questions)
-    // Counts that are being replayed can be added to the values, but awaited writes cannot.
-    if (reading.seq < replayingCommands) return this.#retry(counter, partition, questions)
     if (reading.seq < acknowledged) await this.#outbox.recheck(lane)
     const batches = reading.seq < acknowledged ? undefined : chain.beyond(reading.seq)
     if (!batches) return this.#retry(counter, partition, questions)
@@ -231,13 +230,4 @@ function problemWith(value: string): string {
   if (value.startsWith(`${Answer.REFUSED}WRONGTYPE`)) return 'holds a value of another type'
   if (value.startsWith(CANNOT_RUN)) return `is refused: ${value.slice(1)}`
   return 'holds something that is not an integer'
-}
-
-/** Throws instead of rounding. */
-export function exact(count: Delta, { definition }: CounterKeys, id: PlainId): number {
-  if (typeof count === 'number') return count
-  throw new HotlaneError(
-    'STORE_REJECTED',
-    `the count of ${show(id)} in ${show(definition.name)} is ${count}, which is past 2^53`,
-  )
 }

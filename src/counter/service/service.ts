@@ -5,6 +5,7 @@ import { HotlaneError, messageOf } from '../../base/errors.js'
 import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver } from '../../delivery/destination.js'
 import type { Latencies } from '../../base/latencies.js'
+import type { Event, Events } from '../../delivery/events.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import type { JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
@@ -20,7 +21,7 @@ import { isSqlName } from '../../sql/shared/target.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
 import { DISOWNED, INCOMPLETE, PAGE_COST_BYTES } from '../shared/layout.js'
-import type { CounterCalls, CounterMemory, DistinctCalls, MeterCalls } from '../shared/protocol.js'
+import type { CounterCalls, CounterMemory, DirectCalls, DistinctCalls, MeterCalls } from '../shared/protocol.js'
 import type { CounterStats } from '../shared/types.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore } from '../stores/store.js'
@@ -28,6 +29,7 @@ import { Activity } from './activity.js'
 import { AllTimeBoards } from './all-time-boards.js'
 import { afterDefinition, borrow } from './borrowing.js'
 import { counterCalls } from './calls.js'
+import { DirectService } from './direct-calls.js'
 import { distinctCalls } from './distinct-calls.js'
 import { Drain, type Observer } from './drain.js'
 import { EntryLister } from './entries.js'
@@ -37,7 +39,9 @@ import { type Kept, keptBy } from './kept.js'
 import { meterCalls } from './meter-calls.js'
 import { CounterReader } from './reader.js'
 import { rankRetries } from './retry-ranks.js'
+import { Shards } from './shards.js'
 import { TotalKeys } from './total-keys.js'
+import { type WriteObserver, Writes } from './writes.js'
 
 const DRAIN_MS = 500
 /** What kill -9 loses when the stripes are not backed by a file. */
@@ -49,12 +53,14 @@ const PUSH_MS_IN_DRAIN = 10
 
 /** Decides when counts move: it drains the stripes and flushes the outbox on time, and one last time at the end. */
 export class CounterService implements Service {
-  readonly calls: CounterCalls & DistinctCalls & MeterCalls
+  readonly calls: CounterCalls & DistinctCalls & MeterCalls & DirectCalls
   readonly totalKeys: TotalKeys
   readonly #context: ServiceContext
   readonly #store: CounterStore
   readonly #arena: Arena
   readonly #outbox: Outbox
+  readonly #writes: Writes
+  readonly #direct: DirectService
   readonly #drain: Drain
   readonly #filters: FilterSwitch
   readonly #journal: Journal | undefined
@@ -81,11 +87,15 @@ export class CounterService implements Service {
     const totals = { batches: 0, writes: 0, retries: 0, replays: 0, lostCounts: 0 }
     const define = async (counter: CounterInfo): Promise<void> =>
       this.#arena.definitions.amend(counter.index, await borrow(counter, store, memory.stores.sql, 'STORE_REJECTED'))
-    const delivery = { ...context, destination: store, totals, observer: this.#observer(), define }
+    const record = (event: Event, events: Events): void => this.#writes.resume(event, events)
+    const delivery = { ...context, destination: store, totals, observer: this.#observer(), define, record }
     this.#store = store
     this.#arena = new Arena(memory.arena)
     this.#outbox = new Outbox(delivery, memory.writer)
-    this.#drain = new Drain(this.#arena, this.#outbox, store.space, observe)
+    const observer = this.#writeObserver(observe)
+    const writes = (this.#writes = new Writes(store, this.#outbox, observer))
+    this.#drain = new Drain(this.#arena, this.#outbox, store.space, observe, new Shards(this.#outbox, writes))
+    this.#direct = new DirectService(store, this.#arena, this.#drain, writes, observer)
     const { watchFlushes } = this.#activity
     const defined = (): readonly Definition[] => this.#arena.definitions.all()
     this.#filters = new FilterSwitch(this.#arena, store.sketches, clock, report)
@@ -93,12 +103,17 @@ export class CounterService implements Service {
     const lister = new EntryLister(this.#outbox.context, store, reader, defined)
     const allTime = (this.#allTime = new AllTimeBoards(store, this.#outbox, reader, lister))
     const calls = {
-      ...counterCalls(store, this.#outbox, this.#drain, () => this.#flush(), defined, { reader, lister, allTime }),
-      ...distinctCalls(store, this.#outbox, this.#drain, this.#filters),
+      ...counterCalls(store, this.#outbox, writes, this.#drain, () => this.#flush(), defined, {
+        reader,
+        lister,
+        allTime,
+      }),
+      ...distinctCalls(store, this.#outbox, writes, this.#drain, this.#filters),
       ...meterCalls(store, this.#outbox, this.#drain),
     }
     this.calls = {
       ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking),
+      ...this.#direct.calls,
       watchFlushes,
     }
     this.totalKeys = new TotalKeys(
@@ -130,9 +145,12 @@ export class CounterService implements Service {
       this.#adopter = new Adopter(journalContext, memory.folder, contextFor)
     }
     if (store.refused) store.refused.around = this.#ranked.bind(this)
-    this.#replicas = new ReplicaWait(this.#outbox, this.#journal)
+    this.#replicas = new ReplicaWait(this.#outbox, this.#journal, writes.written)
     this.#outbox.ownRoutes()
-    store.watch(() => this.#outbox.reconnected())
+    store.watch(() => {
+      this.#direct.reconnected()
+      this.#outbox.reconnected()
+    })
     this.#timers = [
       this.#atNextMinute(),
       clock.every(flushMs, () => void this.drain().then(this.#push).catch(report)),
@@ -142,6 +160,7 @@ export class CounterService implements Service {
 
   /** Resolves once all that any thread has counted is in the outbox. */
   drain(): Promise<void> {
+    this.#direct.readLogs()
     return this.#drain.run()
   }
 
@@ -176,8 +195,9 @@ export class CounterService implements Service {
     }
   }
 
-  threadGone({ seat }: Thread): void {
-    this.#arena.sealPagesOf(seat)
+  threadGone(thread: Thread): void {
+    this.#direct.threadGone(thread)
+    this.#arena.sealPagesOf(thread.seat)
     this.wake()
   }
 
@@ -202,12 +222,14 @@ export class CounterService implements Service {
   }
 
   async #close(): Promise<void> {
+    this.#direct.close()
     await this.#drain.end()
     try {
       await this.#lastFlush((flush) => flush, this.#outbox.whenStalled)
     } finally {
       for (const timer of this.#timers) timer.cancel()
       this.#allTime.close()
+      this.#writes.stop()
       this.#outbox.stop()
       const confirmed = await this.#replicas.confirm()
       await this.#adopter?.close()
@@ -229,6 +251,21 @@ export class CounterService implements Service {
     }
   }
 
+  #writeObserver(observe: Observer): WriteObserver {
+    return {
+      around: (commands) => this.#allTime.around(commands),
+      answered: (command, effective) => {
+        const { counter, id, action } = command
+        this.#outbox.context.totals.writes++
+        this.#activity.answered(command)
+        // A duplicate event says nothing of how busy its id is.
+        if (action.kind === 'incr' || (action.kind === 'once' && effective))
+          observe(counter.definition.name, id, action.by)
+      },
+      troubled: () => this.#arena.revokePermits(),
+    }
+  }
+
   #journalDrains(journal: Journal, source: CounterSource, folder: Folder): void {
     let reported = false
     this.#drain.onDrained = (ordinals) => {
@@ -243,6 +280,7 @@ export class CounterService implements Service {
 
   readonly #push = (): void => {
     this.#drain.shards.rotate(false)
+    this.#writes.tidy()
     this.#outbox.push()
   }
 
@@ -252,14 +290,18 @@ export class CounterService implements Service {
     await this.#allTime.flush()
   }
 
-  async #flushOwn(giveUp: GiveUp): Promise<void> {
+  async #flushOwn(giveUp: GiveUp, hopeless?: () => boolean): Promise<void> {
     const earlierCalls = this.#outbox.parking.afterCallers()
     if (earlierCalls) await earlierCalls
     if (this.#flushesInDrain++ === 0)
       this.#pushing = this.#context.clock.every(PUSH_MS_IN_DRAIN, () => this.#outbox.push())
     await this.drain().finally(() => --this.#flushesInDrain === 0 && this.#pushing!.cancel())
     this.#drain.shards.rotate(true)
+    const writes = this.#writes.flush(hopeless)
+    // Awaited writes may leave counts for boards and history behind.
+    if (writes) await Promise.all([this.#outbox.flush(giveUp), writes])
     await this.#outbox.flush(giveUp)
+    await this.#writes.examined()
   }
 
   /** Rejects with COUNTS_LOST if something is neither in the store nor in the journal. */
@@ -273,7 +315,9 @@ export class CounterService implements Service {
       return hopeless ? this.#outbox.trouble() : giveUp(owing, stalledMs)
     }
     try {
-      await bounded(this.#flushOwn(away).then(() => this.#tryTheRest()))
+      await bounded(
+        this.#flushOwn(away, () => safe() && this.#store.outage() !== undefined).then(() => this.#tryTheRest()),
+      )
     } catch (error) {
       this.#reportBug(error)
       const { keys } = this.#outbox.backlog

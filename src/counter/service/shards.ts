@@ -2,6 +2,7 @@ import type { PlainId } from '../../base/count.js'
 import type { Batch } from '../../delivery/batch.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { CounterKeys } from '../stores/keys.js'
+import type { Writes } from './writes.js'
 
 const REDECLARE_MS = 10_000
 
@@ -21,13 +22,15 @@ interface ShardRecord {
  */
 export class Shards {
   readonly #outbox: Outbox
+  readonly #writes: Pick<Writes, 'run'>
   readonly #records = new Map<number, ShardRecord>()
   readonly #reliedOn = new Set<ShardRecord>()
   #redeclaredAt: number
   #rotation: number
   #turn: number
 
-  constructor(outbox: Outbox) {
+  constructor(outbox: Outbox, writes: Pick<Writes, 'run'>) {
+    this.#writes = writes
     this.#outbox = outbox
     this.#redeclaredAt = outbox.context.clock.now()
     this.#rotation = this.#turn = Math.floor(outbox.context.clock.random() * 2 ** 20)
@@ -92,7 +95,7 @@ export class Shards {
 
   #declare(record: ShardRecord): Promise<void> {
     const { counter, id } = record
-    return (record.declaring ??= this.#outbox.commands.run(counter, id, 0, 0, { kind: 'declare' }).then(
+    return (record.declaring ??= this.#writes.run(counter, id, 0, 0, { kind: 'declare' }).then(
       () => void (record.stored = true),
       (error: { code: string }) => {
         record.declaring = undefined

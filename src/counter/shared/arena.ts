@@ -16,6 +16,7 @@ import {
   GENERATION,
   HEADER_BYTES,
   INCOMPLETE,
+  MAX_COUNTERS,
   MINUTE,
   PAGE_BYTES,
   PAGE_COST_BYTES,
@@ -55,8 +56,12 @@ const REACH = 3
 const SURCHARGE = 4
 /** Raised by each claim, before the page's first cell is opened. */
 const CLAIMS = 15
+/** Raised to take back every thread's `Permit`. */
+const PERMITS = 16
+/** Per counter: 1 once any thread has opened a cell for it. */
+const BATCHED = 32
 /** Per seat: 1 during a bulk add. */
-const IN_BULK = 16
+const IN_BULK = BATCHED + MAX_COUNTERS
 /** Per seat: the page that it claimed last, plus one. No other of its pages gets new cells. */
 const FILLING = IN_BULK + SEAT_COUNT
 /** Per page: `FREE`, `SEALED`, or its writer's seat plus one. Each page's surcharge follows, and then the totals last drained. */
@@ -207,6 +212,24 @@ export class Arena extends CellReader {
       if (this.#ledger[at] === seat + 1) Atomics.store(this.#ledger, at, SEALED)
     }
     this.setInBulk(seat, false)
+  }
+
+  /** Comes before a counter's first cell, so that a call which follows the add finds the mark. */
+  markBatched(counter: number): void {
+    Atomics.store(this.#ledger, BATCHED + counter, 1)
+  }
+
+  /** False only if the process has never had batched counts for the counter. */
+  isBatched(counter: number): boolean {
+    return Atomics.load(this.#ledger, BATCHED + counter) === 1
+  }
+
+  get permitEpoch(): number {
+    return Atomics.load(this.#ledger, PERMITS)
+  }
+
+  revokePermits(): void {
+    Atomics.add(this.#ledger, PERMITS, 1)
   }
 
   get claims(): number {

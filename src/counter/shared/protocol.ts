@@ -7,8 +7,10 @@ import type { PlainError } from '../../base/errors.js'
 import type { Folder } from '../../delivery/shared/folder.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { ArenaMemory } from './arena.js'
+import type { Ticket } from './commands.js'
 import type { Stores, Window } from './definition.js'
 import type { RefusedAmount } from './types.js'
+import type { Rows } from './write-log.js'
 
 /** The counters' part of an engine's handle. */
 export interface CounterMemory {
@@ -84,4 +86,28 @@ export interface DistinctCalls {
 
 export interface MeterCalls {
   getRow: Call<[id: string], Record<string, number | string | Date | null>>
+}
+
+/** Lets a thread call these servers itself. They lack none of the process's writes, for as long as the epoch lasts. */
+export interface Permit {
+  epoch: number
+  serverIds: string[]
+  era: number | undefined
+  sharded: boolean
+}
+
+/** Writes that a thread leaves to the service thread. */
+export interface HandOver {
+  rows: Rows
+  /** The places of the events that may go to the journal. */
+  journalable: number[]
+  /** Their request's, if the thread has tried it. Unless it is `inDoubt`, the store has turned it away. */
+  ticket?: Ticket
+  inDoubt?: boolean
+}
+
+/** For a thread that has a connection of its own. */
+export interface DirectCalls {
+  permit(thread: Thread, log: SharedArrayBuffer): Permit
+  finish(thread: Thread, handOver: HandOver): Promise<(string | PlainError)[]>
 }

@@ -68,7 +68,7 @@ export class Keyspace {
 }
 
 /**
- * One counter as the service thread knows it: where its data goes.
+ * One counter as its store knows it: where its data goes.
  *
  * A method named for a slot answers 0 unless the store is sharded. Shards,
  * history and boards are named after their true slots all the same, so that they can be imported into one.
@@ -82,6 +82,7 @@ export class CounterKeys implements CounterInfo {
   /** Whether some of its data depends on when a count was made. */
   timed = false
   historyApart = false
+  keysPerCount = 1
   /** How long its history is kept: as the definition says, or longer if another process has stated that. */
   keptMs: Retention | undefined
   /** When that last rose, in the store's epoch seconds; and whether it is known recently enough to trim by. */
@@ -110,6 +111,7 @@ export class CounterKeys implements CounterInfo {
     this.shards = definition.shards ?? 1
     this.timed = this.awaitsDefinition || definition.retentionMs !== undefined || Boolean(definition.windows?.length)
     this.historyApart = definition.sql !== undefined && definition.retentionMs !== undefined
+    this.keysPerCount = definition.retentionMs && this.#space.shared && !definition.sql ? 1 + STEPS.length : 1
     this.keptMs = definition.retentionMs
     this.calendar = new Calendar(definition.timeZone ?? 'UTC')
     ;[this.#head, this.#tail] = keyAround(definition, this.#space.prefix)

@@ -1,4 +1,4 @@
-// A batch as a store of keys applies it. `keys[0]` holds the markers; an operation names a key by its place, from 1.
+// A batch, or a request of awaited writes, as a store of keys applies it. `keys[0]` holds the markers; an operation names a key by its place, from 1.
 
 export type Operation = Add | AddMembers | Incr | Once | Put | Remove | Declare | Rank | Unrank
 
@@ -17,6 +17,14 @@ export interface Adds {
   /** The totals are elsewhere, and their keys are not written. */
   historyOnly?: true
   board?: BoardRef
+  /** The boards of windows that an awaited write moves too, for the ids of `board`. */
+  windows?: WindowsRef
+}
+
+/** From `key` on lies one window's board for each of `expiries`. */
+export interface WindowsRef {
+  key: number
+  expiries: number[]
 }
 
 /** An all-time board that moves with the totals. From `key` on lie the board, its state, its stale ids and the shard counts. */
@@ -94,14 +102,12 @@ interface Declare {
   part?: number
 }
 
-/** Adds to scores, on one window's board for each of `expiries`. A member whose score comes to 0 is removed. */
-interface Rank {
+/** Adds to scores on the boards of windows. A member whose score comes to 0 is removed. */
+interface Rank extends WindowsRef {
   op: 'rank'
   part: number
-  key: number
   members: string[]
   deltas: string[]
-  expiries: number[]
 }
 
 /** Takes a member off `count` windows' boards. */
@@ -118,7 +124,7 @@ export const HANDED_BACK = '<'
 /** The complaint for a key that its node does not have, or not with all that belongs to it. */
 export const MOVED = 'MOVED'
 
-/** What became of a batch, now or when it was first applied. */
+/** What became of a batch or a request, now or when it was first applied. */
 export interface Reply {
   answers?: string[]
   /** Counts that are lost for good. */

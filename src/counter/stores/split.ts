@@ -2,7 +2,7 @@ import type { Calendar } from '../../base/calendar.js'
 import type { PlainId } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { BatchLimit } from '../../delivery/batch-size.js'
-import type { Batch, Command, Part } from '../../delivery/batch.js'
+import type { Batch, Group, Part } from '../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../delivery/destination.js'
 import type { Fate, JournalStore } from '../../delivery/journal/context.js'
 import { isSqlName } from '../../sql/shared/target.js'
@@ -10,7 +10,16 @@ import type { Definition } from '../shared/definition.js'
 import type { CounterKeys, Keyspace } from './keys.js'
 import { SQL_PARTITION } from './sql/own-tables.js'
 import type { SqlCounterStore } from './sql/store.js'
-import type { CounterStore, JournaledStore, Page, Query, Reading, RowReading } from './store.js'
+import type {
+  CounterStore,
+  JournaledStore,
+  Page,
+  Query,
+  Reading,
+  RowReading,
+  WriteOutcome,
+  WriteRequest,
+} from './store.js'
 
 /**
  * An engine's two stores as one. The totals of counters with the `sql` option are further partitions, and all else stays
@@ -50,6 +59,22 @@ export class SplitCounterStore implements CounterStore {
     return this.#of(batch.partition).apply(batch, attempt)
   }
 
+  slotOf(counter: CounterKeys, shard: number, id: PlainId): number {
+    return counter.definition.sql && shard === 0 ? this.#sql.slotOf(counter) : this.#keys.slotOf(counter, shard, id)
+  }
+
+  write(request: WriteRequest): Promise<WriteOutcome | undefined> {
+    return (request.ticket.slot >= SQL_PARTITION ? this.#sql : this.#keys).write(request)
+  }
+
+  neverEvicts(slot: number): boolean {
+    return slot < SQL_PARTITION && this.#keys.neverEvicts?.(slot) === true
+  }
+
+  serverIds(): string[] {
+    return this.#keys.serverIds?.() ?? []
+  }
+
   readMarker(partition: number, writer: string): Promise<Marker> {
     return this.#of(partition).readMarker(partition, writer)
   }
@@ -66,12 +91,12 @@ export class SplitCounterStore implements CounterStore {
     return this.#of(partition).confirm?.(partition, timeoutMs)
   }
 
-  prepare(batch: Batch): Promise<unknown> | undefined {
+  prepare(batch: { partition: number; parts: readonly Group[] }): Promise<unknown> | undefined {
     return this.#of(batch.partition).prepare?.(batch)
   }
 
-  async lacks(partition: number, parts: Part[], commands: Command[]): Promise<boolean> {
-    return (await this.#of(partition).lacks?.(partition, parts, commands)) ?? false
+  async lacks(partition: number, parts: Part[]): Promise<boolean> {
+    return (await this.#of(partition).lacks?.(partition, parts)) ?? false
   }
 
   nodeOf(partition: number): Node | undefined {

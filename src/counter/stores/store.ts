@@ -2,8 +2,9 @@ import type { Calendar } from '../../base/calendar.js'
 import type { PlainId } from '../../base/count.js'
 import type { HotlaneError } from '../../base/errors.js'
 import type { Tally } from '../../base/tally.js'
-import type { Destination } from '../../delivery/destination.js'
+import type { Destination, Outcome } from '../../delivery/destination.js'
 import type { JournalStore } from '../../delivery/journal/context.js'
+import type { Command, Ticket } from '../shared/commands.js'
 import type { Definition } from '../shared/definition.js'
 import type { BoardState } from './board-state.js'
 import type { RefusedFilter, RefusedPage } from '../shared/protocol.js'
@@ -16,8 +17,40 @@ export interface JournaledStore extends Destination {
   readonly journalStore?: JournalStore
 }
 
-/** What the counters need of a store: a destination for their batches, and ways to read. */
-export interface CounterStore extends JournaledStore {
+export interface WriteRequest {
+  readonly ticket: Ticket
+  readonly commands: readonly Command<CounterKeys>[]
+  /** The store had acknowledged it, so a command that is put off would be lost. */
+  readonly replay?: boolean
+}
+
+export interface WriteOutcome {
+  /** For each command: text that starts with an `Answer`, or why it was not applied. STORE_UNAVAILABLE is worth another try. */
+  answers: readonly (string | HotlaneError)[]
+  /** What went wrong beside the totals, as in a key of history. */
+  dropped: Outcome['dropped']
+}
+
+/** What awaited writes need of a store. A receipt is read as a marker is, with its slot for a partition. */
+export interface WriteStore extends Pick<
+  Destination,
+  'readMarker' | 'prepare' | 'lacks' | 'nodeOf' | 'outage' | 'routes' | 'forgetful' | 'describeLoss'
+> {
+  slotOf(counter: CounterKeys, shard: number, id: PlainId): number
+  /**
+   * Applies the commands and writes their receipt, in one step. If the receipt is that of this request, it only repeats
+   * the outcome. It resolves to undefined if the request may not follow the receipt. It tries once, on the server of
+   * `nodeOf`. Unless it rejects with OUTCOME_UNKNOWN, a rejection means that nothing was applied.
+   */
+  write(request: WriteRequest): Promise<WriteOutcome | undefined>
+  /** Whether the slot's server is known to keep every key that has no expiry. */
+  neverEvicts?(slot: number): boolean
+  /** For a store that threads can call themselves: the servers that are up and can be told apart. */
+  serverIds?(): string[]
+}
+
+/** What the counters need of a store: a destination for their batches, awaited writes, and ways to read. */
+export interface CounterStore extends JournaledStore, WriteStore {
   readonly sketches: SketchStore
   /** For one that is made of several: the part of it that a journal calls by these names. */
   narrow?(names: string[]): JournaledStore

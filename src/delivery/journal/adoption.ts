@@ -264,7 +264,7 @@ export class Adoption {
     // The log has these already.
     outbox.recorder = undefined
     for (const entry of entries) {
-      if (entry[0] === 'event') outbox.commands.resume(this.#recovery.eventOf(entry))
+      if (entry[0] === 'event') outbox.events.resume(this.#recovery.eventOf(entry))
       if (entry[0] === 'batch') outbox.resume({ ...entry[1], partition: entry[1].slot }, entry[2].map(partOf))
       if (entry[0] !== 'counts' || hasBatches) continue
       const { counter, minute, shard, ids, deltas } = partOf(entry[1])
@@ -318,7 +318,7 @@ export class Adoption {
 
   #newOutbox(): Outbox {
     const outbox = new Outbox(this.#context, this.#context.clock.uniqueId())
-    outbox.recorder = outbox.commands.log = this.#log
+    outbox.recorder = outbox.events.log = this.#log
     return outbox
   }
 

@@ -2,7 +2,7 @@ import type { Clock } from '../../base/clock.js'
 import type { PlainId } from '../../base/count.js'
 import type { Count } from '../../base/tally.js'
 import { type CounterInfo, groupKey, type Numbers, type Part } from '../batch.js'
-import type { Event } from '../commands.js'
+import type { Event } from '../events.js'
 import { type Entry, type Frame, storePart } from './entries.js'
 import { frame } from './frames.js'
 

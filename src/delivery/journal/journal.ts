@@ -80,7 +80,7 @@ export class Journal extends LogRecorder {
       if (!folder.failure) context.presence.restore(folder.holder)
       this.sync().catch(() => {})
     })
-    outbox.recorder = outbox.commands.log = this
+    outbox.recorder = outbox.events.log = this
     outbox.onFenced = () => {
       this.#fenced = true
       this.fail('another engine has adopted its journal')

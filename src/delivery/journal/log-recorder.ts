@@ -1,7 +1,7 @@
 import type { PlainId } from '../../base/count.js'
 import type { Count } from '../../base/tally.js'
 import type { Batch, CounterInfo } from '../batch.js'
-import type { Event, EventLog } from '../commands.js'
+import type { Event, EventLog } from '../events.js'
 import type { Lane } from '../lane.js'
 import type { Recorder } from '../settle.js'
 import type { Folder } from '../shared/folder.js'
@@ -48,7 +48,7 @@ export abstract class LogRecorder implements Recorder, EventLog {
     this.write()
     for (const { chain } of lanes) {
       for (const batch of [...chain.kept, ...chain.open]) {
-        if (batch.parts.length > 0) this.builder?.openBatch(batch)
+        this.builder?.openBatch(batch)
         if (this.builder?.full) this.write()
       }
     }

@@ -3,7 +3,7 @@ import { type PlainId, plainId } from '../../base/count.js'
 import { isMeter, isRowOf } from '../../base/meter-rows.js'
 import { type Count, merge, negate, type Tally } from '../../base/tally.js'
 import { BOARD, type CounterInfo, groupsOf, HISTORY, type Part } from '../batch.js'
-import type { Event } from '../commands.js'
+import type { Event } from '../events.js'
 import type { Bytes } from '../shared/disk.js'
 import type { ArenaReader, DrainedPage, JournalContext, JournalSource } from './context.js'
 import {

@@ -25,7 +25,7 @@ export function* snapshot(
     if (lane.chain.open.length > 0) yield* copyOpen(builder, lane.chain)
   }
   yield* counts
-  for (const event of outbox.commands.events) {
+  for (const event of outbox.events.held.keys()) {
     builder.event(event)
     if (builder.full) yield
   }
@@ -87,7 +87,7 @@ function* copyOpen(builder: FrameBuilder, chain: Chain): Generator<void> {
     for (const batch of [...chain.open].filter(({ seq }) => seq > last)) {
       last = batch.seq
       const stillOpen = batch.seq >= (chain.open.at(0)?.seq ?? Infinity)
-      if (stillOpen && batch.parts.length > 0) builder.openBatch(batch)
+      if (stillOpen) builder.openBatch(batch)
       if (builder.full) yield
     }
   }

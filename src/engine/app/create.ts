@@ -94,6 +94,7 @@ class OwnedEngine extends ThreadEngine {
   }
 
   #exit(exit: Exit, timeoutMs: number): void {
+    this.handOver()
     this.port.send()
     const done = this.control.awaitExit(exit, timeoutMs + EXIT_GRACE_MS)
     this.exiting = true

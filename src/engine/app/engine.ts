@@ -199,6 +199,11 @@ export abstract class ThreadEngine implements Engine {
   /** Does the work of `close`, and calls `closeClients` before its first await. */
   protected abstract end(): Promise<void>
 
+  /** For a thread whose event loop will not turn again. */
+  protected handOver(): void {
+    this.#clients.counter.handOver()
+  }
+
   protected closeClients(): void {
     if (!this.#open) return
     this.#open = false

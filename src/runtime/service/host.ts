@@ -128,6 +128,8 @@ export class Host<Stats> implements EngineCalls<Stats> {
     this.#exiting = true
     const deadline = this.#options.clock.now() + (this.#options.shutdownMs ?? 0)
     try {
+      // The exit is told through shared memory, which overtakes the calls made before it.
+      for (const thread of this.#threads.all) thread.receiveNow()
       const { services } = await this.#started(this.#options.shutdownMs).catch(neverStarted)
       const last = Object.values(services).map(async (service) =>
         service.exit?.(deadline - this.#options.clock.now(), exit === Exit.FINAL),

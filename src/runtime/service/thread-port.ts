@@ -1,4 +1,4 @@
-import type { MessagePort } from 'node:worker_threads'
+import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads'
 import type { Clock } from '../../base/clock.js'
 import { HotlaneError, toPlain } from '../../base/errors.js'
 import type { Thread } from '../shared/contract.js'
@@ -30,6 +30,11 @@ export class ThreadPort implements Thread<unknown> {
     this.#port = port
     this.#handler = handler
     port.on('message', (message: unknown[]) => forEachCall(message, this.#serve))
+  }
+
+  /** Serves the calls that have arrived, ahead of their turn in the event loop. */
+  receiveNow(): void {
+    for (let next; (next = receiveMessageOnPort(this.#port));) forEachCall(next.message as unknown[], this.#serve)
   }
 
   notify(feature: string, notice: unknown): void {

@@ -23,7 +23,7 @@ export async function audit(store, fleet, startedAt) {
   const punctual = new Map(SHARED_IDS.map((id) => [id, 0]))
   const threads = []
   for (const thread of readdirSync(fleet.ledger)) {
-    const { done, kept, recorded, stopped } = Page.read(join(fleet.ledger, thread))
+    const { done, kept, recorded, called, answered, stopped } = Page.read(join(fleet.ledger, thread))
     const [owner] = thread.split('.')
     const certain = fleet.mapped.get(owner) ? done : kept
     threads.push({ thread, done, certain })
@@ -39,6 +39,10 @@ export async function audit(store, fleet, startedAt) {
     }
     const totals = await store.totals('own', [...own.keys()])
     ;[...own].forEach(([id, range], i) => assertWithin(id, totals[i], range))
+    assertWithin(`awaited:${thread}`, await engine.counter('awaited', {}).get(thread), {
+      least: answered,
+      most: called,
+    })
     figures.adds += done
     figures.events += recorded
     figures.keys += own.size

@@ -35,7 +35,10 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
   const counters = { own: engine.counter('own', definitions.own), shared: engine.counter('shared', definitions.shared) }
   const distincts = distinctsOf(engine)
   const served = {}
-  let [done, recorded, running] = [0, 0, true]
+  // It is only ever awaited, so in Redis its calls use this thread's own connection.
+  const awaited = engine.counter('awaited', {})
+  const chance = random(seed + 1)
+  let [done, recorded, called, answered, running] = [0, 0, 0, 0, true]
 
   function add() {
     for (const end = done + ADDS_PER_TICK; done < end; page.set('done', ++done)) {
@@ -60,6 +63,19 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
     page.set('recorded', ++recorded)
   }
 
+  /** While the call is under way a worker may be parked or busy, and it may be terminated at any time. */
+  async function call() {
+    page.set('called', ++called)
+    const total = awaited.incrNow(thread)
+    total.catch(() => {})
+    await new Promise(setImmediate)
+    const [roll, until] = [isMainThread ? 1 : chance(), performance.now() + 10]
+    if (roll < 0.02) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, chance.int(1500))
+    else if (roll < 0.05) while (performance.now() < until);
+    if ((await total) > called) throw new Error(`${thread} is doubled: it is ${await total} after ${called} calls`)
+    page.set('answered', ++answered)
+  }
+
   async function repeat(work, everyMs, excuses) {
     while (running) {
       await tolerating(excuses, work)
@@ -76,6 +92,7 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
   }
 
   const loops = [repeat(add, TICK_MS, ['FULL']), repeat(secure, 250, OUTAGE), repeat(record, 60, ['FULL', ...OUTAGE])]
+  loops.push(repeat(call, 20, OUTAGE))
   if (definitions.own.sql && isMainThread) loops.push(repeat(() => engine.refused.retry(), 1500, OUTAGE))
   const errands = soak ? errandsOf(engine, { thread, definitions }, random(seed)) : {}
   for (const [name, errand] of Object.entries(errands)) loops.push(runErrand(name, errand))

@@ -20,6 +20,9 @@ const FIELDS = [
   'kept',
   /** Events whose `record` has resolved. One more may have been counted. */
   'recorded',
+  /** Calls of `incrNow` that have begun, and those that have resolved. */
+  'called',
+  'answered',
   /** 1 once the thread has stopped by itself, with nothing under way. */
   'stopped',
 ]

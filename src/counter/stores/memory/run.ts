@@ -1,12 +1,12 @@
 import { type Delta, parseDelta, plus } from '../../../base/count.js'
-import { Answer } from '../../../delivery/batch.js'
-import type { Adds, BoardRef, BucketSpec, Incr, Once, Operation, Reply, ShardsRef } from '../operations.js'
+import { Answer } from '../../shared/commands.js'
+import type { Adds, BoardRef, BucketSpec, Incr, Once, Operation, Reply, ShardsRef, WindowsRef } from '../operations.js'
 import type { MemoryKeys } from './keys.js'
 import type { MemorySketches } from './sketches.js'
 
 const OVERFLOW = 'ERR increment or decrement would overflow'
 
-/** One batch being applied: the twin of redis/lua/apply.lua. */
+/** One batch or request being applied: the twin of apply.lua, write.lua and counts.lua in redis/lua. */
 export class Run implements Reply {
   readonly answers: string[] = []
   readonly refusals: NonNullable<Reply['refusals']> = []
@@ -49,15 +49,19 @@ export class Run implements Reply {
         if (op.part === undefined) this.answers.push(Answer.YES)
         return
       case 'rank':
-        return op.expiries.forEach((expireAtMs, place) => {
-          const board = data.map<number>(this.#key(op.key + place))
-          op.members.forEach((member, i) => setScore(board, member, (board.get(member) ?? 0) + Number(op.deltas[i])))
-          data.expireAt(this.#key(op.key + place), expireAtMs)
-        })
+        return this.#score(op, op.members, op.deltas.map(Number))
       case 'unrank':
         for (let i = 0; i < op.count; i++) data.get<Map<string, number>>(this.#key(op.key + i))?.delete(op.member)
         return void this.answers.push(Answer.YES)
     }
+  }
+
+  #score({ key, expiries }: WindowsRef, members: string[], deltas: number[]): void {
+    expiries.forEach((expireAtMs, place) => {
+      const board = this.#data.map<number>(this.#key(key + place))
+      members.forEach((member, i) => setScore(board, member, (board.get(member) ?? 0) + deltas[i]))
+      this.#data.expireAt(this.#key(key + place), expireAtMs)
+    })
   }
 
   #key(position: number): string {
@@ -88,6 +92,7 @@ export class Run implements Reply {
     const total = plus(this.#data.get<Delta>(this.#key(at)) ?? 0, delta)
     if (typeof total === 'bigint' && BigInt.asIntN(64, total) !== total) return undefined
     this.#rank(op.board, i, at, total)
+    if (op.windows) this.#score(op.windows, [op.board!.ids[i]], [-Number(delta)])
     if (!op.historyOnly) this.#store(this.#key(at), total, op.ttlMs)
     op.history?.forEach((bucket, step) => this.#addToHistory(this.#key(at + 1 + step), bucket, delta))
     return total

@@ -8,9 +8,11 @@ import type { Attempt, Marker, Node, Outcome } from '../../../delivery/destinati
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
 import type { Reply } from '../operations.js'
-import { Plan } from '../plan.js'
+import { BatchPlan } from '../batch-plan.js'
+import type { Plan } from '../plan.js'
 import { best, byRank, type Ranked } from '../ranking.js'
-import type { CounterStore, Page, Query, Reading, RowReading } from '../store.js'
+import type { CounterStore, Page, Query, Reading, RowReading, WriteOutcome, WriteRequest } from '../store.js'
+import { WritePlan } from '../write-plan.js'
 import { MemoryKeys } from './keys.js'
 import { Run } from './run.js'
 import { MemorySketches } from './sketches.js'
@@ -51,18 +53,26 @@ export class MemoryCounterStore implements CounterStore {
 
   async apply(batch: Batch<CounterKeys>, { heard, cancel }: Attempt): Promise<Outcome | undefined> {
     const { writer, after, seq } = batch
-    const plan = new Plan(this.space, 0, batch.parts, batch.commands, this.#clock.date())
+    const plan = new BatchPlan(this.space, 0, batch.parts, this.#clock.date())
     const marker = this.#markers.get(writer) ?? { seq: 0, reply: {} as Reply }
     if (marker.seq >= seq) return plan.outcomeOf(marker.seq === seq ? marker.reply : {}, 0)
     if (marker.seq !== after || (marker.reply.cancelled && !heard)) return undefined
-    const run = new Run(this.#data, this.sketches, plan.keys, this.#clock.date())
-    if (!cancel) for (const operation of plan.operations) run.perform(operation)
+    const reply: Reply = cancel ? { cancelled: true } : this.#run(plan)
     if (!cancel) for (const part of batch.parts) if (isMeter(part.counter.definition.sql)) this.#addRows(part)
-    const reply: Reply = cancel ? { cancelled: true } : run
     this.#markers.set(writer, { seq, counted: cancel ? batch.countedBefore : batch.counted, reply })
     // A large flush must leave room for the thread's other work, as it does when it waits for Redis.
     await this.#clock.nextTurn()
     return plan.outcomeOf(reply, 0)
+  }
+
+  slotOf(): number {
+    return 0
+  }
+
+  /** No reply can be lost, so there is no receipt. */
+  async write(request: WriteRequest): Promise<WriteOutcome> {
+    const plan = new WritePlan(this.space, request, this.#clock.date())
+    return plan.outcomeOf(this.#run(plan))
   }
 
   async readMarker(_: number, writer: string): Promise<Marker> {
@@ -152,6 +162,12 @@ export class MemoryCounterStore implements CounterStore {
       const key = rowKeyOf(counter, ids[i])
       if (tally !== 0) this.#rows.set(key, merge(this.#rows.get(key) ?? 0, tally) as Tally)
     }
+  }
+
+  #run({ keys, operations }: Plan): Reply {
+    const run = new Run(this.#data, this.sketches, keys, this.#clock.date())
+    for (const operation of operations) run.perform(operation)
+    return run
   }
 
   #board(key: string): Map<string, number> | undefined {

@@ -3,7 +3,7 @@ import { invalid } from '../../../base/check.js'
 import type { PlainId } from '../../../base/count.js'
 import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
-import { type Batch, BOARD, type Command, type Group, type Part } from '../../../delivery/batch.js'
+import { type Batch, BOARD, type Group, type Part } from '../../../delivery/batch.js'
 import {
   type Attempt,
   Fenced,
@@ -19,26 +19,21 @@ import { confirmReplicas } from '../../../redis/replicas.js'
 import { type Argument, type Request, Script } from '../../../redis/script.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
-import { HANDED_BACK, MOVED, type Reply } from '../operations.js'
-import { Plan } from '../plan.js'
-import type { CounterStore, Page, Query, Reading } from '../store.js'
+import { MOVED, type Reply } from '../operations.js'
+import { BatchPlan } from '../batch-plan.js'
+import type { CounterStore, Page, Query, Reading, WriteOutcome, WriteRequest } from '../store.js'
 import { RedisBoardState } from './board-state.js'
+import { COUNTING_LIBRARY, isRefusal, RedisCalls } from './calls.js'
 import { Registry } from './registry.js'
 import { SlotRoutes } from './routes.js'
 import { Scanner, withScores } from './scan.js'
 import { RedisSketches } from './sketches.js'
 import { Zones } from './zones.js'
 import applyLua from './lua/apply.lua.js'
-import boardLua from './lua/board.lua.js'
 import fenceLua from './lua/fence.lua.js'
-import markerLua from './lua/marker.lua.js'
-import membersLua from './lua/members.lua.js'
-import readLua from './lua/read.lua.js'
 
-const APPLY = new Script(applyLua, membersLua + boardLua)
+const APPLY = new Script(applyLua, COUNTING_LIBRARY)
 const FENCE = new Script(fenceLua)
-const MARKER = new Script(markerLua)
-const READ = new Script(readLua)
 
 const MAX_SKEW_MS = MINUTE_MS
 const RESTAMP_MS = 1000
@@ -57,6 +52,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   readonly #watchers = new Set<() => void>()
   readonly #context: ServiceContext
   readonly #redis: RedisClient
+  readonly #calls: RedisCalls
   readonly #zones: Zones
   readonly #scanner: Scanner
   /** The markers whose time was renewed within the last second, and when that began. */
@@ -68,6 +64,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     this.#context = context
     this.#redis = redis
     this.space = new Keyspace(context.prefix, redis.cluster)
+    this.#calls = new RedisCalls(this.space, context.clock)
     this.routes = new SlotRoutes(context, redis, this.space, () => this.#watchers.forEach((watcher) => watcher()))
     this.registry = new Registry(redis, this.space, context)
     this.boardState = new RedisBoardState(redis, context.clock, this.registry)
@@ -77,7 +74,11 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   }
 
   partitionOf(counter: CounterKeys, shard: number, id: PlainId): number {
-    return this.routes.partitionOf(shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard))
+    return this.routes.partitionOf(this.slotOf(counter, shard, id))
+  }
+
+  slotOf(counter: CounterKeys, shard: number, id: PlainId): number {
+    return shard === BOARD ? counter.boardSlot : counter.slotOf(id, shard)
   }
 
   /** After a MOVED it waits for the whole map, which alone tells a failover from a move. */
@@ -94,9 +95,9 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return this.#redis.outage(slot)
   }
 
-  prepare({ parts, commands }: Batch<CounterKeys>): Promise<unknown> | undefined {
+  prepare({ parts }: { partition: number; parts: readonly Group<CounterKeys>[] }): Promise<unknown> | undefined {
     const timed = new Set<CounterKeys>()
-    for (const groups of [parts, commands]) for (const { counter } of groups) if (counter.timed) timed.add(counter)
+    for (const { counter } of parts) if (counter.timed) timed.add(counter)
     if (timed.size === 0) return undefined
     const retained = [...timed].flatMap((counter) => (counter.keptMs && this.registry.retain(counter)) ?? [])
     return Promise.all([...timed].map((counter) => this.#zones.claim(counter)).concat(retained))
@@ -104,7 +105,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
 
   async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
     const sentAtMs = this.#context.clock.date()
-    const plan = new Plan(this.space, batch.partition, batch.parts, batch.commands, sentAtMs)
+    const plan = new BatchPlan(this.space, batch.partition, batch.parts, sentAtMs)
     const reply = await this.#run(batch, plan, attempt, sentAtMs, !this.routes.spansSlots)
     if (!reply) return undefined
     const [seconds, text] = reply
@@ -115,18 +116,22 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return plan.outcomeOf(details, batch.counted - batch.countedBefore)
   }
 
-  async readMarker(slot: number, writer: string): Promise<Marker> {
-    // It reads as a marker that never grows old, so no version prunes it.
-    const offer = `0 0 9999999999 ${this.#context.clock.uniqueId()}`
-    // A key of another slot makes an address that hides shards say so, before anything is numbered for it.
-    const keys = this.#redis.sharded ? [slot] : [slot, 1]
-    const request = MARKER.request(
-      keys.map((each) => this.space.markers(each)),
-      [writer, offer],
-    )
-    const [incarnation, marker] = await this.#attempt<[string, string?]>(slot, request)
-    const [seq = 0, counted = 0] = marker?.split(' ').map(Number) ?? []
-    return { incarnation, seq, counted }
+  write(request: WriteRequest): Promise<WriteOutcome | undefined> {
+    const sentAtMs = this.#context.clock.date()
+    return this.#calls.write(request, this.#attempt, (storeMs) => this.#checkClock(sentAtMs, storeMs))
+  }
+
+  readMarker(slot: number, writer: string): Promise<Marker> {
+    return this.#calls.readMarker(slot, writer, this.#attempt)
+  }
+
+  neverEvicts(slot: number): boolean {
+    const { maxmemory, maxmemory_policy: policy } = this.#redis.nodeOf(slot)?.info ?? {}
+    return policy !== undefined && (maxmemory === '0' || !policy.startsWith('allkeys'))
+  }
+
+  serverIds(): string[] {
+    return this.routes.known ? this.#redis.nodes().flatMap(({ session }) => session?.serverId || []) : []
   }
 
   async fence(slot: number, writer: string, nowMs: number): Promise<void> {
@@ -143,8 +148,8 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return node && confirmReplicas(node, write, this.#context.clock, timeoutMs)
   }
 
-  async lacks(partition: number, parts: Part<CounterKeys>[], commands: Command<CounterKeys>[]): Promise<boolean> {
-    const keys = new Plan(this.space, partition, parts, commands, this.#context.clock.date()).evidence
+  async lacks(partition: number, parts: Part<CounterKeys>[]): Promise<boolean> {
+    const keys = new BatchPlan(this.space, partition, parts, this.#context.clock.date()).evidence
     const counts = [...this.#bySlot(keys)].map(([slot, own]) =>
       this.#attempt(slot, { args: ['exists', ...own] }).catch((error: unknown) => {
         if (!isRefusal(error, 'NOPERM')) throw error
@@ -153,33 +158,25 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     return (await Promise.all(counts)).every((count) => count === 0)
   }
 
-  async read(partition: number, { writer, name, keys, slots, fields }: Query): Promise<Reading | undefined> {
+  async read(partition: number, query: Query): Promise<Reading | undefined> {
     if (!this.routes.known) return undefined
-    const markers = this.space.markers(partition)
-    const shardCounts = (this.routes.spansSlots ? slots : [partition]).map((slot) => this.space.shardCounts(slot))
-    const all = [markers].concat(keys, shardCounts)
-    const args = [writer, name, `${keys.length}`, fields ? JSON.stringify(fields) : '']
-    const send = async (declared: boolean): Promise<Reading['values'] | undefined> => {
-      const request = declared
-        ? READ.request(all, args)
-        : { ...READ.request([markers], all.concat(args)), undeclared: true }
+    const { spansSlots } = this.routes
+    const read = async (declared: boolean): Promise<Reading | undefined> => {
+      const send = (slot: number, request: Request): Promise<unknown> =>
+        declared ? this.#redis.send(slot, request, { repeatable: true }) : this.#redis.attempt(slot, request)
       try {
-        return (await (declared
-          ? this.#redis.send(partition, request, { repeatable: true })
-          : this.#redis.attempt(partition, request))) as Reading['values']
+        return await this.#calls.read(partition, query, send, declared, spansSlots)
       } catch (error) {
-        if (declared && isRefusal(error, 'NOPERM')) return send(false)
+        if (declared && isRefusal(error, 'NOPERM')) return read(false)
         if (isRefusal(error, 'ASK')) this.routes.avoid(partition)
         if (isRefusal(error, 'CROSSSLOT') || (!declared && (isPassing(error) || hasCode(error, 'OUTCOME_UNKNOWN'))))
           return undefined
         throw error
       }
     }
-    const [marker, shards, ...values] = (await send(!this.routes.spansSlots)) ?? []
-    if (shards === undefined) return undefined
-    if (values.includes(MOVED)) this.#redis.refresh()
-    const text = (marker as string | null) ?? '0'
-    return { seq: Number.parseInt(text, 10), handedBack: text.endsWith(HANDED_BACK), shards: Number(shards), values }
+    const reading = await read(!spansSlots)
+    if (reading?.values.includes(MOVED)) this.#redis.refresh()
+    return reading
   }
 
   servers(): string | undefined {
@@ -258,7 +255,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
    */
   async #run(
     batch: Batch<CounterKeys>,
-    plan: Plan,
+    plan: BatchPlan,
     attempt: Attempt,
     dateMs: number,
     declared: boolean,
@@ -306,14 +303,14 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   }
 
   /** Asking for the time is a tenth of a small script's work. */
-  #needsTime({ writer, partition, parts, commands }: Batch<CounterKeys>): boolean {
+  #needsTime({ writer, partition, parts }: Batch<CounterKeys>): boolean {
     const now = this.#context.clock.now()
     if (now - this.#stampedSince > RESTAMP_MS) {
       this.#stamped.clear()
       this.#stampedSince = now
     }
     const hasHistory = ({ counter }: Group<CounterKeys>): boolean => counter.definition.retentionMs !== undefined
-    return !this.#stamped.has(writer + partition) || parts.some(hasHistory) || commands.some(hasHistory)
+    return !this.#stamped.has(writer + partition) || parts.some(hasHistory)
   }
 
   #checkClock(sentAtMs: number, storeMs: number): void {
@@ -326,17 +323,12 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     report(invalid('clock', `this process's is ${gap} the store's; ${effect}`))
   }
 
-  #attempt<T>(slot: number, request: Request): Promise<T> {
-    return this.#redis.attempt(slot, request).catch((error: unknown) => Promise.reject(asOutage(error))) as Promise<T>
-  }
+  readonly #attempt = (slot: number, request: Request): Promise<unknown> =>
+    this.#redis.attempt(slot, request).catch((error: Error) => Promise.reject(asOutage(error) as Error))
 
   #send<T>(slot: number, ...args: Argument[]): Promise<T> {
     return this.#redis.send(slot, { args }, { repeatable: true }) as Promise<T>
   }
-}
-
-function isRefusal(error: unknown, reason: string): boolean {
-  return error instanceof Refusal && error.reason === reason
 }
 
 /** A refusal that passes by itself is an outage. CROSSSLOT does, since it makes each slot a partition. */

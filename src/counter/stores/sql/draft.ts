@@ -2,7 +2,7 @@
 import { type Delta, plus } from '../../../base/count.js'
 import type { HotlaneError } from '../../../base/errors.js'
 import type { Values } from '../../../base/tally.js'
-import { Answer } from '../../../delivery/batch.js'
+import { Answer } from '../../shared/commands.js'
 import { MISSING, type Row } from './table-rows.js'
 import type { Column } from './syntax.js'
 import { type Cause, effectOf, type Write } from './write.js'

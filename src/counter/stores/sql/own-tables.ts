@@ -1,4 +1,5 @@
 import { HotlaneError } from '../../../base/errors.js'
+import { SLOT_PARTITIONS } from '../../../delivery/batch.js'
 import { MARKER_LIFETIME_MS, type Marker } from '../../../delivery/destination.js'
 import type { Result, Row } from '../../../sql/driver.js'
 import { DRIVERS, isRefusal, type Link } from '../../../sql/link.js'
@@ -18,7 +19,7 @@ interface StoredMarker extends Omit<Marker, 'incarnation'> {
  * Each table is a partition of its own, and they follow this one, which lies past every slot of a Cluster. Release 1.1 had
  * all tables in this one, so only its journals have batches here.
  */
-export const SQL_PARTITION = 16_384
+export const SQL_PARTITION = SLOT_PARTITIONS
 
 const PRUNED_AT_ONCE = 5000
 /** Goes before a writer's name, in that of the row which shuts it out. */

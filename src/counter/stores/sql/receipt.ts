@@ -1,10 +1,11 @@
-// A batch's outcome as its marker keeps it, so that a writer whose COMMIT went unanswered can ask again.
+// The outcome of a batch or of awaited writes as a marker row keeps it, so that a writer whose COMMIT went unanswered can ask again.
 import { type ErrorCode, HotlaneError, invariant } from '../../../base/errors.js'
 import { isMeter, type SqlMeter } from '../../../base/meter-rows.js'
 import { Tally } from '../../../base/tally.js'
 import { amountOf } from '../../../delivery/batch.js'
 import type { Outcome } from '../../../delivery/destination.js'
 import { HANDED_BACK } from '../operations.js'
+import type { WriteOutcome } from '../store.js'
 import { toAscii } from './schema.js'
 import { POSTPONED, rowsOf, type Write } from './write.js'
 
@@ -53,7 +54,7 @@ export function receiptOf(writes: Write[]): string {
   return (errors || back || dropped || aside ? HANDED_BACK : '') + toAscii(receipt)
 }
 
-export function outcomeOf(text: string): Outcome {
+export function outcomeOf(text: string): Outcome & WriteOutcome {
   const receipt = (text ? JSON.parse(text.slice(text.indexOf('{'))) : {}) as Receipt
   const { cancelled = false, answers = [], back = [], dropped = [], aside } = receipt
   const errors = (receipt.errors ?? []).map(([code, message]) => new HotlaneError(code, message))

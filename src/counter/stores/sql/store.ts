@@ -11,7 +11,7 @@ import { isRefusal, Refusal } from '../../../sql/link.js'
 import type { SqlTarget } from '../../shared/definition.js'
 import type { SqlStats } from '../../shared/types.js'
 import { type CounterKeys, Keyspace } from '../keys.js'
-import type { Page, Reading, RowReading } from '../store.js'
+import type { Page, Reading, RowReading, WriteOutcome, WriteRequest } from '../store.js'
 import type { TransactionSize } from './batch-size.js'
 import { Catalog } from './catalog.js'
 import { OwnTables, SQL_PARTITION } from './own-tables.js'
@@ -22,8 +22,9 @@ import { pageOfRows } from './rows.js'
 import type { WriterContext } from './table-job.js'
 import { TableState } from './table-state.js'
 import { Totals } from './totals.js'
-import { Transaction } from './transaction.js'
+import { Transaction, type Work } from './transaction.js'
 import { Turns } from './turns.js'
+import { newWrite, writesOf } from './write.js'
 
 const PRUNE_MS = MINUTE_MS
 const MAX_READ_BACKOFF_MS = 100
@@ -80,6 +81,10 @@ export class SqlCounterStore implements Destination, JournalStore {
     return this.#homeOf(definition.sql!)
   }
 
+  slotOf(counter: CounterKeys): number {
+    return this.partitionOf(counter)
+  }
+
   nodeOf(partition: number): Node {
     return this.#partition(partition).node
   }
@@ -101,9 +106,24 @@ export class SqlCounterStore implements Destination, JournalStore {
     return `after a failover, a restore or the loss of its markers, ${place} lacks up to ${size} counts that were sent`
   }
 
-  async apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
+  apply(batch: Batch<CounterKeys>, attempt: Attempt): Promise<Outcome | undefined> {
+    return this.#transact({ ...batch, writes: writesOf(batch.parts) }, batch.parts, attempt)
+  }
+
+  write({ ticket, commands, replay = false }: WriteRequest): Promise<WriteOutcome | undefined> {
+    const writes = commands.map(({ counter, id, action }) => newWrite(counter, id, action, 0))
+    const numbers = { ...ticket, writer: ticket.sender, partition: ticket.slot, counted: 0, countedBefore: 0 }
+    const attempt = { heard: true, awaited: true, cancel: false, orphaned: replay }
+    return this.#transact({ ...numbers, size: writes.length, writes }, commands, attempt)
+  }
+
+  async #transact(
+    batch: Work,
+    groups: readonly { counter: CounterKeys }[],
+    attempt: Attempt,
+  ): Promise<(Outcome & WriteOutcome) | undefined> {
     this.#database.wrote()
-    const counters = new Set([...batch.parts, ...batch.commands].map(({ counter }) => counter))
+    const counters = new Set(groups.map(({ counter }) => counter))
     const [first] = counters
     const state = counters.size > 0 ? this.#stateOf(first.definition.sql!) : this.#partition(batch.partition).state
     const receipt = await this.#write(state.partition, async (tables) => {

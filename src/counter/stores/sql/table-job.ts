@@ -1,7 +1,7 @@
 import { show } from '../../../base/check.js'
 import type { Delta } from '../../../base/count.js'
 import { hasCode, HotlaneError } from '../../../base/errors.js'
-import { Answer } from '../../../delivery/batch.js'
+import { Answer } from '../../shared/commands.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
 import { isRefusal, Refusal } from '../../../sql/link.js'
 import { DEFAULT_DEDUPE_MS } from '../../shared/definition.js'

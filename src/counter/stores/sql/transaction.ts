@@ -1,16 +1,24 @@
+import { hasCode } from '../../../base/errors.js'
 import type { Batch } from '../../../delivery/batch.js'
 import { type Attempt, Fenced } from '../../../delivery/destination.js'
 import { isRefusal } from '../../../sql/link.js'
-import type { CounterKeys } from '../keys.js'
 import { HANDED_BACK } from '../operations.js'
 import { type OwnTables, SQL_PARTITION } from './own-tables.js'
 import { CANCELLED, receiptOf } from './receipt.js'
 import type { RefusedTable, Tables } from './refused-table.js'
 import { statementLimitMs, TableJob, type WriterContext } from './table-job.js'
 import type { TableState } from './table-state.js'
-import { type Write, writesOf } from './write.js'
+import type { Write } from './write.js'
 
-/** Applies one batch: hold the writer's marker, write the table, set aside what it refused, move the marker, commit. */
+/** A batch's counts, or a request of awaited writes. A request's receipt is a marker under its sender's name. */
+export interface Work extends Pick<
+  Batch,
+  'writer' | 'partition' | 'incarnation' | 'after' | 'seq' | 'counted' | 'countedBefore' | 'size'
+> {
+  writes: Write[]
+}
+
+/** Applies one batch or request: hold the writer's marker, write the table, set aside what it refused, move the marker, commit. */
 export class Transaction {
   /** Whether its counters have amounts set aside that are worth another try. Known once it has run. */
   mayRetry = false
@@ -18,19 +26,15 @@ export class Transaction {
   readonly #own: OwnTables
   readonly #refused: RefusedTable
   readonly #state: TableState
-  readonly #batch: Batch<CounterKeys>
+  readonly #batch: Work
   readonly #attempt: Attempt
   readonly #cancel: boolean
+  /** A replay of awaited writes, of which none may be put off. */
+  readonly #isIndivisible: boolean
   readonly #job: TableJob
   readonly #writes: Write[]
 
-  constructor(
-    context: WriterContext,
-    { own, refused }: Tables,
-    state: TableState,
-    batch: Batch<CounterKeys>,
-    attempt: Attempt,
-  ) {
+  constructor(context: WriterContext, { own, refused }: Tables, state: TableState, batch: Work, attempt: Attempt) {
     this.#context = context
     this.#own = own
     this.#refused = refused
@@ -39,9 +43,11 @@ export class Transaction {
     this.#attempt = attempt
     // A batch that is not of one table's partition may span several, so its counts go back to be sorted by table.
     // And a server ends the connection as it refuses a size, which leaves no way to cancel in the same attempt.
-    this.#cancel =
-      attempt.cancel || batch.partition === SQL_PARTITION || (!attempt.orphaned && state.size.rulesOut(batch.size))
-    this.#writes = this.#cancel ? [] : writesOf(batch)
+    const isAwaited = batch.writes.some(({ action }) => action)
+    const isTooLarge = !attempt.orphaned && !isAwaited && state.size.rulesOut(batch.size)
+    this.#cancel = attempt.cancel || batch.partition === SQL_PARTITION || isTooLarge
+    this.#writes = this.#cancel ? [] : batch.writes
+    this.#isIndivisible = isAwaited && attempt.orphaned
     const limitMs = statementLimitMs(context.timeoutMs)
     this.#job = new TableJob(context, own, state, { limitMs, whole: this.#isIndivisible })
   }
@@ -56,11 +62,6 @@ export class Transaction {
       if (isRefusal(error, 'too large') && !this.#own.link.open) this.#state.size.refused(size)
       throw error
     }
-  }
-
-  /** Its callers were told long ago, and what is tried later would come after later writes. */
-  get #isIndivisible(): boolean {
-    return Boolean(this.#attempt.overwritten) || (this.#attempt.orphaned && this.#batch.commands.length > 0)
   }
 
   async #try(): Promise<string | undefined> {
@@ -80,7 +81,7 @@ export class Transaction {
     let waiting = 0
     for (const { verdict, delta } of writes) {
       if (typeof verdict !== 'object') continue
-      if (this.#isIndivisible) throw verdict
+      if (this.#isIndivisible && hasCode(verdict, 'STORE_UNAVAILABLE')) throw verdict
       waiting += Math.abs(Number(delta))
     }
     await this.#refused.setAside(writes, marker.nowMs)

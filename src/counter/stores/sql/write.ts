@@ -1,11 +1,12 @@
-// One count or command of a batch, and what it does to a value. Nothing here talks to a server.
+// One count or awaited write, and what it does to a value. Nothing here talks to a server.
 import { hash } from 'node:crypto'
 import { show } from '../../../base/check.js'
 import { type Delta, type PlainId, plus } from '../../../base/count.js'
 import { HotlaneError, invariant } from '../../../base/errors.js'
 import { isMeter, partsOf } from '../../../base/meter-rows.js'
 import type { Count } from '../../../base/tally.js'
-import { type Action, Answer, type Batch } from '../../../delivery/batch.js'
+import type { Part } from '../../../delivery/batch.js'
+import { type Action, Answer } from '../../shared/commands.js'
 import type { CounterKeys } from '../keys.js'
 import type { Key } from './ids.js'
 
@@ -72,17 +73,14 @@ export function newWrite(
   }
 }
 
-/** Counts first, as they are applied. One of 0 has left the batch. */
-export function writesOf({ parts, commands }: Batch<CounterKeys>): Write[] {
+/** A count of 0 has left the batch. */
+export function writesOf(parts: Part<CounterKeys>[]): Write[] {
   const writes: Write[] = []
   parts.forEach(({ counter, ids, deltas }, part) => {
     deltas.forEach((delta, place) => {
       if (delta !== 0) writes.push(newWrite(counter, ids[place], undefined, delta, part, place))
     })
   })
-  for (const { counter, id, action, withdrawn } of commands) {
-    if (!withdrawn) writes.push(newWrite(counter, id, action, 0))
-  }
   return writes
 }
 
