@@ -21,15 +21,12 @@ function runAt(client, now, { script, args }) {
 
 /** Each script is run `sends` times. */
 export function open({ client }, time, { skewMs = 0, sends = 1, random = Math.random } = {}) {
-  async function attempt(_, request) {
-    for (let send = 1; send < sends; send++) await runAt(client, time.now, request)
+  async function send(_, request) {
+    for (let sent = 1; sent < sends; sent++) await runAt(client, time.now, request)
     return runAt(client, time.now, request)
   }
   const clock = Object.assign(Object.create(systemClock), { date: () => time.now + skewMs, random })
-  const store = new RedisLimiterStore(
-    { clock, prefix: 'p:', timeoutMs: 60_000 },
-    { nodeOf: () => ({ silentMs: 0 }), attempt },
-  )
+  const store = new RedisLimiterStore({ clock, prefix: 'p:', timeoutMs: 60_000 }, { send })
   return (step) =>
     new Promise((resolve, reject) => {
       const done = (result) => (result instanceof Error ? reject(result) : resolve(result))
