@@ -64,8 +64,10 @@ test('calls that overlap keep their order, whichever thread makes them', async (
   const { engine, seats } = await start()
   const first = [seats.set(1, 5), seats.incrNow(1), seats.tryIncr(1, 9, { max: 10 }), seats.get(1)]
   assert.deepEqual(await Promise.all(first), [true, 6, { applied: false, value: 6 }, 6])
-  const second = [seats.incrNow(1), seats.deleteMany([1]), seats.incrNow(1, 2)]
-  assert.deepEqual(await Promise.all(second), [7, undefined, 2])
+  // An old event is the service thread's to judge.
+  const old = () => seats.record({ id: 1, eventId: 'old', by: 10, at: '2020-01-01' }, { backfill: true })
+  const second = [seats.incrNow(1), old(), seats.incrNow(1, 2), seats.deleteMany([1])]
+  assert.deepEqual([await Promise.all(second), await totalOf(1)], [[7, 'counted', 19, undefined], null])
   const third = [seats.set(1, 100), seats.incrNow(1)]
   await engine.flush()
   assert.deepEqual([await totalOf(1), await Promise.all(third)], ['101', [true, 101]])

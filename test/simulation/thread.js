@@ -16,7 +16,13 @@ export class AwaitedWrites {
     this.#connection = connection
     this.#counter = counter
     this.writes = new Writes(connection, outbox, observer)
-    this.service = new DirectService(connection, this.#arena, { counter: () => counter }, this.writes, observer)
+    this.service = new DirectService(
+      connection,
+      this.#arena,
+      { counter: () => counter, runFor() {} },
+      this.writes,
+      observer,
+    )
   }
 
   /** On the thread's own connection, as far as it may. */

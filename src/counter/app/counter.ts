@@ -210,10 +210,8 @@ export class ThreadCounter implements Counter {
     const texts = this.#checkIds(ids)
     const forget = (): void => texts.forEach((text) => this.#recent.forget(text))
     forget()
-    const service = this.#service
-    await this.#awaiting.direct
-      .detour(this.#index, () => service.call('deleteMany', this.#index, texts))
-      .finally(forget)
+    this.#awaiting.direct.handOver()
+    await this.#service.call('deleteMany', this.#index, texts).finally(forget)
   }
 
   entries(options?: Parameter<'entries', 0>): ReturnType<Counter['entries']> {

@@ -2,7 +2,7 @@ import type { Clock, Timer } from '../../base/clock.js'
 import type { PlainId } from '../../base/count.js'
 import { type Deferred, deferred } from '../../base/deferred.js'
 import { Deque } from '../../base/deque.js'
-import { fromPlain, hasCode, HotlaneError, messageOf, type PlainError } from '../../base/errors.js'
+import { fromPlain, HotlaneError, messageOf, type PlainError } from '../../base/errors.js'
 import type { Route } from '../../runtime/app/direct-redis.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import {
@@ -123,8 +123,7 @@ export class DirectLine {
       .route((store) => this.#send(flight, permit, store))
       .catch((error: unknown) => {
         if (this.#flight !== flight) return
-        if (error instanceof HotlaneError && !hasCode(error, 'OUTCOME_UNKNOWN')) flight.ticket = undefined
-        this.handOver()
+        this.handOver(!(error instanceof HotlaneError) || error.code === 'OUTCOME_UNKNOWN')
       })
   }
 

@@ -64,16 +64,18 @@ export class DirectService {
   readonly #counterAt = (index: number): CounterKeys => this.#drain.counter(index)
 
   #permit(thread: Thread, memory: SharedArrayBuffer): Permit {
-    if (!this.#logs.has(thread)) this.#logs.set(thread, new WriteLog(memory))
+    if (!thread.gone && !this.#logs.has(thread)) this.#logs.set(thread, new WriteLog(memory))
     this.readLogs()
     const { space, routes } = this.#store
-    const serverIds = (!this.#closed && this.#writes.calm && this.#store.serverIds?.()) || []
+    const serverIds = (!this.#closed && !thread.gone && this.#writes.calm && this.#store.serverIds?.()) || []
     return { epoch: this.#arena.permitEpoch, serverIds, era: routes?.lookout?.era, sharded: space.sharded }
   }
 
   async #finish({ rows, journalable, ticket, inDoubt }: HandOver): Promise<(string | PlainError)[]> {
     this.readLogs()
     const [writes, commands] = [this.#writes, commandsIn(rows, this.#counterAt)]
+    // Other writes wait for this too, so all keep the order in which they came.
+    await this.#drain.runFor(commands[0].counter, commands[0].id)
     if (ticket && !inDoubt) writes.distrust(writes.receipts.of(ticket.sender, ticket.slot))
     const answers = writes.finish(commands, journalable, inDoubt ? ticket : undefined)
     return Promise.all(answers.map((answer) => answer.catch(toPlain)))

@@ -2,7 +2,7 @@ import type { Amount } from '../../base/amounts.js'
 import { Deque } from '../../base/deque.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { heapBytes } from '../../base/heap.js'
-import { amountOf } from '../../delivery/batch.js'
+import { amountOf, SLOT_PARTITIONS } from '../../delivery/batch.js'
 import type { Node } from '../../delivery/destination.js'
 import type { Sent } from '../../delivery/lookout.js'
 import type { Command } from '../shared/commands.js'
@@ -68,6 +68,8 @@ export class Receipt {
 /** The receipts of all of this process's threads, those that have ended too, with the requests that they cover. */
 export class Receipts {
   readonly all = new Map<string, Receipt>()
+  /** Those of SQL tables. */
+  readonly ofTables = new Set<Receipt>()
   /** Oldest first. */
   readonly #kept = new Set<Kept>()
   #bytes = 0
@@ -75,6 +77,7 @@ export class Receipts {
   of(sender: string, slot: number): Receipt {
     const name = `${sender} ${slot}`
     if (!this.all.has(name)) this.all.set(name, new Receipt(sender, slot))
+    if (slot >= SLOT_PARTITIONS) this.ofTables.add(this.all.get(name)!)
     return this.all.get(name)!
   }
 
@@ -105,7 +108,9 @@ export class Receipts {
   prune(dateMs: number, inUse: (receipt: Receipt) => boolean): void {
     for (const [name, receipt] of this.all) {
       const isOld = dateMs - receipt.sentAtMs > RECEIPT_LIFETIME_MS
-      if (isOld && receipt.sound && receipt.kept.length === 0 && !inUse(receipt)) this.all.delete(name)
+      if (!isOld || !receipt.sound || receipt.kept.length > 0 || inUse(receipt)) continue
+      this.all.delete(name)
+      this.ofTables.delete(receipt)
     }
   }
 

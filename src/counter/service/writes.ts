@@ -170,7 +170,7 @@ export class Writes implements LineOwner {
       if (waiting) await waiting
       const { revision } = this.restorer
       const result = await read()
-      if (this.receipts.all.size > 0 && !covers(0)) this.#doubtPooled(covers, Infinity)
+      this.#doubtPooled(covers, Infinity)
       await caughtUp()
       if (this.restorer.revision === revision) return result
     }
@@ -216,7 +216,10 @@ export class Writes implements LineOwner {
       effective,
       counters.at.bind(counters) as Kept['counterAt'],
     )
-    for (const { reason } of dropped) this.outbox.context.report(reason)
+    for (const { size, reason } of dropped) {
+      this.outbox.context.totals.lostCounts += size
+      this.outbox.context.report(reason)
+    }
   }
 
   /** Runs even if the caller has given up, so that boards follow every count that was made. */
@@ -347,9 +350,9 @@ export class Writes implements LineOwner {
 
   /** Behind a connection pooler only a question shows a failover. */
   #doubtPooled(covers: (slot: number) => boolean, unlessConfirmedAt: number): void {
-    for (const receipt of this.receipts.all.values()) {
+    for (const receipt of this.receipts.ofTables) {
       const { slot, kept, confirmedAt } = receipt
-      const isDue = slot >= SLOT_PARTITIONS && kept.length > 0 && confirmedAt < unlessConfirmedAt && covers(slot)
+      const isDue = kept.length > 0 && confirmedAt < unlessConfirmedAt && covers(slot)
       if (isDue && this.store.nodeOf(slot)?.pooled) this.#lineOf(slot).distrust(receipt)
     }
   }
