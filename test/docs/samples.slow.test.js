@@ -33,6 +33,9 @@ test('the samples of the README and of the guides to counting run, each against 
   const database = await startSql('postgres')
   defer(() => database.stop({ crash: true }))
   await database.query('CREATE TABLE posts (id integer PRIMARY KEY, likes bigint); INSERT INTO posts VALUES (42, 0)')
+  await database.query(
+    'CREATE TABLE usage_daily (org_id bigint, day date, tokens bigint, cost numeric(18, 6), PRIMARY KEY (org_id, day))',
+  )
   const env = { REDIS_URL: redis.url, DATABASE_URL: database.url }
   const local = /redis:\/\/(localhost|127\.0\.0\.1)(:6379)?(?![:\d])/g
   const guides = ['README.md', 'docs/counters.md', 'docs/durability.md'].map((page) => [
@@ -59,6 +62,7 @@ test('the samples of the README and of the guides to counting run, each against 
     }
   }
   assert.deepEqual(await database.query('SELECT likes FROM posts'), [{ likes: '1' }])
+  assert.deepEqual(await database.query('SELECT tokens, cost FROM usage_daily'), [{ tokens: '812', cost: '0.004210' }])
 })
 
 test.run()

@@ -1,4 +1,4 @@
-// node test/limiter/simulation.js [SEEDS] prints the table of docs/limits.md.
+// node test/limiter/simulation.js [SEEDS] prints how much of a limit is admitted under overload.
 import { fileURLToPath } from 'node:url'
 import { auditWindows } from './audit.js'
 import { EPOCH_MS, Fleet } from './fleet.js'

@@ -14,7 +14,7 @@ function changeNetwork({ network }, name, value) {
   return () => (network[name] = 0)
 }
 
-// What comes and goes between two looks of a writer that is watching is not drawn. docs/reference.md has this limit.
+// What comes and goes between two looks of a writer that is watching is not drawn. README.md has this limit.
 // A partition does not move twice in that time, and a server does not both fail and get its first partition or lose its last.
 const isSettled = ({ scheduler }, at) => scheduler.now - at > LOOK_MS + 100
 const mayFail = (world, server) => !world.store.spans || isSettled(world, server.filledAt)

@@ -39,7 +39,7 @@ export class Host {
     for (const file of this.#names.values()) {
       if (!file.bytes) continue
       const kept = file.synced + chance.pick([0, chance.int(file.bytes.length - file.synced + 1)])
-      // A zero in place of just a frame's closing bracket is corruption, by docs/journal-format.md.
+      // A zero in place of just a frame's closing bracket is corruption, by docs/formats.md.
       const zeros = kept < file.bytes.length && file.bytes[kept] !== 0x5d ? chance.pick([0, 40]) : 0
       file.bytes = Buffer.concat([file.bytes.subarray(0, kept)], kept + zeros)
       file.synced = file.bytes.length

@@ -158,7 +158,7 @@ export class Connection {
     return this.#request(partition, 0, (found) => found.fence(writer))
   }
 
-  /** A request is lost once its partition has moved twice. docs/reference.md has the limit that this stands for. */
+  /** A request is lost once its partition has moved twice. README.md has the limit that this stands for. */
   #request(index, size, perform) {
     const [node, partition] = [this.#owners[index], this.#world.store.partitions[index]]
     const { moves } = partition

@@ -22,7 +22,7 @@ function shardOffset(shard: number): number {
   return Math.round(turn * SLOT_COUNT)
 }
 
-/** The names of hotlane's own counter keys, in format 1. docs/redis-keys.md lists them. */
+/** The names of hotlane's own counter keys, in format 1. docs/formats.md lists them. */
 export class Keyspace {
   readonly prefix: string
   readonly cluster: boolean

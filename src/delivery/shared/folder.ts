@@ -4,7 +4,7 @@ import { messageOf } from '../../base/errors.js'
 import { appendTo, type Disk, removeQuietly } from './disk.js'
 import type { Presence } from './presence.js'
 
-/** docs/journal-format.md describes the folder, the manifest, the arena and the log. */
+/** docs/formats.md describes the folder, the manifest, the arena and the log. */
 export const FORMAT = 3
 
 /**

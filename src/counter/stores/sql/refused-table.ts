@@ -1,4 +1,4 @@
-// The statements on the table of refused amounts. docs/sql-reference.md describes its columns.
+// The statements on the table of refused amounts. docs/formats.md describes its columns.
 import { hash } from 'node:crypto'
 import { parseDelta } from '../../../base/count.js'
 import { DAY_MS } from '../../../base/duration.js'

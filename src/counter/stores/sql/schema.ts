@@ -1,4 +1,4 @@
-// hotlane's own tables, in format 1. docs/sql-reference.md describes them.
+// hotlane's own tables, in format 1. docs/formats.md describes them.
 import { DRIVERS } from '../../../sql/link.js'
 import type { Dialect, Target } from '../../../sql/shared/target.js'
 

@@ -1,5 +1,5 @@
 // An id's accounts as they lie in Redis, for an operator who does not have the limiter's rule at hand.
-// lua/apply.lua writes them, and docs/limits.md has the layout.
+// lua/apply.lua writes them, and docs/formats.md has the layout.
 import type { RedisClient } from '../../../redis/client.js'
 import { hashSlot, slotTag } from '../../../redis/slots.js'
 

@@ -10,7 +10,7 @@
 --        Nil if a later batch has used the receipt, which is after the sender has given this one up.
 --
 -- Rules of different shapes must not share an account. The first to come has the id's key, which is the one that
--- release 1.1 uses, and labels it with its shape. Any other has a spare key of its own. docs/limits.md has the layout.
+-- release 1.1 uses, and labels it with its shape. Any other has a spare key of its own. docs/formats.md has the layout.
 --
 -- The only write is SET, and all come last, so whatever refuses one refuses the first.
 local TAKE, GET, REFUND, RESET, LEASE, CHARGE, RETURN = 0, 1, 2, 3, 4, 5, 6
