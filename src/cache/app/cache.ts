@@ -54,7 +54,7 @@ export class ThreadCache<T> implements Cache<T> {
   readonly local: LocalLayer<T>
   readonly definition: CacheDefinition<T>
   readonly #fetcher: Fetcher<T>
-  readonly #tallies: Tallies
+  readonly tallies: Tallies
   readonly #context: CacheClientContext
   readonly #tracer: Tracer
 
@@ -74,10 +74,10 @@ export class ThreadCache<T> implements Cache<T> {
         port.send()
       }
     const tally = (how: Served): Tally => new Tally(clock, reporter(how))
-    this.#tallies = { storeHits: tally('storeHits'), misses: tally('misses'), coalesced: tally('coalesced') }
+    this.tallies = { storeHits: tally('storeHits'), misses: tally('misses'), coalesced: tally('coalesced') }
     this.local = new LocalLayer(clock, stamps, maxEntries, budget, params.beta, reporter('localHits'))
     this.definition = definition
-    this.#fetcher = new Fetcher(context, this.local, definition, this.#tallies)
+    this.#fetcher = new Fetcher(context, this.local, definition, this.tallies)
     this.#context = context
     this.#tracer = new Tracer('cache', params.name, context.latencies)
   }
@@ -153,12 +153,6 @@ export class ThreadCache<T> implements Cache<T> {
   async clear(): Promise<void> {
     this.#context.assertOpen()
     await this.#context.service.call('retire', this.definition.params, '')
-  }
-
-  /** Tells the service thread now of the reads that it has not seen. */
-  report(): void {
-    this.local.report()
-    for (const tally of Object.values(this.#tallies)) tally.report()
   }
 
   #getOrSet(

@@ -76,7 +76,9 @@ export class CacheClient implements Client {
 
   /** Tells the service of this thread's reads now, ahead of a question about them. */
   reportHits(): void {
-    for (const cache of this.#caches.values()) cache.report()
+    for (const { local, tallies } of this.#caches.values()) {
+      for (const counts of [local, ...Object.values(tallies)]) counts.report()
+    }
   }
 
   close(): void {
