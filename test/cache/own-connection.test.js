@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { eventually } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
 import { started } from '../support/reach.js'
@@ -61,6 +62,23 @@ test('a thread that Redis has no room for reads through the service thread', asy
   await eventually(async () => (await server.client.pubsub('CHANNELS')).length > 0)
   await server.client.config('SET', 'maxclients', 1)
   for (let read = 0; read < 3; read++) assert.equal(await cache.get('k'), 1)
+})
+
+test('a thread whose connection is slow to open reads through the service thread', async ({ server }) => {
+  const [address, silent] = [{ ...server }, await started(startProxy(server))]
+  const engine = openEngine({ redis: (await started(startProxy(address))).url, timeout: '10m' })
+  const cache = await opened(engine, 'slow', { local: false })
+  await cache.set('k', 1)
+  silent.stall()
+  address.port = silent.port
+  assert.deepEqual([await cache.get('k'), await cache.getOrSet('k', never)], [1, 1])
+})
+
+test("each loader runs in its own caller's context, also while the connection opens", async ({ redis }) => {
+  const cache = await opened(openEngine({ redis }), 'tenants')
+  const [tenant, names] = [new AsyncLocalStorage(), ['a', 'b', 'c']]
+  const load = (name) => tenant.run(name, () => cache.getOrSet(name, () => tenant.getStore()))
+  assert.deepEqual(await Promise.all(names.map(load)), names)
 })
 
 test('behind an address that hides shards, calls that overlap are grouped by slot', async ({ server }) => {

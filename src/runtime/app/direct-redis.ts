@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks'
 import type { Clock, Timer } from '../../base/clock.js'
 import { type HotlaneError, toHotlaneError } from '../../base/errors.js'
 import { socketsWork } from '../../base/unfaked.js'
@@ -111,7 +112,9 @@ export class DirectRedis {
       if (count === 0 || !socketsWork()) return call(viaPort)
       if (!this.#early) return call(pick())
       if (!this.used) void this.#open()
-      return new Promise((resolve) => this.#early!.push(() => resolve((async () => call(pick()))())))
+      // Otherwise every loader would see the AsyncLocalStorage of the first caller, who may be another tenant.
+      const start = AsyncResource.bind(async () => call(pick()))
+      return new Promise((resolve) => this.#early!.push(() => resolve(start())))
     }
   }
 

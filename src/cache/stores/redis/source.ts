@@ -49,9 +49,10 @@ export class RedisEntrySource implements EntrySource {
     })
   }
 
-  /** Whether this thread fails to connect, which need not be so for the others. */
+  /** Whether this thread lacks a connection, which need not be so for the others. */
   get cutOff(): boolean {
-    return this.#redis.outage() !== undefined
+    const nodes = this.#redis.nodes()
+    return nodes.length === 0 || nodes.some(({ session }) => !session)
   }
 
   read(key: string): Promise<Stored | undefined> {
