@@ -237,7 +237,9 @@ export class Connection {
   /** Any answer clears a suspect socket, even a refusal. */
   #probe(redis: Redis, watchdog: Watchdog): void {
     const held: (() => void)[] = (this.#held = [])
+    const askedAt = this.#options.clock.now()
     const release = (): void => {
+      watchdog.acquit(askedAt)
       if (this.#held === held) this.#held = undefined
       for (const send of held) send()
     }

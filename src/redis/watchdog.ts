@@ -64,6 +64,8 @@ export class Watchdog {
   /** Up to when `silentMs` is counted. Undefined after a sign of life. */
   #measuredAt: number | undefined
   #pinging = false
+  /** Bytes that are read from a suspect socket may have waited in the kernel since before it was dropped. */
+  #doubted = false
   /** Ticks since the last sign of life. */
   #quietTicks = 0
   /** Those of them in which a reply was owed. */
@@ -78,7 +80,10 @@ export class Watchdog {
     this.#options = options
     this.#tickMs = options.timeoutMs / TICKS_PER_TIMEOUT
     this.#timer = options.clock.every(this.#tickMs, () => this.#tick()).unref()
-    options.socket.on('data', this.#moved)
+    options.socket.on('data', () => {
+      this.#doubted = this.suspect
+      this.#moved()
+    })
     this.#alive()
   }
 
@@ -88,7 +93,12 @@ export class Watchdog {
   }
 
   get suspect(): boolean {
-    return this.#options.clock.now() - this.aliveAt - this.silentMs > UNWATCHED_MS
+    return this.#doubted || this.#options.clock.now() - this.aliveAt - this.silentMs > UNWATCHED_MS
+  }
+
+  /** A ping that was sent on the suspect socket at `askedAt` has been answered. */
+  acquit(askedAt: number): void {
+    if (this.#options.clock.now() - askedAt < UNWATCHED_MS) this.#doubted = false
   }
 
   sent(bytes: number): void {
@@ -106,7 +116,7 @@ export class Watchdog {
     this.#dismissWitness()
   }
 
-  readonly #moved = (): void => {
+  #moved(): void {
     this.#stillTicks = 0
     this.#dismissWitness()
     this.#alive()

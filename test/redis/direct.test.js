@@ -154,13 +154,16 @@ test('a frozen process whose sockets were dropped without a reset goes on at onc
     const likes = engine.counter('thawed')
     const work = () => Promise.all([likes.incr(1), engine.flush(), send(['incr', 'thawed'])])
     await work()
-    process.once('message', () => work().then(() => process.disconnect()))
+    const unread = send(['blpop', 'while frozen', 0]).catch(() => {})
+    process.once('message', () => unread.then(work).then(() => process.disconnect()))
     process.send('idle')`
   const child = startSource(sourceFor({ redis: proxy.url, timeout: LONG }, body))
   await child.message()
   child.signal('SIGSTOP')
-  proxy.dropInSilence()
+  // The reply waits in the kernel, and is no proof that its socket still leads anywhere.
+  await redis.client.lpush('while frozen', 'reply')
   await sleep(IDLE_MS)
+  proxy.dropInSilence()
   child.signal('SIGCONT')
   child.send('thaw')
   assert.equal((await child.exited).status, 0, child.stderr)
