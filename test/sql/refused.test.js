@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict'
 import { hotlane } from '../cli/hotlane.js'
 import { eventually, rejects } from '../support/expect.js'
+import { startProxy } from '../support/proxy.js'
 import { startRedis } from '../support/redis.js'
 import { openEngine } from '../support/stores.js'
 import { defer } from '../support/suite.js'
@@ -91,6 +92,23 @@ onEachDatabase('refused amounts', (test, isPostgres) => {
     await rejects(engine.refused.discard({ counter: 'likes' }), 'INVALID_ARGUMENT', 'counter')
     assert.deepEqual([await engine.refused.discard({ name: 'views' }), await engine.refused.discard({ id: 3 })], [0, 1])
     assert.deepEqual([await setAside(engine), await setAside(other.engine)], [{ 4: -50 }, { 2: -70 }])
+  })
+
+  test('an amount whose lifetime has ended is reported, though the reply to its deletion is lost', async (db) => {
+    await db.create('posts', POSTS, [1])
+    const first = db.open()
+    first.likes.incr(2, 7)
+    await first.engine.close()
+    await db.query('UPDATE hotlane_markers_refused SET refused_at = 0')
+    const proxy = await startProxy(db.server)
+    defer(() => proxy.stop())
+    const { engine, likes, errors } = db.open({}, { sql: proxy.url })
+    likes.incr(1)
+    await Promise.all([proxy.cutReply(/DELETE FROM \S+_refused.*COMMIT/), eventually(() => engine.flush(), PATIENCE)])
+    await eventually(() => errors.some(({ code }) => code === 'COUNTS_LOST'), PATIENCE)
+    const { counts } = errors.find(({ code }) => code === 'COUNTS_LOST')
+    assert.deepEqual(counts, [{ kind: 'counter', name: 'likes', id: '2', amount: 7 }])
+    assert.deepEqual([await setAside(engine), await lost(engine)], [{}, 7])
   })
 
   test('what a trigger clamps is reported and never repeated, and answers are what the row holds', async (db) => {

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { eventually } from '../support/expect.js'
 import { startPgBouncer } from '../support/sql.js'
 import { defer } from '../support/suite.js'
-import { onEachServer } from './scene.js'
+import { onEachServer, PATIENCE } from './scene.js'
 
 const ENGINES = 3
 const ROUNDS = 10
@@ -57,7 +57,8 @@ onEachServer('settings', (test, kind) => {
     const { likes, settle } = await scene.engine()
     likes.incrMany(ids)
     await settle()
-    assert.deepEqual(new Set(await scene.totals()), new Set([1]))
+    // On a slow machine a single row may run into the limit. It is then set aside, and lands by itself.
+    await eventually(async () => assert.deepEqual(new Set(await scene.totals()), new Set([1])), PATIENCE)
   })
 
   if (kind !== 'postgres') return

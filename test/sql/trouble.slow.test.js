@@ -39,7 +39,8 @@ onEachDatabase('trouble', (test, isPostgres) => {
     const { engine, likes, errors } = db.open({}, { timeout: '5s' })
     likes.incrMany(range(200))
     await eventually(() => engine.flush(), PATIENCE)
-    assert.deepEqual([await sum(db), await setAside(engine)], [199, { 77: 1 }])
+    // On a slow machine another row may run into the limit too, and lands by itself.
+    await eventually(async () => assert.deepEqual([await sum(db), await setAside(engine)], [199, { 77: 1 }]), PATIENCE)
     assert.ok(errors.some(({ message }) => /id 77 .*took too long/.test(message)))
     await engine.refused.discard()
   }

@@ -99,8 +99,8 @@ export class RefusedAmounts implements RefusedStore {
   /** Deletes the amounts whose lifetime has ended, and reports them. */
   async prune(): Promise<void> {
     const selection = { expiredAtMs: await this.#time() }
-    for await (const page of this.#pages(selection, LISTED_AT_ONCE)) {
-      for (const amounts of byCounter(await this.#remove(page, selection))) {
+    const tell = (removed: Kept[]): void => {
+      for (const amounts of byCounter(removed)) {
         const [{ name, target, id, reason }] = amounts
         const counts = amounts.map(amountIn)
         const rows = rowsOf({ counter: { definition: { name, sql: target } }, id: plainId(id) }, amounts.length)
@@ -109,6 +109,7 @@ export class RefusedAmounts implements RefusedStore {
         this.#lose(size, new HotlaneError('COUNTS_LOST', message, { counts }))
       }
     }
+    for await (const page of this.#pages(selection, LISTED_AT_ONCE)) await this.#remove(page, selection, tell)
   }
 
   /** This engine has written to a counter that has amounts which were refused lately. They may fit now, or soon. */
@@ -183,13 +184,8 @@ export class RefusedAmounts implements RefusedStore {
         const writes = held.map(writeOf)
         await job.apply(writes, 0)
         const { tally, remainders } = judge(held, writes, selection.retrying !== undefined)
-        const tell = (): void => {
+        await this.#commit(own, refused.leave(remainders), () => {
           for (const { size, reason } of droppedOf(writes)) this.#lose(size, reason)
-        }
-        await own.commit(refused.leave(remainders), this.#context.report).then(tell, (error: unknown) => {
-          // No receipt says whether it has committed, and a loss must not go unseen.
-          if (hasCode(error, 'OUTCOME_UNKNOWN')) tell()
-          throw error
         })
         return tally
       })
@@ -197,17 +193,25 @@ export class RefusedAmounts implements RefusedStore {
   }
 
   /** Resolves to those that were still there. */
-  #remove(listed: Kept[], selection: Selection): Promise<Kept[]> {
+  #remove(listed: Kept[], selection: Selection, tell?: (removed: Kept[]) => void): Promise<Kept[]> {
     return this.#owner.write(undefined, async ({ own, refused }) => {
       try {
         await own.beginUnmarked(statementLimitMs(this.#context.timeoutMs))
         const held = await refused.lock({ ...selection, fingerprints: listed.map(({ fingerprint }) => fingerprint) })
-        await own.commit(refused.leave(held.map((kept) => ({ ...kept, amount: 0 }))), this.#context.report)
+        await this.#commit(own, refused.leave(held.map((kept) => ({ ...kept, amount: 0 }))), () => tell?.(held))
         return held
       } catch (error) {
         await own.rollBack()
         throw error
       }
+    })
+  }
+
+  /** `tell` reports what the transaction drops. No receipt says whether it has committed, and a loss must not go unseen. */
+  #commit(own: Tables['own'], statements: string[], tell: () => void): Promise<void> {
+    return own.commit(statements, this.#context.report).then(tell, (error: unknown) => {
+      if (hasCode(error, 'OUTCOME_UNKNOWN')) tell()
+      throw error
     })
   }
 
