@@ -48,7 +48,7 @@ test('one excluded id waits and is named, while the others land and can be read 
   assert.deepEqual(await totalsOf(client, IDS), ['2'])
   await told(engine, /'likes:b' wait/)
   const [allowed, refused] = [likes.get('a1'), rejects(likes.get('b'), 'STORE_REJECTED', 'likes:b')]
-  assert.deepEqual([await allowed, (await likes.top(1))[0].id], [2, 'b'])
+  assert.deepEqual([await allowed, (await likes.top(1))[0].id], [2, 'a0'])
   await refused
   const [written] = await Promise.all([likes.incrNow('a1'), rejects(likes.set('b', 1), 'STORE_REJECTED', 'likes:b')])
   assert.equal(written, 3)
@@ -58,6 +58,7 @@ test('one excluded id waits and is named, while the others land and can be read 
   await engine.flush()
   const { pendingKeys, lostCounts } = await engine.stats()
   assert.deepEqual([await client.get('likes:b'), pendingKeys, lostCounts], ['8', 0, 0])
+  assert.deepEqual(await likes.top(1), [{ id: 'b', count: 8 }])
 })
 
 test('a lost reply loses nothing that was handed back, and doubles nothing', async () => {

@@ -12,9 +12,15 @@ end
 -- Somebody has deleted the board, which the next claim must see.
 if ranked and is_empty() then return end
 
--- A full Redis refuses only a script's first write. That may stop a sweep, but not the deletion of an id.
-if ARGV[2] == 'keep' then redis.call('HDEL', state, '') else redis.call('HSET', state, 'claim', claim) end
-for _, entry in ipairs(cjson.decode(ARGV[3])) do
+-- A full Redis refuses only a script's first write. It stops a sweep here if that would make the board grow.
+local entries = cjson.decode(ARGV[3])
+if type(redis.pcall('HSET', state, 'claim', claim)) == 'table' then
+  for _, entry in ipairs(ARGV[2] == 'keep' and {} or entries) do
+    if entry[2] ~= '0' and not redis.call('ZRANK', board, entry[1]) then redis.call('HSET', state, 'claim', claim) end
+  end
+  redis.call('HDEL', state, '')
+end
+for _, entry in ipairs(entries) do
   if entry[2] == '0' then redis.call('ZREM', board, entry[1]) else redis.call('ZADD', board, entry[2], entry[1]) end
 end
 if is_empty() then redis.call('HDEL', state, 'ranked') else redis.call('HSET', state, 'ranked', '1') end
