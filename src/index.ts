@@ -21,6 +21,8 @@ export type {
   OneCounterStats,
   Refused,
   RefusedAmount,
+  Settled,
+  SettledOptions,
 } from './counter/shared/types.js'
 export type { Meter, MeterKey, MeterOptions, MeterRow, MeterStats, MeterValues } from './counter/shared/meter-types.js'
 export type { HotKey } from './hot/shared/protocol.js'

@@ -26,8 +26,11 @@ export class ReplicaWait {
     this.#journal = journal
   }
 
-  async atExit(timeoutMs: number): Promise<void> {
-    if (this.#waitedAt !== this.#outbox.context.totals.batches) await this.confirm(Math.min(timeoutMs, REPLICA_WAIT_MS))
+  /** `confirm`, unless nothing has been applied since the last. */
+  async atExit(timeoutMs: number): Promise<boolean> {
+    const { batches } = this.#outbox.context.totals
+    if (this.#waitedAt !== batches) return this.confirm(Math.min(timeoutMs, REPLICA_WAIT_MS))
+    return batches === 0 || this.#reportedAt !== batches
   }
 
   /** False if a failover could still undo a batch, which has then been reported. It never rejects. */

@@ -98,7 +98,7 @@ class InlineEngine extends ThreadEngine implements TestEngine {
       const calls = Object.entries(features.services).map(([name, service]) => [name, service.calls] as const)
       port.serve({ ...Object.fromEntries(calls), engine: engineCalls(features, link) }, this.#reportFailure)
     })
-    this.#calls.watch(this, ['flush', 'ready', 'hotKeys', 'stats', 'metrics', 'takeAll'])
+    this.#calls.watch(this, ['flush', 'settled', 'ready', 'hotKeys', 'stats', 'metrics', 'takeAll'])
     this.#calls.watchLocks(this.locks)
   }
 

@@ -41,8 +41,9 @@ async function dump(client) {
   }
   const keys = {}
   for (const key of (await client.keys('*')).sort()) {
-    // These have fixtures of their own, in definitions.test.js, borrowing.test.js and all-time-board.slow.test.js.
-    if (/:(definitions|retentions|all:state|all:stale)$/.test(key)) continue
+    // These have fixtures of their own, in definitions.test.js, borrowing.test.js, all-time-board.slow.test.js
+    // and test/settled.
+    if (/:(definitions|retentions|watermarks|all:state|all:stale)$/.test(key)) continue
     const type = await client.type(key)
     const value = await read[type](key)
     if (key.endsWith(':markers')) {

@@ -25,13 +25,14 @@ import type {
   FlushNotice,
   MeterCalls,
 } from '../shared/protocol.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused, Settled, SettledOptions } from '../shared/types.js'
 import { type Awaiting, ThreadCounter } from './counter.js'
 import { Direct } from './direct.js'
 import { ThreadDistinct } from './distinct.js'
 import { FlushPublisher } from './flush-publisher.js'
 import { type AnyMeter, ThreadMeter } from './meter.js'
 import { refusedOf } from './refused.js'
+import { checkSettled } from './settled.js'
 import { Stripe } from './stripe.js'
 
 type Calls = CounterCalls & DistinctCalls & MeterCalls
@@ -44,6 +45,8 @@ export class CounterClient implements Client {
   readonly #stripe: Stripe
   readonly #patterns: Patterns
   readonly #remote: Remote<Calls>
+  /** For calls whose time says nothing of the store's. */
+  readonly #untimed: Remote<Calls>
   readonly #direct: Direct
   readonly #awaited: Awaiting
   /** Only on the creating thread, so that a flush is published once. */
@@ -63,6 +66,7 @@ export class CounterClient implements Client {
     this.#direct = new Direct(context, memory, this.#stripe.arena, remote)
     const { latencies } = context
     this.#awaited = { direct: this.#direct, remote, latencies, hasJournal: memory.folder !== undefined }
+    this.#untimed = remote
     this.refused = refusedOf(remote, context.assertOpen)
     if (context.seat === OWNER_SEAT) this.#flushes = new FlushPublisher(context.clock, this.#remote)
   }
@@ -111,6 +115,10 @@ export class CounterClient implements Client {
     this.handOver()
     this.#flushes?.check()
     return this.#remote.call('flush')
+  }
+
+  settled(options: SettledOptions): Promise<Settled> {
+    return this.#untimed.call('settled', checkSettled(options))
   }
 
   close(): void {

@@ -47,7 +47,7 @@ export function counterCalls(
   flush: () => Promise<void>,
   defined: () => readonly Definition[],
   { reader, lister, allTime }: { reader: CounterReader; lister: EntryLister; allTime: AllTimeBoards },
-): Omit<CounterCalls, 'watchFlushes'> {
+): Omit<CounterCalls, 'watchFlushes' | 'settled'> {
   const { clock } = outbox.context
   const boards = new Boards(store, outbox, drain, allTime)
   const steadily = steadyReads(store, outbox.context)

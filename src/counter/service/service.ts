@@ -7,7 +7,7 @@ import type { BatchObserver } from '../../delivery/destination.js'
 import type { Latencies } from '../../base/latencies.js'
 import type { Event, Events } from '../../delivery/events.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
-import type { JournalContext } from '../../delivery/journal/context.js'
+import { DELIVERED, type JournalContext } from '../../delivery/journal/context.js'
 import { Journal } from '../../delivery/journal/journal.js'
 import { Outbox } from '../../delivery/outbox.js'
 import { ReplicaWait } from '../../delivery/replica-wait.js'
@@ -17,6 +17,7 @@ import { SocketPresence } from '../../delivery/shared/presence.js'
 import type { GiveUp } from '../../delivery/waiters.js'
 import type { Service, ServiceContext } from '../../runtime/service/service.js'
 import type { Thread } from '../../runtime/shared/contract.js'
+import { OWNER_SEAT } from '../../runtime/shared/control.js'
 import { isSqlName } from '../../sql/shared/target.js'
 import { Arena } from '../shared/arena.js'
 import type { Definition } from '../shared/definition.js'
@@ -39,6 +40,7 @@ import { type Kept, keptBy } from './kept.js'
 import { meterCalls } from './meter-calls.js'
 import { CounterReader } from './reader.js'
 import { rankRetries } from './retry-ranks.js'
+import { retire, Settling } from './settling/settling.js'
 import { Shards } from './shards.js'
 import { TotalKeys } from './total-keys.js'
 import { type WriteObserver, Writes } from './writes.js'
@@ -66,6 +68,7 @@ export class CounterService implements Service {
   readonly #journal: Journal | undefined
   readonly #adopter: Adopter | undefined
   readonly #replicas: ReplicaWait
+  readonly #settling: Settling
   readonly #timers: Timer[]
   readonly #activity: Activity
   readonly #allTime: AllTimeBoards
@@ -115,6 +118,7 @@ export class CounterService implements Service {
       ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking),
       ...this.#direct.calls,
       watchFlushes,
+      settled: (_, question) => this.#settling.settled(...question),
     }
     this.totalKeys = new TotalKeys(
       context,
@@ -136,6 +140,7 @@ export class CounterService implements Service {
           source,
           disk: systemDisk,
           presence,
+          retire: (writer) => retire(destination.registers ?? [], writer),
           define,
         }
       }
@@ -146,10 +151,21 @@ export class CounterService implements Service {
     }
     if (store.refused) store.refused.around = this.#ranked.bind(this)
     this.#replicas = new ReplicaWait(this.#outbox, this.#journal, writes.written)
+    this.#settling = new Settling(store.registers ?? [], {
+      outbox: this.#outbox,
+      writes,
+      journal: this.#journal,
+      adopter: this.#adopter,
+      drain: () => this.drain(),
+      flush: () => this.#flush(),
+      wasDelivered: async (writer) => (await store.journalStore?.fateOf(writer, DELIVERED)) !== undefined,
+      defined,
+    })
     this.#outbox.ownRoutes()
     store.watch(() => {
       this.#direct.reconnected()
       this.#outbox.reconnected()
+      this.#settling.tend()
     })
     this.#timers = [
       this.#atNextMinute(),
@@ -169,6 +185,7 @@ export class CounterService implements Service {
     await Promise.all(wanting.map((index) => this.#outbox.parking.wait(this.#drain.counter(index))))
     await this.#store.ready?.(this.#arena.definitions.all())
     await this.#filters.check()
+    await this.#settling.ready()
   }
 
   kept(): Kept {
@@ -204,17 +221,23 @@ export class CounterService implements Service {
   wake(): void {
     void this.#filters.check()
     this.#store.registry?.announce(this.#arena.definitions.all())
+    this.#settling.tend()
     this.drain()
       .then(() => this.#outbox.backlog.bytes > this.#arena.limits.maxBytes * EARLY_FLUSH && this.#push())
       .catch(this.#context.report)
   }
 
-  exit(timeoutMs: number): Promise<void> {
+  exit(timeoutMs: number, final: boolean): Promise<void> {
     const { clock } = this.#context
     const deadline = clock.now() + timeoutMs
     const bounded = (flush: Promise<void>): Promise<void> =>
       clock.within(flush, timeoutMs, () => this.#outbox.trouble())
-    return this.#lastFlush(bounded, () => undefined).finally(() => this.#replicas.atExit(deadline - clock.now()))
+    return this.#lastFlush(bounded, () => undefined).finally(async () => {
+      const confirmed = await this.#replicas.atExit(deadline - clock.now())
+      // Workers go on counting into a journal until the process is gone, and only its adopter will know how much.
+      const mayGrow = !final || (this.#journal !== undefined && this.#arena.hasPagesBesides(OWNER_SEAT))
+      if (confirmed && !mayGrow && this.#outbox.backlog.keys === 0) await this.#settling.end(deadline - clock.now())
+    })
   }
 
   close(): Promise<void> {
@@ -230,10 +253,14 @@ export class CounterService implements Service {
       for (const timer of this.#timers) timer.cancel()
       this.#allTime.close()
       this.#writes.stop()
+      this.#settling.stop()
       this.#outbox.stop()
       const confirmed = await this.#replicas.confirm()
       await this.#adopter?.close()
-      await this.#journal?.close(confirmed && this.#outbox.backlog.keys === 0)
+      const delivered = confirmed && this.#outbox.backlog.keys === 0
+      // An entry that stays needs the journal too, since its adopter is who deletes it.
+      const ended = delivered && (await this.#settling.end(this.#context.timeoutMs))
+      await this.#journal?.close(ended)
       this.#store.close()
     }
   }

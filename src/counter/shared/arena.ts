@@ -214,6 +214,12 @@ export class Arena extends CellReader {
     this.setInBulk(seat, false)
   }
 
+  /** Whether any other thread has a page to count into. */
+  hasPagesBesides(seat: number): boolean {
+    const owners = this.#ledger.subarray(OWNERS, OWNERS + Atomics.load(this.#ledger, REACH))
+    return owners.some((owner) => owner > 0 && owner !== seat + 1)
+  }
+
   /** Comes before a counter's first cell, so that a call which follows the add finds the mark. */
   markBatched(counter: number): void {
     Atomics.store(this.#ledger, BATCHED + counter, 1)

@@ -9,7 +9,7 @@ import type { Thread } from '../../runtime/shared/contract.js'
 import type { ArenaMemory } from './arena.js'
 import type { Ticket } from './commands.js'
 import type { Stores, Window } from './definition.js'
-import type { RefusedAmount } from './types.js'
+import type { RefusedAmount, Settled } from './types.js'
 import type { Rows } from './write-log.js'
 
 /** The counters' part of an engine's handle. */
@@ -46,6 +46,8 @@ export interface RefusedPage {
   next: string | undefined
 }
 
+export type SettledQuestion = [beforeMs: number, waitMs: number | undefined, ignore: string[]]
+
 type Call<Args extends unknown[], Result> = (thread: Thread, counter: number, ...args: Args) => Promise<Result>
 
 export type FlushNotice = Omit<FlushMessage, 'error'> & { error: PlainError | undefined }
@@ -54,6 +56,7 @@ export interface CounterCalls {
   /** Starts or stops the notices. */
   watchFlushes(thread: Thread<FlushNotice>, wanted: boolean): void
   flush(thread: Thread): Promise<void>
+  settled(thread: Thread, question: SettledQuestion): Promise<Settled>
   listRefused(thread: Thread, filter: RefusedFilter, after: string | undefined): Promise<RefusedPage>
   retryRefused(thread: Thread, filter: RefusedFilter): Promise<{ applied: number; left: number }>
   discardRefused(thread: Thread, filter: RefusedFilter): Promise<number>

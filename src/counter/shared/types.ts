@@ -6,6 +6,24 @@ import type { MeterStats } from './meter-types.js'
 
 export type { Instant }
 
+export interface SettledOptions {
+  /** Text needs an offset, such as Z. */
+  before: Instant
+  /** How long to wait for a yes. Default: the engine's `timeout`. */
+  wait?: Duration
+  /** Writers from `waitingFor` that are known to be dead. */
+  ignore?: readonly string[]
+}
+
+export interface Settled {
+  /** Nobody is waited for, and nothing is set aside. */
+  settled: boolean
+  /** The engines that may still hold counts from before that time, the longest silent first. */
+  waitingFor: { writer: string; host: string; pid: number; lastSeen: Date }[]
+  /** How many amounts `engine.refused` has. They do not say when they were counted, so all are included. */
+  refused: number
+}
+
 export interface CounterOptions {
   /** The key, with * for the id: 'post:*:likes'. Default `${prefix}${name}:*`. A plain integer, so INCR and GET share it. */
   keyPattern?: string

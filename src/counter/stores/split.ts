@@ -29,6 +29,7 @@ export class SplitCounterStore implements CounterStore {
   readonly forgetful = true
   readonly space: Keyspace
   readonly registry: CounterStore['registry']
+  readonly registers: CounterStore['registers']
   readonly boardState: CounterStore['boardState']
   readonly sketches: CounterStore['sketches']
   readonly routes: Destination['routes']
@@ -42,6 +43,7 @@ export class SplitCounterStore implements CounterStore {
     this.#sql = sql
     this.space = keys.space
     this.registry = keys.registry
+    this.registers = [...(keys.registers ?? []), ...sql.registers]
     this.boardState = keys.boardState
     this.sketches = keys.sketches
     this.routes = keys.routes

@@ -9,12 +9,15 @@ import type { Definition } from '../shared/definition.js'
 import type { BoardState } from './board-state.js'
 import type { RefusedFilter, RefusedPage } from '../shared/protocol.js'
 import type { CounterKeys, Keyspace } from './keys.js'
+import type { Register } from './register.js'
 
 /** What a journal's counts need of their store. */
 export interface JournaledStore extends Destination {
   readonly space: Keyspace
   /** For a store that outlives this process. */
   readonly journalStore?: JournalStore
+  /** Likewise: where writers keep their watermarks. One for each store that it is made of. */
+  readonly registers?: readonly Register[]
 }
 
 export interface WriteRequest {

@@ -92,6 +92,12 @@ export class Adopter {
     return this.#adoption?.outbox
   }
 
+  /** Whether a dead journal that this engine can see may hold counts that are not safely in the store. */
+  get owes(): boolean {
+    const postponed = [...this.#postponed.values()].some(({ error, unconfirmed }) => error ?? unconfirmed)
+    return !this.#caughtUp || postponed || Boolean(this.#elsewhere?.size)
+  }
+
   /**
    * Resolves once the journals known to be dead are in the store, trying again for up to `patienceMs`.
    * It waits as long for another adopter, but only once: that one may be paused.

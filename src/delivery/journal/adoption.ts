@@ -9,7 +9,7 @@ import { confirmAll, unconfirmedLanes } from '../replicas.js'
 import { appendTo, type Disk, reading, removeQuietly } from '../shared/disk.js'
 import { type Folder, FORMAT, type Manifest, pathOf } from '../shared/folder.js'
 import { AdoptedLog } from './adopted-log.js'
-import type { JournalContext } from './context.js'
+import { DELIVERED, type JournalContext } from './context.js'
 import type { Entry } from './entries.js'
 import { FrameBuilder } from './frame-builder.js'
 import { Corruption, unframe } from './frames.js'
@@ -90,7 +90,9 @@ export class Adoption {
       const deaths = deathsOn(disk, this.#folder)
       if (deaths >= MAX_DEATHS) return { as: 'fatal', why: `${deaths} engines in a row died while recovering it` }
       this.#noteAttempt()
-      return await this.#recover(nowMs)
+      const result = await this.#recover(nowMs)
+      if (result === 'sent' || result === 'empty') await this.#retire()
+      return result
     } catch (error) {
       if (error instanceof Corruption) return { as: 'corrupt', why: error.message }
       throw this.#log.failure ?? error
@@ -128,6 +130,13 @@ export class Adoption {
     await this.#log.file.commitNext()
     await this.#send(nowMs)
     return (await this.#confirm()) ? 'sent' : 'unconfirmed'
+  }
+
+  /** An owner that only looked dead may enter the store's register again, and must then know that it can leave. */
+  async #retire(): Promise<void> {
+    const writer = this.#recovery.header.writer ?? this.#folder.writer
+    if (this.#fences.size > 0) await this.#context.store.fateOf(writer, DELIVERED, 'adopted')
+    await this.#context.retire?.(writer)
   }
 
   /** Works out what the journal owes, as the log's successor. Resolves to the log's date, on the store's clock. */

@@ -9,6 +9,9 @@ import type { EntryOf } from './entries.js'
 /** `void`: the log's owner sends its counts without it. `adopted`: another engine sends them from it. */
 export type Fate = 'void' | 'adopted'
 
+/** In place of an epoch: it has a fate once an adopter has delivered the counts that it took from the writer. */
+export const DELIVERED = -1
+
 /** What a journal asks of the store, besides taking batches. */
 export interface JournalStore {
   /** Epoch milliseconds on the clock that prunes markers, to within a round trip and a second or two. */
@@ -55,4 +58,6 @@ export interface ArenaReader {
 export interface JournalContext extends DeliveryContext, Machine {
   store: JournalStore
   source: JournalSource
+  /** Tells the store that a dead writer's counts have all been delivered. If it rejects, the adoption is tried again. */
+  retire?: (writer: string) => Promise<unknown>
 }

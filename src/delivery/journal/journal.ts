@@ -99,6 +99,10 @@ export class Journal extends LogRecorder {
     return this.#failure ? 'failed' : this.context.source.mapped ? 'mapped' : 'log'
   }
 
+  get epoch(): number {
+    return this.#epoch
+  }
+
   /** Ends a step of the drain, which took its counts from these cells. */
   drained(cells: EntryOf<'cells'>[]): void {
     for (const entry of cells) this.builder?.add(entry)

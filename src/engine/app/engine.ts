@@ -7,7 +7,7 @@ import { Latencies } from '../../base/latencies.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Meter, MeterOptions } from '../../counter/shared/meter-types.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused } from '../../counter/shared/types.js'
+import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused, Settled, SettledOptions } from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'
@@ -55,6 +55,13 @@ export interface Engine extends AsyncDisposable {
   ready(): Promise<void>
   /** Resolves once everything that any thread counted before the call is in the store. On rejection the counts stay pending. */
   flush(): Promise<void>
+  /**
+   * Whether the stores have all that any engine counted before that time, by counter or meter, journals included. It knows
+   * every engine with this `prefix` that has opened one and reached the store, and cannot foresee adds that are backdated
+   * later. An engine that died without a journal stays in `waitingFor`, since nobody can know what it held, until the
+   * caller names it in `ignore`. It never turns true merely because time has passed.
+   */
+  settled(options: SettledOptions): Promise<Settled>
   /**
    * This process's busiest keys over the last five seconds, all threads together. `limit` is 10 unless given, 1,000 at
    * most. With `fleet`: summed over the engines that have `shareHotKeys`.
@@ -149,6 +156,11 @@ export abstract class ThreadEngine implements Engine {
   async flush(): Promise<void> {
     this.#assertOpen()
     return this.#clients.counter.flush()
+  }
+
+  async settled(options: SettledOptions): Promise<Settled> {
+    this.#assertOpen()
+    return this.#clients.counter.settled(options)
   }
 
   async ready(): Promise<void> {

@@ -24,6 +24,7 @@ import { BatchPlan } from '../batch-plan.js'
 import type { CounterStore, Page, Query, Reading, WriteOutcome, WriteRequest } from '../store.js'
 import { RedisBoardState } from './board-state.js'
 import { COUNTING_LIBRARY, isRefusal, RedisCalls } from './calls.js'
+import { RedisRegister } from './register.js'
 import { Registry } from './registry.js'
 import { SlotRoutes } from './routes.js'
 import { Scanner, withScores } from './scan.js'
@@ -46,6 +47,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
   readonly journalStore: JournalStore = this
   readonly space: Keyspace
   readonly registry: Registry
+  readonly registers: readonly RedisRegister[]
   readonly boardState: RedisBoardState
   readonly routes: SlotRoutes
   readonly sketches: RedisSketches
@@ -67,6 +69,7 @@ export class RedisCounterStore implements CounterStore, JournalStore {
     this.#calls = new RedisCalls(this.space, context.clock)
     this.routes = new SlotRoutes(context, redis, this.space, () => this.#watchers.forEach((watcher) => watcher()))
     this.registry = new Registry(redis, this.space, context)
+    this.registers = [new RedisRegister(redis, this.space)]
     this.boardState = new RedisBoardState(redis, context.clock, this.registry)
     this.sketches = new RedisSketches(redis, this.space)
     this.#scanner = new Scanner(redis, context)

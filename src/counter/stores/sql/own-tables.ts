@@ -191,6 +191,6 @@ export class OwnTables {
   }
 }
 
-function markerOf(writer: string, partition: number): string {
+export function markerOf(writer: string, partition: number): string {
   return partition === SQL_PARTITION ? writer : `${writer}:${partition - SQL_PARTITION}`
 }

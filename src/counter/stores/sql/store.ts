@@ -18,6 +18,7 @@ import { OwnTables, SQL_PARTITION } from './own-tables.js'
 import { outcomeOf } from './receipt.js'
 import { RefusedTable, type Tables } from './refused-table.js'
 import { RefusedAmounts } from './refused.js'
+import { SqlRegister } from './register.js'
 import { pageOfRows } from './rows.js'
 import type { WriterContext } from './table-job.js'
 import { TableState } from './table-state.js'
@@ -38,6 +39,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   readonly journalStore: JournalStore = this
   readonly space: Keyspace
   readonly refused: RefusedAmounts
+  readonly registers: readonly SqlRegister[]
   readonly #context: WriterContext
   readonly #turns: Turns
   readonly #database: Database
@@ -64,6 +66,13 @@ export class SqlCounterStore implements Destination, JournalStore {
       write: (state, task) => this.#write(state?.partition, task),
       persist: (task) => this.#persist(task),
     })
+    this.registers = [
+      new SqlRegister(
+        prefix,
+        (task) => this.#turns.run('write', undefined, task),
+        (task) => this.#write(undefined, ({ own }) => task(own.link)),
+      ),
+    ]
     const changed = (): void => {
       if (!database.session) catalog.forget()
       // A marker and its rows share every transaction, so it never matters which server this is.
