@@ -4,6 +4,7 @@ import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { random } from '../support/random.js'
 import { audit } from './counters/audit.js'
+import { Biller } from './counters/biller.js'
 import { Fleet } from './counters/fleet.js'
 import { assertLevel, measure } from './counters/levels.js'
 import { startSqlStore } from './counters/sql-store.js'
@@ -30,6 +31,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, sql, log }) 
   const [startedAt, mode] = [Date.now(), soak ? 'soak' : sql ? 'sql' : 'chaos']
   const store = await (sql ? startSqlStore(sql) : startStore())
   const fleet = new Fleet(store, random(seed))
+  const biller = new Biller(store, fleet)
   const [residents, samples] = [[], []]
   const figures = sql ? {} : { replayedBatches: 0 }
   /** Kills and starts that are under way, and while there is a truce, its end. */
@@ -107,7 +109,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, sql, log }) 
     while (performance.now() < endsAt || fleet.figures.kills < kills || untried()) {
       if (deck.length === 0) deck.push(...Object.entries(faults))
       const [[name, fault]] = deck.splice(chance.int(deck.length), 1)
-      await sleep(500 + chance.int(2000))
+      await biller.watch(500 + chance.int(2000))
       if (soak) samples.push(await measure(store, fleet, residents))
       log(`${name}, after ${fleet.figures.kills} kills`)
       await fault()
@@ -124,7 +126,8 @@ export async function run({ seed, seconds, kills = 0, soak = false, sql, log }) 
     await Promise.all([harmStore(random(seed + 1)), ...victims])
     const served = await Promise.all(residents.map((child) => fleet.stop(child)))
     await fleet.recovered()
-    Object.assign(figures, await audit(store, fleet, startedAt))
+    await biller.watch(0)
+    Object.assign(figures, biller.figures, await audit(store, fleet, startedAt))
     if (sql) assert.ok((figures.idsSetAside = await store.setAside()) > 0, 'no amount was set aside')
     if (!soak) return
     for (const [name, times] of served.flatMap(Object.entries)) assert.ok(times > 0, `a resident had no ${name}`)
@@ -142,6 +145,7 @@ export async function run({ seed, seconds, kills = 0, soak = false, sql, log }) 
     }
   } finally {
     running = false
+    await biller.close()
     await Promise.all([...[...fleet.alive].map((child) => fleet.kill(child)), store.stop()])
   }
 }

@@ -16,6 +16,8 @@ export class Fleet {
   /** The names of the processes whose clocks are wrong. */
   skewed = new Set()
   alive = new Set()
+  /** The processes' names, by writer. */
+  names = new Map()
   /** How many processes were started with each. */
   handicaps = { clocksAhead: 0, clocksBehind: 0, smallHeaps: 0 }
   figures = { kills: 0, killsDuringRecovery: 0, workerTerminations: 0 }
@@ -60,7 +62,9 @@ export class Fleet {
       this.figures.workerTerminations += child.messages.filter((message) => message === 'terminated').length
       if (this.alive.has(child)) this.#crash(new Error(`${thread} ended with ${signal ?? status}:\n${stderr}`))
     })
-    return Object.assign(child, await child.message(({ writer }) => writer))
+    const { writer } = await child.message((message) => message.writer)
+    this.names.set(writer, thread)
+    return Object.assign(child, { writer })
   }
 
   async ask(child, request) {
