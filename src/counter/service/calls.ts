@@ -92,7 +92,7 @@ export function counterCalls(
       return writes.vouchFor(covers, () => read(thread, index, ...args))
     }
 
-  const calls: Omit<CounterCalls, 'watchFlushes'> = {
+  const calls: Omit<CounterCalls, 'watchFlushes' | 'settled'> = {
     flush,
     listRefused: async (_, filter, after) => store.refused?.list(filter, after) ?? { amounts: [], next: undefined },
     retryRefused: async (_, filter) => store.refused?.retry(filter) ?? { applied: 0, left: 0 },
