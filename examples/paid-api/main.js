@@ -40,11 +40,19 @@ async function callAs(org, { url }) {
   for (let call = 0; call < CALLS_PER_CUSTOMER; call++) {
     const model = call % 3 === 0 ? 'large' : 'small'
     const body = JSON.stringify({ org, model, maxTokens: 1000 })
-    const response = await fetch(`${url}/complete`, { method: 'POST', headers: { 'content-type': 'application/json' }, body })
+    const response = await fetch(`${url}/complete`, {
+      method: 'POST',
+      headers: { 'content-type': 'application/json' },
+      body,
+    })
     const { tokens } = await response.json()
     if (response.status === 429) receipt.denied++
     else if (!response.ok) throw new Error(`the API answered ${response.status}`)
-    else [receipt.requests, receipt.micros] = [receipt.requests + 1, receipt.micros + tokens * Math.round(PRICES[model] * 1e6)]
+    else
+      [receipt.requests, receipt.micros] = [
+        receipt.requests + 1,
+        receipt.micros + tokens * Math.round(PRICES[model] * 1e6),
+      ]
   }
 }
 
@@ -73,7 +81,8 @@ console.log(`Settled: ${settled}.\n`)
 const invoice = await database.query(
   'SELECT org_id, sum(requests) AS requests, sum(cost) AS cost FROM usage_daily GROUP BY org_id ORDER BY org_id',
 )
-const line = (title, ...cells) => console.log(title.padEnd(10) + cells.map((cell) => String(cell).padStart(14)).join(''))
+const line = (title, ...cells) =>
+  console.log(title.padEnd(10) + cells.map((cell) => String(cell).padStart(14)).join(''))
 line('customer', 'requests', 'denied', 'invoice', 'receipts')
 let exact = settled && invoice.length === PLANS.size
 for (const { org_id: org, requests, cost } of invoice) {

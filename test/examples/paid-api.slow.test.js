@@ -11,7 +11,12 @@ test('it waits for the process that was killed, holds a plan, and bills what the
   assert.match(stdout, new RegExp(`^Settled: false\\. It waits for .*\\b${killed}\\b[^]*^Settled: true`, 'm'))
   const rows = [...stdout.matchAll(/^(\w+) +(\d+) +(\d+) +(\d+\.\d{6}) +(\S+)$/gm)]
   assert.deepEqual(
-    rows.map(([, name, requests, denied, invoice, receipts]) => [name, +requests + +denied, denied > 0, invoice === receipts]),
+    rows.map(([, name, requests, denied, invoice, receipts]) => [
+      name,
+      +requests + +denied,
+      denied > 0,
+      invoice === receipts,
+    ]),
     [
       ['acme', 180, false, true],
       ['globex', 180, false, true],

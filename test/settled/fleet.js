@@ -30,7 +30,10 @@ export function sideBySide(name, prepare) {
         const ended = outcome.catch(() => {}).then(() => running.delete(ended))
         running.add(ended)
       })
-      outcomes.set(title, queue.then(() => ({ outcome })))
+      outcomes.set(
+        title,
+        queue.then(() => ({ outcome })),
+      )
     }
   })
   function scenario(kinds, what, run) {
@@ -118,7 +121,13 @@ export class Fleet {
       const dial = login
         ? {
             dialect: login.protocol.startsWith('postgres') ? 'postgres' : 'mysql',
-            options: { host: login.hostname, port, user: login.username, password: login.password, database: login.pathname.slice(1) },
+            options: {
+              host: login.hostname,
+              port,
+              user: login.username,
+              password: login.password,
+              database: login.pathname.slice(1),
+            },
           }
         : { options: { host, port } }
       const module = writeModule(`import '${CLOCK}'; export default () => (${JSON.stringify(dial)})`)

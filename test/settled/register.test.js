@@ -28,7 +28,11 @@ async function assertOpensFixture(engine, options, entries) {
   assert.deepEqual(await engine.settled({ before: ENTRY.throughMs, wait: 0 }), YES)
   assert.deepEqual(await engine.settled({ before, wait: 0 }), { settled: false, waitingFor: [DEAD], refused: 0 })
   assert.deepEqual(await engine.settled({ before, ignore: [DEAD.writer] }), YES)
-  assert.deepEqual(await entries(), {}, 'an abandoned entry that is ignored goes, and an engine without counters has none')
+  assert.deepEqual(
+    await entries(),
+    {},
+    'an abandoned entry that is ignored goes, and an engine without counters has none',
+  )
   engine.counter('likes', options)
   await engine.ready()
   const written = JSON.parse((await entries())[engine.handle.id])
@@ -127,7 +131,9 @@ for (const kind of ['postgres', 'mariadb']) {
     const engine = open({ sql: server.url })
     assert.deepEqual(await engine.settled({ before: Date.now() }), YES, 'it needs no tables')
     await engine.ready()
-    await server.query(`INSERT INTO hotlane_markers VALUES ('${FIXTURE.sqlRow}', 0, 0, '${FIXTURE.entry}', ${2 ** 53 - 1})`)
+    await server.query(
+      `INSERT INTO hotlane_markers VALUES ('${FIXTURE.sqlRow}', 0, 0, '${FIXTURE.entry}', ${2 ** 53 - 1})`,
+    )
     async function entries() {
       const rows = await server.query(`SELECT * FROM hotlane_markers WHERE writer LIKE 'watermark:%'`)
       for (const row of rows) assert.equal(Number(row.expires_at), 2 ** 53 - 1, 'no release may prune it')
@@ -135,7 +141,8 @@ for (const kind of ['postgres', 'mariadb']) {
     }
     await assertOpensFixture(engine, LIKES, entries)
 
-    const setting = kind === 'postgres' ? 'ALTER USER CURRENT_USER SET default_transaction_read_only' : 'SET GLOBAL read_only'
+    const setting =
+      kind === 'postgres' ? 'ALTER USER CURRENT_USER SET default_transaction_read_only' : 'SET GLOBAL read_only'
     await server.query(`${setting} = on`)
     const reader = open({ sql: server.url })
     reader.counter('likes', LIKES)
@@ -149,7 +156,12 @@ test('an idle engine writes to SQL less and less often, but just after each edge
   const start = Date.UTC(2030, 0, 1, 0, 40)
   const clock = new SteppedClock({ now: 0, date: start })
   const [session, written] = [{}, []]
-  const context = { clock, destination: { nodeOf: () => ({ session }) }, totals: { batches: 0, replays: 0 }, report: assert.fail }
+  const context = {
+    clock,
+    destination: { nodeOf: () => ({ session }) },
+    totals: { batches: 0, replays: 0 },
+    report: assert.fail,
+  }
   const register = {
     isSql: true,
     time: async () => clock.date(),

@@ -139,7 +139,8 @@ scenario(BOTH, 'a writer that was taken for dead and fenced is waited for again,
   cpSync(join(journalDir, name), join(elsewhere, name), { recursive: true, filter: (path) => !path.endsWith('arena') })
   await fleet.open({ journalDir: elsewhere }).flush()
   // It has yet to meet the fence, and so puts back the entry that the adopter has deleted.
-  const isBack = async () => (await fleet.biller.settled({ before: soon(), wait: 0 })).waitingFor.some((each) => each.writer === writer.writer)
+  const isBack = async () =>
+    (await fleet.biller.settled({ before: soon(), wait: 0 })).waitingFor.some((each) => each.writer === writer.writer)
   await eventually(isBack, PATIENCE)
   await writer.flush()
   writer.likes.incr(1, 10)
@@ -187,26 +188,33 @@ async function startPair(fleet) {
   const [primary, replica] = await Promise.all([fleet.own(startRedis()), fleet.own(startRedis())])
   const link = await fleet.own(startProxy(primary))
   await replica.client.replicaof(link.host, link.port)
-  await eventually(async () => (await primary.client.incr('beat')) && (await primary.client.wait(1, 100)) === 1, PATIENCE)
+  await eventually(
+    async () => (await primary.client.incr('beat')) && (await primary.client.wait(1, 100)) === 1,
+    PATIENCE,
+  )
   fleet.use(primary)
   return link
 }
 
-scenario(['replica'], 'a writer is waited for until the replicas have its counts, even after its close', async (fleet) => {
-  const [link, journalDir] = [await startPair(fleet), tempDir()]
-  const writer = await fleet.writer({ journalDir })
-  link.stall()
-  writer.likes.incr(1, 5)
-  await writer.flush()
-  const before = soon()
-  await fleet.assertWaitsThroughBeat(before, writer)
-  assert.equal((await writer.settled({ before, wait: 0 })).settled, false)
-  await writer.close()
-  await fleet.assertWaits(before, writer)
-  link.resume()
-  fleet.open({ journalDir })
-  await fleet.assertSettles(before, 5)
-})
+scenario(
+  ['replica'],
+  'a writer is waited for until the replicas have its counts, even after its close',
+  async (fleet) => {
+    const [link, journalDir] = [await startPair(fleet), tempDir()]
+    const writer = await fleet.writer({ journalDir })
+    link.stall()
+    writer.likes.incr(1, 5)
+    await writer.flush()
+    const before = soon()
+    await fleet.assertWaitsThroughBeat(before, writer)
+    assert.equal((await writer.settled({ before, wait: 0 })).settled, false)
+    await writer.close()
+    await fleet.assertWaits(before, writer)
+    link.resume()
+    fleet.open({ journalDir })
+    await fleet.assertSettles(before, 5)
+  },
+)
 
 scenario(['sentinel'], 'a writer is waited for across a failover', async (fleet) => {
   const group = await fleet.own(startSentinel())
@@ -240,21 +248,25 @@ scenario(SQL, 'awaited writes do not keep a watermark from moving, or an entry f
   await fleet.assertSettles(soon(), 5)
 })
 
-scenario(['restart'], 'a rollback takes the watermark with the counts, and a replay brings both back', async (fleet) => {
-  fleet.use(await fleet.own(startRedis()))
-  const [proxy, target] = await fleet.proxy()
-  const writer = await fleet.writer(target)
-  await fleet.server.client.save()
-  writer.likes.incr(1, 5)
-  await writer.flush()
-  const before = soon()
-  await fleet.assertSettles(before, 5)
-  await proxy.stop()
-  await fleet.server.restart()
-  await fleet.assertWaits(before, writer)
-  await proxy.start()
-  await fleet.assertSettles(before, 5)
-})
+scenario(
+  ['restart'],
+  'a rollback takes the watermark with the counts, and a replay brings both back',
+  async (fleet) => {
+    fleet.use(await fleet.own(startRedis()))
+    const [proxy, target] = await fleet.proxy()
+    const writer = await fleet.writer(target)
+    await fleet.server.client.save()
+    writer.likes.incr(1, 5)
+    await writer.flush()
+    const before = soon()
+    await fleet.assertSettles(before, 5)
+    await proxy.stop()
+    await fleet.server.restart()
+    await fleet.assertWaits(before, writer)
+    await proxy.start()
+    await fleet.assertSettles(before, 5)
+  },
+)
 
 scenario(['pooler'], 'a watermark does not outrun counts that a failover has taken unnoticed', async (fleet) => {
   fleet.use(await fleet.own(startSql('postgres')))

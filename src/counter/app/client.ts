@@ -25,7 +25,15 @@ import type {
   FlushNotice,
   MeterCalls,
 } from '../shared/protocol.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused, Settled, SettledOptions } from '../shared/types.js'
+import type {
+  Counter,
+  CounterOptions,
+  Distinct,
+  DistinctOptions,
+  Refused,
+  Settled,
+  SettledOptions,
+} from '../shared/types.js'
 import { type Awaiting, ThreadCounter } from './counter.js'
 import { Direct } from './direct.js'
 import { ThreadDistinct } from './distinct.js'

@@ -7,7 +7,15 @@ import { Latencies } from '../../base/latencies.js'
 import type { Cache } from '../../cache/app/cache.js'
 import type { CacheOptions } from '../../cache/app/options.js'
 import type { Meter, MeterOptions } from '../../counter/shared/meter-types.js'
-import type { Counter, CounterOptions, Distinct, DistinctOptions, Refused, Settled, SettledOptions } from '../../counter/shared/types.js'
+import type {
+  Counter,
+  CounterOptions,
+  Distinct,
+  DistinctOptions,
+  Refused,
+  Settled,
+  SettledOptions,
+} from '../../counter/shared/types.js'
 import { type HotCalls, type HotKey, MAX_HOT_KEYS } from '../../hot/shared/protocol.js'
 import type { Decisions, Limiter, LimiterOptions, Take } from '../../limiter/shared/types.js'
 import type { Locks } from '../../lock/app/client.js'

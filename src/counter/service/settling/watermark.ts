@@ -124,10 +124,12 @@ export class Watermark {
     const before = this.#entered
     if (before !== undefined && before !== this.#outbox.writer) this.#former.add(before)
     this.#entered = this.#outbox.writer
-    const taken = await register.put(this.#entered, textOf(entry), claim ? this.#chains() : []).catch((error: unknown) => {
-      if (error instanceof HotlaneError && isLasting(error)) this.#entered = before
-      throw error
-    })
+    const taken = await register
+      .put(this.#entered, textOf(entry), claim ? this.#chains() : [])
+      .catch((error: unknown) => {
+        if (error instanceof HotlaneError && isLasting(error)) this.#entered = before
+        throw error
+      })
     term.entered = term.tried = true
     this.#dueAt = isProven && taken && register.isSql ? this.#afterIdling(claim) : this.#beganAt + BEAT_MS
     if (!taken) this.#recheck()

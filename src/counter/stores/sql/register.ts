@@ -46,7 +46,9 @@ export class SqlRegister implements Register {
     return this.#runWithTables(async (link) => {
       const [syntax, quote, { markers }] = [syntaxOf(link), quoterOf(link), ownTables(link.dialect, link.target)]
       const name = quote(this.#head + writer)
-      const reached = chains.map((each) => `(writer = ${quote(markerOf(each.writer, each.partition))} AND seq >= ${each.seq})`)
+      const reached = chains.map(
+        (each) => `(writer = ${quote(markerOf(each.writer, each.partition))} AND seq >= ${each.seq})`,
+      )
       const ifReached = `FROM (SELECT count(*) AS n FROM ${markers} WHERE ${reached.join(' OR ') || 'FALSE'}) AS reached
         WHERE n = ${chains.length}`
       const statement =
