@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { hashSlot } from '../../dist/redis/slots.js'
 import { startCluster } from '../support/cluster.js'
 import { eventually } from '../support/expect.js'
 import { startProxy } from '../support/proxy.js'
@@ -6,7 +7,7 @@ import { startRedis } from '../support/redis.js'
 import { startSql } from '../support/sql.js'
 import { defer, suite } from '../support/suite.js'
 import { copyJournal, PATIENCE, testLookingDead } from './looks-dead.js'
-import { Scene } from './scene.js'
+import { range, Scene } from './scene.js'
 
 let tests = 0
 
@@ -39,30 +40,31 @@ for (const kind of ['postgres', 'mariadb']) {
 
 const test = suite('an owner that looks dead, and sends where its log has no batch', { timeoutMs: 120_000 })
 const SLOW = { timeout: '60s' }
-const HOLD = `likes.incr(1, 100); await engine.stats(); await meet('counted'); await engine.flush(); await tell('sent')`
+/** It lies on a Cluster's first node. */
+const ID = range(20).find((id) => hashSlot(`likes:${id}`) < 5000)
+const HOLD = `likes.incr(${ID}, 100); await engine.stats(); await meet('counted'); await engine.flush(); await tell('sent')`
 
 test('after a resharding', async () => {
   const cluster = await startCluster({ nodeTimeoutMs: 60_000 })
   defer(() => cluster.stop())
   const scene = new Scene(cluster)
-  const owner = scene.start(`await connect(); await likes.get(1); ${HOLD}`, SLOW)
+  const owner = scene.start(`await connect(); await likes.get(${ID}); ${HOLD}`, SLOW)
   await owner.message()
   const journalDir = copyJournal(scene)
-  // An engine that starts now keeps this node's markers in another slot than the owner does.
-  const node = await cluster.ownerOf('likes:1')
-  await cluster.moveSlot(16_383, { to: node === cluster.primaries.at(-1) ? cluster.primaries[0] : node })
+  // An engine that starts now keeps the first node's markers in another slot than the owner does.
+  await cluster.moveSlot(16_383, { to: cluster.primaries[0] })
   await cluster.settled()
   assert.equal((await scene.recover({ journalDir, ...SLOW })).adopted, 1)
   owner.send('go')
   await owner.message()
-  assert.equal(await cluster.client.get('likes:1'), '100')
+  assert.equal(await cluster.client.get(`likes:${ID}`), '100')
 })
 
 test('for a counter that turns out to be in SQL', async () => {
   const [redis, database] = await Promise.all([startRedis(), startSql('postgres')])
   const proxy = await startProxy(redis)
   defer(() => Promise.all([proxy.stop(), redis.kill(), database.stop({ crash: true })]))
-  await database.query('CREATE TABLE posts (id integer PRIMARY KEY, likes bigint); INSERT INTO posts VALUES (1, 0)')
+  await database.query(`CREATE TABLE posts (id integer PRIMARY KEY, likes bigint); INSERT INTO posts VALUES (${ID}, 0)`)
   const scene = new Scene(proxy)
   scene.options.sql = database.url
   const likes = scene.open({ redis: redis.url, journalDir: undefined, ...SLOW }).counter('likes', {
@@ -79,7 +81,7 @@ test('for a counter that turns out to be in SQL', async () => {
   owner.signal('SIGCONT')
   owner.send('go')
   await owner.message()
-  assert.equal(await likes.get(1), 100)
+  assert.equal(await likes.get(ID), 100)
 })
 
 test.run()
