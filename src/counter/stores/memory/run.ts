@@ -6,7 +6,7 @@ import type { MemorySketches } from './sketches.js'
 
 const OVERFLOW = 'ERR increment or decrement would overflow'
 
-/** One batch or request being applied: the twin of apply.lua, write.lua and counts.lua in redis/lua. */
+/** One batch or request being applied: the twin of apply.lua and write.lua in redis/lua. */
 export class Run implements Reply {
   readonly answers: string[] = []
   readonly refusals: NonNullable<Reply['refusals']> = []

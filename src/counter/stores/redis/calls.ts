@@ -8,6 +8,7 @@ import { HANDED_BACK, type Reply } from '../operations.js'
 import type { Query, Reading, WriteOutcome, WriteRequest } from '../store.js'
 import { WritePlan } from '../write-plan.js'
 import boardLua from './lua/board.lua.js'
+import commandsLua from './lua/commands.lua.js'
 import countsLua from './lua/counts.lua.js'
 import markerLua from './lua/marker.lua.js'
 import membersLua from './lua/members.lua.js'
@@ -17,7 +18,7 @@ import writeLua from './lua/write.lua.js'
 export const COUNTING_LIBRARY: string = membersLua + boardLua + countsLua
 const MARKER = new Script(markerLua)
 const READ = new Script(readLua)
-const WRITE = new Script(writeLua, COUNTING_LIBRARY)
+const WRITE = new Script(writeLua, COUNTING_LIBRARY + commandsLua)
 
 /** In place of the time, for a marker or a receipt that is never to be pruned. */
 const NEVER = 9_999_999_999
@@ -27,6 +28,9 @@ export type Send = (slot: number, request: Request) => Promise<unknown>
 export class RedisCalls {
   readonly #space: Keyspace
   readonly #clock: Clock
+  /** The receipts that have been written in one second of the date. */
+  readonly #stamped = new Set<string>()
+  #second = 0
 
   constructor(space: Keyspace, clock: Clock) {
     this.#space = space
@@ -53,8 +57,9 @@ export class RedisCalls {
     const dateMs = this.#clock.date()
     const plan = new WritePlan(this.#space, request, dateMs)
     const { keys, operations } = plan
-    const args = [sender, incarnation, `${after}`, `${seq}`, '', `${Math.floor(dateMs / 1000)}`, '']
-    args.push(JSON.stringify(operations))
+    const second = Math.floor(dateMs / 1000)
+    const timed = this.#isUnstamped(sender + slot, second) || request.commands.some(({ counter }) => counter.timed)
+    const args = [sender, incarnation, `${after}`, `${seq}`, '', `${second}`, timed ? 't' : '', JSON.stringify(operations)]
     let reply
     try {
       reply = await send(slot, staying(WRITE.request(keys, args)))
@@ -63,7 +68,8 @@ export class RedisCalls {
       reply = await send(slot, staying(WRITE.request([keys[0]], keys.concat(args))))
     }
     if (typeof reply !== 'string') return undefined
-    const seconds = onTime ? Number(reply.split(' ', 3)[2]) : 0
+    if (timed && second === this.#second) this.#stamped.add(sender + slot)
+    const seconds = onTime && timed ? Number(reply.split(' ', 3)[2]) : 0
     if (seconds > 0 && seconds < NEVER) onTime!(seconds * 1000)
     return plan.outcomeOf(JSON.parse(reply.slice(reply.indexOf('{'))) as Reply)
   }
@@ -82,6 +88,13 @@ export class RedisCalls {
     const marker = (reply[0] as string | null) ?? '0'
     const [seq, handedBack] = [Number.parseInt(marker, 10), marker.endsWith(HANDED_BACK)]
     return { seq, handedBack, shards: Number(reply[1]), values: reply.slice(2) }
+  }
+
+  /** Asking for the time is a tenth of a small script's work, so a receipt's is renewed once a second. */
+  #isUnstamped(receipt: string, second: number): boolean {
+    if (second !== this.#second) this.#stamped.clear()
+    this.#second = second
+    return !this.#stamped.has(receipt)
   }
 }
 

@@ -1,4 +1,4 @@
--- What apply.lua and write.lua have in common: it goes in front of both. memory/run.ts is the twin of all three.
+-- What apply.lua and write.lua have in common: it goes in front of both. memory/run.ts is their twin.
 --
 -- KEYS  1 the slot's markers, then those that the operations name by position. If they span slots, or an ACL
 --       refuses one, only the markers are declared, and the whole list comes before the other arguments.
