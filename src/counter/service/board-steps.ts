@@ -4,7 +4,7 @@ import { coalesce } from '../../base/coalesce.js'
 import { HotlaneError } from '../../base/errors.js'
 import type { BoardState, BoardStep, Claim, ClaimRequest } from '../stores/board-state.js'
 import type { CounterKeys } from '../stores/keys.js'
-import type { CounterStore, Page } from '../stores/store.js'
+import type { BoardStore, Page } from '../stores/store.js'
 import type { EntryLister } from './entries.js'
 import type { CounterReader } from './reader.js'
 
@@ -16,7 +16,7 @@ const PAGE_WAIT_MS = 250
 export interface BoardSources {
   clock: Clock
   timeoutMs: number
-  store: CounterStore
+  store: BoardStore
   state: BoardState
   reader: CounterReader
   lister: EntryLister

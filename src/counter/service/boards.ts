@@ -10,7 +10,7 @@ import type { When } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
 import { expiryOf, lastStarts } from '../stores/ranges.js'
 import { countOf, type Ranked } from '../stores/ranking.js'
-import type { CounterStore } from '../stores/store.js'
+import type { BoardStore } from '../stores/store.js'
 import type { AllTimeBoards } from './all-time-boards.js'
 import type { Drain } from './drain.js'
 import { exact } from '../shared/commands.js'
@@ -20,7 +20,7 @@ type Top = { id: string; count: number }[]
 
 /** Reads leaderboards. Ranks cannot be patched with pending counts as a total can, so those are sent first. */
 export class Boards {
-  readonly #store: CounterStore
+  readonly #store: BoardStore
   readonly #outbox: Outbox
   readonly #drain: Drain
   readonly #allTime: AllTimeBoards
@@ -28,7 +28,7 @@ export class Boards {
   readonly #waiting = new Map<string, { counter: CounterKeys; answer: Deferred<Top> }>()
   #turn: Promise<void> = Promise.resolve()
 
-  constructor(store: CounterStore, outbox: Outbox, drain: Drain, allTime: AllTimeBoards) {
+  constructor(store: BoardStore, outbox: Outbox, drain: Drain, allTime: AllTimeBoards) {
     this.#allTime = allTime
     this.#store = store
     this.#outbox = outbox

@@ -5,7 +5,7 @@ import { HotlaneError } from '../../base/errors.js'
 import { type Definition, keyAround } from '../shared/definition.js'
 import type { EntriesPage } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
-import type { CounterStore, Page } from '../stores/store.js'
+import type { ScanStore, Page } from '../stores/store.js'
 import { exact } from '../shared/commands.js'
 import type { CounterReader } from './reader.js'
 import { type Steadily, steadyReads } from './steady.js'
@@ -31,13 +31,13 @@ interface Progress {
 export class EntryLister {
   readonly #clock: Clock
   readonly #steadily: Steadily
-  readonly #store: CounterStore
+  readonly #store: ScanStore
   readonly #reader: CounterReader
   readonly #defined: () => readonly Definition[]
 
   constructor(
     context: { clock: Clock; timeoutMs: number },
-    store: CounterStore,
+    store: ScanStore,
     reader: CounterReader,
     defined: () => readonly Definition[],
   ) {

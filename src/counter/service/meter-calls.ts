@@ -4,13 +4,13 @@ import type { Lane } from '../../delivery/lane.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { MeterCalls } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
-import type { CounterStore, RowReading } from '../stores/store.js'
+import type { TotalStore, RowReading } from '../stores/store.js'
 import type { Drain } from './drain.js'
 
 const MAX_BACKOFF_MS = 50
 
 /** A meter's asynchronous methods, as the service thread does them. */
-export function meterCalls(store: CounterStore, outbox: Outbox, drain: Drain): MeterCalls {
+export function meterCalls(store: TotalStore, outbox: Outbox, drain: Drain): MeterCalls {
   const { clock, timeoutMs } = outbox.context
 
   return {

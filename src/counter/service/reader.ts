@@ -12,7 +12,7 @@ import type { CounterKeys } from '../stores/keys.js'
 import { MOVED } from '../stores/operations.js'
 import type { Bucket } from '../stores/ranges.js'
 import type { Ranked } from '../stores/ranking.js'
-import type { CounterStore, Reading } from '../stores/store.js'
+import type { TotalStore, Reading } from '../stores/store.js'
 import { type Steadily, steadyReads } from './steady.js'
 
 /** One key to read: a total, or some buckets of one step. */
@@ -43,14 +43,14 @@ const CANNOT_RUN = `${Answer.REFUSED}cannot run `
  * marker comes with the values, and says which batches they include. The reads of one tick share scripts.
  */
 export class CounterReader {
-  readonly #store: CounterStore
+  readonly #store: TotalStore
   readonly #outbox: Outbox
   readonly #steadily: Steadily
   /** The highest shard count that the store has shown for each counter. */
   readonly #shards = new WeakMap<CounterKeys, number>()
   readonly #batchers = new WeakMap<CounterKeys, Batcher<Lane, Question>>()
 
-  constructor(store: CounterStore, outbox: Outbox) {
+  constructor(store: TotalStore, outbox: Outbox) {
     this.#store = store
     this.#outbox = outbox
     this.#steadily = steadyReads(store, outbox.context)

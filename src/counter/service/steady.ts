@@ -1,6 +1,6 @@
 import type { Clock } from '../../base/clock.js'
 import { HotlaneError } from '../../base/errors.js'
-import type { CounterStore } from '../stores/store.js'
+import type { Servers } from '../stores/store.js'
 
 export type Steadily = <T>(read: (servers: string) => Promise<T>) => Promise<T>
 
@@ -11,7 +11,7 @@ const POLL_MS = 20
  * Repeats a read that a failover or a restart cut in two. Its parts would come from different servers, and the later ones
  * could lack counts that are about to be replayed.
  */
-export function steadyReads(store: CounterStore, { clock, timeoutMs }: { clock: Clock; timeoutMs: number }): Steadily {
+export function steadyReads(store: Servers, { clock, timeoutMs }: { clock: Clock; timeoutMs: number }): Steadily {
   const isKnown = (): boolean => store.servers() !== undefined
   return async (read) => {
     for (let reads = 0; reads < MAX_READS; reads++) {

@@ -52,26 +52,22 @@ export interface WriteStore extends Pick<
   serverIds?(): string[]
 }
 
-/** What the counters need of a store: a destination for their batches, awaited writes, and ways to read. */
-export interface CounterStore extends JournaledStore, WriteStore {
-  readonly sketches: SketchStore
-  /** For one that is made of several: the part of it that a journal calls by these names. */
-  narrow?(names: string[]): JournaledStore
-  /** Likewise: whether the partition belongs to the part that has this counter's totals. */
-  mayHaveTotals?(partition: number, counter: CounterKeys): boolean
-  /** For one that can tell whether it will take these counters. It rejects if not. */
-  ready?(definitions: readonly Definition[]): Promise<void>
-  /** For a store that sets aside what its rows refuse. */
-  readonly refused?: RefusedStore
-  /** For a store that other processes use too. */
-  readonly registry?: CounterRegistry
-  readonly boardState?: BoardState
+/** What a read of several keys needs, to tell that a failover has cut it in two. */
+export interface Servers {
+  /** Changes whenever another server takes over some keys, and is undefined meanwhile. */
+  servers(): string | undefined
+}
+
+/** What reading totals and history needs of a store. */
+export interface TotalStore extends Servers, Pick<Destination, 'partitionOf'> {
   /** Undefined if the partition has turned out not to be that of the keys. */
   read(partition: number, query: Query): Promise<Reading | undefined>
   /** For a store that can have meters. */
   readRow?(meter: CounterKeys, id: string, writer: string): Promise<RowReading>
-  /** Changes whenever another server takes over some keys, and is undefined meanwhile. */
-  servers(): string | undefined
+}
+
+/** What reading leaderboards needs. */
+export interface BoardStore extends Pick<Destination, 'partitionOf' | 'nodeOf' | 'outage'> {
   /** The calendar of the counter's history. It throws if that is not in the counter's own zone. */
   calendarOf(counter: CounterKeys): Promise<Calendar>
   /** Members with their scores, lowest first. */
@@ -81,6 +77,13 @@ export interface CounterStore extends JournaledStore, WriteStore {
   /** Null for a member that the key lacks. */
   scores(partition: number, key: string, members: string[]): Promise<(number | null)[]>
   scanMembers(partition: number, key: string, cursor: unknown): Promise<Page<[member: string, score: number]>>
+}
+
+/** What listing a counter's ids needs. */
+export interface ScanStore extends Servers {
+  readonly space: Keyspace
+  /** For a store that other processes use too. */
+  readonly registry?: CounterRegistry
   /** Of the keys that consist of these pieces, with any text between them. */
   scanKeys(pieces: string[], cursor: unknown): Promise<Page<string>>
   /** For a store with counters in SQL: each row's id and value. A test engine's keeps them in keys instead. */
@@ -89,6 +92,20 @@ export interface CounterStore extends JournaledStore, WriteStore {
   values(keys: string[]): Promise<(string | null)[]>
   /** False only if no process has used the counter with shards. */
   mayHaveShards(counter: CounterKeys): Promise<boolean>
+}
+
+/** All that the counter service is given. Each of its parts takes only the interface that it needs. */
+export interface CounterStore extends JournaledStore, WriteStore, TotalStore, BoardStore, ScanStore {
+  readonly sketches: SketchStore
+  /** For one that is made of several: the part of it that a journal calls by these names. */
+  narrow?(names: string[]): JournaledStore
+  /** Likewise: whether the partition belongs to the part that has this counter's totals. */
+  mayHaveTotals?(partition: number, counter: CounterKeys): boolean
+  /** For one that can tell whether it will take these counters. It rejects if not. */
+  ready?(definitions: readonly Definition[]): Promise<void>
+  /** For a store that sets aside what its rows refuse. */
+  readonly refused?: RefusedStore
+  readonly boardState?: BoardState
   close(): void
 }
 
