@@ -246,6 +246,27 @@ test("a board that has just moved shows this process's latest counts", async () 
   }
 })
 
+for (const evicts of [false, true]) {
+  const fate = evicts ? 'reported where Redis may evict' : 'restored'
+  test(`awaited writes that a node forgets with their slots' first receipts are ${fate}`, async () => {
+    const args = evicts ? ['--maxmemory', '1gb', '--maxmemory-policy', 'allkeys-lru'] : []
+    const cluster = await start({ primaries: 1 })
+    const [node] = cluster.nodes
+    const engine = open(cluster.target, { evictable: true })
+    const likes = engine.counter('likes')
+    for (const id of IDS) await node.client.set(`likes:${id}`, 100)
+    await node.client.save()
+    for (const id of IDS) await likes.incrNow(id)
+    await node.restart(args)
+    await eventually(() => engine.ready().then(() => engine.flush()), { timeoutMs: 60_000 })
+    const totals = await likes.getMany(IDS)
+    assert.deepEqual(
+      [new Set(totals), (await engine.stats()).lostCounts],
+      evicts ? [new Set([100]), 60] : [new Set([101]), 0],
+    )
+  })
+}
+
 test('where the probe fails, each slot has a script and a marker of its own', async () => {
   const cluster = await start()
   for (const { client } of cluster.nodes) await client.acl('SETUSER', 'default', '-unlink')

@@ -143,6 +143,21 @@ test('a late copy of a request does not repeat an awaited write, whatever follow
     await incrNow(awaited)
   }).then(({ notes }) => assert.ok(notes.has('handed back'))))
 
+test("a thread's request is not applied again, though its receipt was examined before the thread gave up on the reply", () =>
+  play(1, 1, async ({ store, world, writer, idIn, incrNow }) => {
+    const id = idIn(0)
+    await incrNow(id)
+    await incrNow(id)
+    writer.connection.write = async (request) => {
+      delete writer.connection.write
+      await writer.connection.write(request)
+      writer.connection.cut(store.servers[0])
+      await world.scheduler.sleep(20)
+      throw new HotlaneError('OUTCOME_UNKNOWN', 'no reply')
+    }
+    await incrNow(id)
+  }).then(({ store }) => assert.deepEqual([...store.partitions[0].totals.values()], [0o111])))
+
 test('an awaited write that was made during a failover does not overtake a count that its successor hands back', () =>
   play(1, 1, async ({ store, network, idIn, send, incrNow, failOver }) => {
     const id = idIn(0)

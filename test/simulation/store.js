@@ -92,8 +92,7 @@ export class Partition {
   /** A request of awaited writes. Its receipt lies among the markers. */
   write(request) {
     const receipt = this.#markers.get(request.sender) ?? NO_MARKER
-    if (receipt.seq === request.seq) return receipt.outcome
-    if (!this.admits(request, receipt)) return undefined
+    if (!this.admits(request, receipt)) return receipt.seq === request.seq ? receipt.outcome : undefined
     this.#undo.push([])
     const answers = request.commands.map(({ id, kind, by, fingerprint }) => {
       if (this.#store.refuses(id)) return new HotlaneError('STORE_REJECTED', 'not now')

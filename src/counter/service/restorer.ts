@@ -67,8 +67,8 @@ export class Restorer {
     if (!proven && !rebuilds) this.#receipts.abandon(receipt, marker.seq)
     if (missing.length > 0) this.revision++
     if (marker.seq < at) this.#outbox.forgotten()
-    // A request whose answer is all that is missing goes again as it was, which fetches that.
-    if (marker.seq !== (receipt.replaying ?? open?.ticket.seq)) receipt.at = marker.seq
+    // A replay whose answer is all that is missing stays due, which fetches that.
+    if (marker.seq !== receipt.replaying) [receipt.at, receipt.replaying] = [marker.seq, undefined]
     if (open) open.ticket.incarnation = marker.incarnation
     const confirmedAt = this.#outbox.context.clock.now()
     Object.assign(receipt, { incarnation: marker.incarnation, session, confirmedAt, suspect: false })
@@ -108,13 +108,14 @@ export class Restorer {
       if (!isLasting(error) || this.#store.outage(slot)) throw thrown
       const refused = receipt.keptBeyond(after).flatMap(commandsOf)
       this.#receipts.abandon(receipt, after)
+      receipt.replaying = undefined
       return this.#reportRefusal(refused, error.message)
     } finally {
       write?.end()
     }
     receipt.replaying = undefined
     if (!outcome) return void (receipt.suspect = true)
-    receipt.at = seq
+    receipt.at = Math.max(receipt.at, seq)
     this.#outbox.context.totals.replays++
     outcome.answers.forEach((answer, i) => this.#checkReplay(counts[i], answer))
   }

@@ -244,7 +244,8 @@ export class WriteLine {
   async #send(request: Request, inDoubt: boolean): Promise<void> {
     const [{ store, receipts }, { ticket }, session] = [this.#owner, request, this.#session()!]
     const receipt = receipts.of(ticket.sender, this.slot)
-    ;[ticket.after, ticket.incarnation] = [receipt.at, receipt.incarnation!]
+    // A request that the store has already must not follow itself. It only fetches its answers.
+    ;[ticket.after, ticket.incarnation] = [Math.min(receipt.at, ticket.seq - 1), receipt.incarnation!]
     ;[ticket.serverId, ticket.era] = [session.serverId, store.routes?.lookout?.era]
     let outcome: WriteOutcome | undefined
     try {

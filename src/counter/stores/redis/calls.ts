@@ -59,7 +59,16 @@ export class RedisCalls {
     const { keys, operations } = plan
     const second = Math.floor(dateMs / 1000)
     const timed = this.#isUnstamped(sender + slot, second) || request.commands.some(({ counter }) => counter.timed)
-    const args = [sender, incarnation, `${after}`, `${seq}`, '', `${second}`, timed ? 't' : '', JSON.stringify(operations)]
+    const args = [
+      sender,
+      incarnation,
+      `${after}`,
+      `${seq}`,
+      '',
+      `${second}`,
+      timed ? 't' : '',
+      JSON.stringify(operations),
+    ]
     let reply
     try {
       reply = await send(slot, staying(WRITE.request(keys, args)))

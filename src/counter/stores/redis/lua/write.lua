@@ -8,7 +8,8 @@
 
 local at, stamp, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+ (%d+) (.*)$')
 if held[1] ~= incarnation then return false end
-if at ~= after then return at == seq and '0 0 0 ' .. last_outcome end
+if at == seq then return '0 0 0 ' .. last_outcome end
+if at ~= after then return false end
 
 local operations = cjson.decode(json)
 if flags == 't' or not held[2] then
