@@ -110,7 +110,21 @@ test('forgotten counts are restored before the next call, and nothing is reporte
   assert.deepEqual(lossesOf(engine), [])
 })
 
-test('so are those of a worker that was terminated as soon as it had its answer', async () => {
+test('they wait while the new primary is full', async () => {
+  const first = await start()
+  const limit = (bytes) => server.client.config('SET', 'maxmemory', bytes)
+  const isRefused = () => first.engine.errors.some(({ message }) => /OOM/.test(message))
+  let mended
+  await forget(
+    first,
+    () => first.seats.incrNow(1),
+    () => limit(1).then(() => void (mended = eventually(isRefused, PATIENCE).finally(() => limit(0)))),
+  )
+  await mended
+  assert.deepEqual([await totalOf(1), lossesOf(first.engine)], ['1', []])
+})
+
+test('restored too are the counts of a worker that was terminated as soon as it had its answer', async () => {
   const first = await start()
   const file = writeModule(`
     import { parentPort } from 'node:worker_threads'

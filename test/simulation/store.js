@@ -102,6 +102,7 @@ export class Partition {
       this.#add(id, by)
       return kind === 'once' ? '+' : `+${this.totals.get(id)}`
     })
+    if (answers.some((answer) => answer instanceof Error)) this.#store.note('handed back')
     const outcome = { answers, dropped: [] }
     this.#set(this, this.#markers, request.sender, { seq: request.seq, counted: 0, outcome })
     return outcome

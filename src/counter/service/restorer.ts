@@ -1,8 +1,8 @@
 import { show } from '../../base/check.js'
 import { parseDelta } from '../../base/count.js'
-import { HotlaneError, toHotlaneError } from '../../base/errors.js'
+import { HotlaneError } from '../../base/errors.js'
 import { amountOf, SLOT_PARTITIONS } from '../../delivery/batch.js'
-import { isLasting, type Marker, type Node } from '../../delivery/destination.js'
+import type { Marker, Node } from '../../delivery/destination.js'
 import type { Sent } from '../../delivery/lookout.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import { Answer, type Command } from '../shared/commands.js'
@@ -102,14 +102,9 @@ export class Restorer {
       if (receipt.suspect) return
       receipt.replaying = seq
       outcome = await this.#store.write({ ticket, commands, replay: true })
-    } catch (thrown) {
+    } catch (error) {
       receipt.suspect = true
-      const error = toHotlaneError(thrown)
-      if (!isLasting(error) || this.#store.outage(slot)) throw thrown
-      const refused = receipt.keptBeyond(after).flatMap(commandsOf)
-      this.#receipts.abandon(receipt, after)
-      receipt.replaying = undefined
-      return this.#reportRefusal(refused, error.message)
+      throw error
     } finally {
       write?.end()
     }
@@ -190,8 +185,8 @@ export class Restorer {
 
   #checkReplay(command: Command<CounterKeys>, answer: string | HotlaneError): void {
     const { counter, id, action } = command
-    if (typeof answer !== 'string') return this.#reportRefusal([command], answer.message)
-    if (answer[0] === Answer.REFUSED) return this.#reportRefusal([command], answer.slice(1))
+    if (typeof answer !== 'string') return this.#reportRefusal(command, answer.message)
+    if (answer[0] === Answer.REFUSED) return this.#reportRefusal(command, answer.slice(1))
     const total = parseDelta(answer.slice(1))
     if (action.kind !== 'incr' || !action.bounds || total === undefined) return
     const [name, bound] = action.by < 0 ? ['min', action.bounds[0]] : ['max', action.bounds[1]]
@@ -200,8 +195,8 @@ export class Restorer {
     this.#lose(0, `the store forgot ${what}; restoring it has left the total at ${total}, past its ${name} of ${bound}`)
   }
 
-  #reportRefusal(commands: Commands, why: string): void {
-    this.#lose(sizeOf(commands), `the store forgot a write, and refused it the second time: ${why}`, commands)
+  #reportRefusal(command: Command<CounterKeys>, why: string): void {
+    this.#lose(sizeOf([command]), `the store forgot a write, and refused it the second time: ${why}`, [command])
   }
 
   #lose(size: number, message: string, commands?: Commands): void {

@@ -66,7 +66,7 @@ export class RedisCalls {
       `${seq}`,
       '',
       `${second}`,
-      timed ? 't' : '',
+      (timed ? 't' : '') + (request.replay ? 'r' : ''),
       JSON.stringify(operations),
     ]
     let reply

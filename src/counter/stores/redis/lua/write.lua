@@ -1,7 +1,7 @@
 -- Applies one request of awaited writes, exactly once, and keeps their answers in the sender's receipt. counts.lua has
 -- its keys and arguments, and operations.ts describes the operations. All keys lie in one slot.
 --
--- Flags 't' if the receipt's time is to be renewed.
+-- Flags 't' if the receipt's time is to be renewed, and 'r' for a replay, which a full Redis refuses whole.
 -- Reply nil if the request may not follow the receipt, as a late copy may not. Otherwise the receipt, whose outcome is JSON:
 --       { answers, refusals, fault }. A repeat has no time in it.
 --       An answer starts with '+' (done), '-' (not done), '~' (the counter has shards), '!' (refused) or '<' (not now).
@@ -12,12 +12,12 @@ if at == seq then return '0 0 0 ' .. last_outcome end
 if at ~= after then return false end
 
 local operations = cjson.decode(json)
-if flags == 't' or not held[2] then
+if find(flags, 't') or not held[2] then
   now = read_clock()
   stamp = digits(now or 9999999999)
 end
 local receipt = seq .. ' 0 ' .. stamp .. ' '
-move_marker(receipt, true)
+move_marker(receipt, not find(flags, 'r'))
 
 -- The total if adding would cross a bound. A key that holds no integer is left for INCRBY to refuse.
 local function blocked_at(bounds, key, delta)
