@@ -84,7 +84,9 @@ export class Ledger {
       'blackout',
     )
     const strands = store.spans && (any('moved', 'half moved') ? failed || unseen : failed && (unseen || any('death')))
-    const mayLose = strands || any('evict', 'flushAll') || (any('failOver') && any('death', 'pause', 'handed back'))
+    // A date that jumps looks like a machine that was suspended, for longer than a missing receipt proves anything.
+    const mayLose =
+      strands || any('evict', 'flushAll') || (any('failOver') && any('death', 'pause', 'handed back', 'skewClock'))
     this.#check(
       mayLose || writers.every(({ totals }) => totals.lostCounts === 0),
       () => 'short: a loss without a cause',

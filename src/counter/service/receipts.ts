@@ -5,7 +5,7 @@ import { heapBytes } from '../../base/heap.js'
 import { amountOf, SLOT_PARTITIONS } from '../../delivery/batch.js'
 import type { Node } from '../../delivery/destination.js'
 import type { Sent } from '../../delivery/lookout.js'
-import type { Command } from '../shared/commands.js'
+import { type Command, senderOf } from '../shared/commands.js'
 import { commandsIn, type Entry } from '../shared/write-log.js'
 import type { CounterKeys } from '../stores/keys.js'
 
@@ -13,6 +13,7 @@ import type { CounterKeys } from '../stores/keys.js'
 export const RECEIPT_LIFETIME_MS = 10 * MINUTE_MS
 const MAX_BYTES = Math.min(64 * 2 ** 20, heapBytes() / 8)
 const KEPT_BYTES = 200
+const RETIRED = senderOf('retired:')
 
 /** A request that the store has acknowledged, and that a failover may forget. */
 export interface Kept extends Sent {
@@ -104,13 +105,21 @@ export class Receipts {
     }
   }
 
-  /** Forgets the receipts that the store may have pruned. */
+  /**
+   * Forgets the receipts that the store may have pruned. One that was never written stands in for those of each slot and
+   * incarnation, so that the loss of the incarnation is still reported with their size.
+   */
   prune(dateMs: number, inUse: (receipt: Receipt) => boolean): void {
     for (const [name, receipt] of this.all) {
       const isOld = dateMs - receipt.sentAtMs > RECEIPT_LIFETIME_MS
       if (!isOld || !receipt.sound || receipt.kept.length > 0 || inUse(receipt)) continue
+      const { sender, slot, incarnation = '', session, dropped } = receipt
+      if (sender.startsWith(RETIRED) && dropped.size > 0) continue
       this.all.delete(name)
       this.ofTables.delete(receipt)
+      if (dropped.size === 0) continue
+      const heir = this.of(RETIRED + incarnation.slice(-18), slot)
+      Object.assign(heir, { incarnation, session, dropped: { seq: 1, size: heir.dropped.size + dropped.size } })
     }
   }
 

@@ -158,11 +158,11 @@ export class Restorer {
     const { dropped, slot, sentAtMs } = receipt
     const commands = abandoned.flatMap(commandsOf)
     const pruned = marker.seq === 0 && marker.incarnation === receipt.incarnation && this.#isOld(sentAtMs)
-    const lacksDropped = marker.seq < dropped.seq
+    const lacksDropped = marker.seq < dropped.seq && !pruned
     if (lacksDropped) receipt.dropped = { seq: marker.seq, size: marker.seq > 0 ? dropped.size : 0 }
     this.#reportOverwrites(abandoned.filter(({ reported }) => !reported).flatMap(commandsOf))
-    const size = sizeOf(commands) + (lacksDropped && !pruned ? dropped.size : 0)
-    if (size === 0 && (!lacksDropped || pruned)) return
+    const size = sizeOf(commands) + (lacksDropped ? dropped.size : 0)
+    if (size === 0 && !lacksDropped) return
     const cause = anotherServer ? 'a failover or a restart' : 'a flush of its data or an eviction'
     const message =
       this.#store.describeLoss?.(slot, size) ?? `after ${cause}, Redis lacks up to ${size} counts that were sent`

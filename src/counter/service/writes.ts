@@ -55,7 +55,8 @@ export class Writes implements LineOwner {
     this.sender = senderOf(outbox.context.clock.uniqueId())
     this.#observer = observer
     // What has cost a lane its batches, such as a FLUSHALL, may have ended no connection.
-    outbox.onRepaired = () => this.receipts.all.forEach((receipt) => receipt.at > 0 && this.distrust(receipt))
+    outbox.onRepaired = () =>
+      this.receipts.all.forEach((receipt) => receipt.at + receipt.dropped.seq > 0 && this.distrust(receipt))
   }
 
   /** Whether a thread may read and write the store without coming before something that this one still owes. */
