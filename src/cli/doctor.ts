@@ -1,5 +1,6 @@
 import { invalid } from '../base/check.js'
-import type { SqlColumn } from '../counter/shared/definition.js'
+import type { SqlTarget as SqlTotals } from '../counter/shared/definition.js'
+import { type AnyMeterOptions, checkMeter } from '../counter/shared/meter-definition.js'
 import { productOf } from '../redis/product.js'
 import type { Target } from '../redis/shared/target.js'
 import { checkName, checkTableName, type Target as SqlTarget } from '../sql/shared/target.js'
@@ -41,6 +42,7 @@ const DATABASE_FLAGS: Record<string, Flag> = {
   column: { value: 'NAME', help: 'its sql.column, once for each counter in that table', repeatable: true },
   'id-column': { value: 'NAME', help: 'its sql.id (default id)' },
   insert: { help: "its sql.missing is 'insert'" },
+  meter: { value: 'JSON', help: "a meter's options, once for each meter", repeatable: true },
   ...MARKER_FLAG,
 }
 
@@ -56,7 +58,7 @@ export const doctor: Command = {
   async run(given) {
     const [prefix, timeoutMs] = [prefixOf(given), timeoutOf(given)]
     const targets = [...targetsOf(given)]
-    const [database, columns] = [databaseFor(given, targets.length > 0), columnsOf(given)]
+    const [database, columns] = [databaseFor(given, targets.length > 0), [...columnsOf(given), ...metersOf(given)]]
     const reports = await Promise.all([
       reportOnRedis(targets, prefix, timeoutMs),
       ...(database ? [reportOnDatabase(database, columns, timeoutMs)] : []),
@@ -94,7 +96,7 @@ function databaseFor(given: Given, hasRedis: boolean): SqlTarget | undefined {
   throw invalid('--redis', 'name a server here, or in REDIS_URL; or a database in --sql or DATABASE_URL')
 }
 
-function columnsOf(given: Given): SqlColumn[] {
+function columnsOf(given: Given): SqlTotals[] {
   if (!given.has('table')) {
     const stray = ['column', 'id-column', 'insert'].find((flag) => given.has(flag))
     if (stray) throw invalid(`--${stray}`, 'goes with --table')
@@ -107,6 +109,21 @@ function columnsOf(given: Given): SqlColumn[] {
     id: valueOf(given, 'id-column', checkName, 'id'),
     missing: given.has('insert') ? 'insert' : undefined,
   }))
+}
+
+function metersOf(given: Given): SqlTotals[] {
+  return (given.get('meter') ?? []).map((text) => {
+    let options: unknown
+    try {
+      options = JSON.parse(text)
+    } catch {
+      throw invalid(
+        '--meter',
+        `expected a meter's options as JSON, as in '{"table":"usage","key":["org_id"],"sum":["calls"]}'`,
+      )
+    }
+    return checkMeter('meter', options as AnyMeterOptions).sql!
+  })
 }
 
 async function reportOnRedis(targets: [Role, Target][], prefix: string, timeoutMs: number): Promise<Report> {
@@ -128,7 +145,7 @@ function summarize(server: Examination): Server {
   return { role, address, reachable: !failure, version: productOf(server.info) ?? null, skewMs: skewMs ?? null }
 }
 
-async function reportOnDatabase(target: SqlTarget, columns: SqlColumn[], timeoutMs: number): Promise<Report> {
+async function reportOnDatabase(target: SqlTarget, columns: SqlTotals[], timeoutMs: number): Promise<Report> {
   const { product = null, verdicts } = await examineDatabase(target, columns, timeoutMs)
   // Two columns of one table can share a finding.
   const distinct = new Map(verdicts.map((verdict) => [verdict.finding, verdict]))

@@ -23,7 +23,7 @@ const NO_COLUMN: Verdict = {
   check: 'column',
   finding: "no counter's column was named, so none was checked",
   risk: 'a wrong name, type or right shows only at ready()',
-  remedy: 'give --table and --column',
+  remedy: 'give --table and --column, or --meter',
 }
 
 export async function examineDatabase(

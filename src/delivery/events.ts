@@ -9,6 +9,8 @@ export interface Event {
   minute: number
   by: number
   fingerprint: string
+  /** A meter's, as text. */
+  tally?: string | undefined
 }
 
 /** Where such events are kept. */

@@ -1,7 +1,7 @@
 import { type Amount, Amounts } from '../base/amounts.js'
 import type { PlainId } from '../base/count.js'
 import { closedError, hasCode, HotlaneError, toHotlaneError } from '../base/errors.js'
-import type { Count } from '../base/tally.js'
+import { type Count, Tally } from '../base/tally.js'
 import { type BatchLimit, BatchSize } from './batch-size.js'
 import {
   amountOf,
@@ -122,7 +122,8 @@ export class Outbox implements LaneOwner {
         for (const [id, delta] of hasAmounts(group) ? group.counts : [])
           if (delta !== 0) yield amountOf(group.counter, id, delta)
     }
-    for (const { counter, id, by } of this.events.held.keys()) yield amountOf(counter, id, by)
+    for (const { counter, id, by, tally } of this.events.held.keys())
+      yield amountOf(counter, id, tally ? Tally.parse(tally)! : by)
   }
 
   lane(partition: number): Lane {

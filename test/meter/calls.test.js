@@ -163,6 +163,20 @@ test("an add belongs to the millisecond in which it was made, through an outage 
   assert.deepEqual((await usage.get(KEY)).peak, new Date(1000))
 })
 
+test('an event counts once, even if it comes again in the next period', async () => {
+  const { engine, usage } = open({ period: { column: 'day', unit: 'hour' } })
+  const [event, at] = [{ eventId: 'e1', key: KEY, values: { requests: 1, cost: 0.5 } }, engine.now()]
+  assert.equal(await usage.record({ ...event, at }), 'counted')
+  await engine.advance('2h')
+  assert.equal(await usage.record(event), 'duplicate')
+  assert.equal(await usage.record({ ...event, key: { ...KEY, org_id: 8 } }), 'counted')
+  assert.deepEqual([(await usage.get(KEY, { at })).cost, (await usage.get(KEY)).cost], ['0.500000', '0.000000'])
+  await rejects(usage.record({ ...event, eventId: 'old', at: '2020-01-01' }), 'EVENT_TOO_OLD')
+  assert.equal(await usage.record({ ...event, eventId: 'old', at: '2020-01-01' }, { backfill: true }), 'counted')
+  await rejects(usage.record({ ...event, values: {} }), 'INVALID_ARGUMENT', /values/)
+  await rejects(usage.record(event, { allowJournal: true }), 'INVALID_ARGUMENT', /journalDir/)
+})
+
 test('a meter shows in stats, metrics, hot keys and traces, and refuses adds once closed', async () => {
   const { engine, usage } = open()
   const traced = []

@@ -4,7 +4,7 @@ import { SQL_STORES } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
 import { openLab } from './differential/lab.js'
 
-const test = suite('counters and plain statements on a twin table', { timeoutMs: 240_000 })
+const test = suite('counters, meters and plain statements on a twin table', { timeoutMs: 240_000 })
 
 for (const kind of SQL_STORES) {
   test(`they agree on ${kind}`, async () => {
@@ -15,7 +15,7 @@ for (const kind of SQL_STORES) {
       failures.map(({ seed, error }) => `seed ${seed}: ${error.message}`),
       [],
     )
-    for (const figure of ['refusedSchemas', 'equalRows', 'setAside', 'dropped'])
+    for (const figure of ['refusedSchemas', 'equalRows', 'setAside', 'dropped', 'equalMeterRows', 'divergedMeterRows'])
       assert.ok(figures[figure] > 0, `no ${figure}`)
   })
 }

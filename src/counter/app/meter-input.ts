@@ -46,7 +46,7 @@ export class MeterInput {
     return { fromMs: start * MINUTE_MS, toMs: calendar.next(unit, start) * MINUTE_MS, label }
   }
 
-  idOf(key: Given, { label }: Period): string {
+  idOf(key: Given, { label }: Period = ALL_TIME): string {
     checkNames('key', key, this.#meter.key)
     const parts = this.#meter.key.map((column) => partOf(column, key[column]))
     if (label !== undefined) parts.push(label)

@@ -1,9 +1,12 @@
+import { checkBoolean, checkOptions, checkText, invalid } from '../../base/check.js'
 import type { Clock } from '../../base/clock.js'
 import { traceMethods, Tracer } from '../../base/diagnostics.js'
 import { MINUTE_MS } from '../../base/duration.js'
+import { MAX_ID_BYTES } from '../../base/id.js'
 import type { SqlMeter } from '../../base/meter-rows.js'
 import type { Remote } from '../../runtime/app/service-port.js'
-import type { Definition } from '../shared/definition.js'
+import { fingerprintOf, tooOld } from '../shared/commands.js'
+import { DEFAULT_DEDUPE_MS, type Definition } from '../shared/definition.js'
 import type { Meter } from '../shared/meter-types.js'
 import type { MeterCalls } from '../shared/protocol.js'
 import { Dates, timeIn } from './dates.js'
@@ -29,7 +32,7 @@ export class ThreadMeter implements AnyMeter {
   #dated: Period
 
   static {
-    traceMethods(this.prototype, ['get'], (meter) => meter.#tracer)
+    traceMethods(this.prototype, ['get', 'record'], (meter) => meter.#tracer)
   }
 
   constructor(
@@ -55,6 +58,29 @@ export class ThreadMeter implements AnyMeter {
 
   add(key: Given, values: Given, options?: { at?: unknown }): void {
     this.#cells.add(options === undefined ? this.#now() : this.#periodOf(timeIn('add', options)), key, values)
+  }
+
+  async record(
+    event: Parameters<AnyMeter['record']>[0],
+    options?: Parameters<AnyMeter['record']>[1],
+  ): ReturnType<AnyMeter['record']> {
+    const { eventId, key, values, at } = checkOptions('event', event, ['eventId', 'key', 'values', 'at'])
+    const { backfill = false, allowJournal = false } = checkOptions('record', options, ['backfill', 'allowJournal'])
+    const id = this.#input.idOf(key!, this.#periodOf(at))
+    const tally = this.#input.tallyOf(values!)
+    if (!tally) throw invalid('values', 'needs a value for some column')
+    // Without the period, since an event that has no time of its own may come again in the next.
+    const fingerprint = fingerprintOf(this.#input.idOf(key!), checkText('eventId', eventId, MAX_ID_BYTES))
+    const atMs = at === undefined ? Infinity : this.#dates.minuteOf(at) * MINUTE_MS
+    if (!checkBoolean('backfill', backfill) && atMs < this.#clock.date() - DEFAULT_DEDUPE_MS) throw tooOld(atMs)
+    return this.#service.call(
+      'recordRow',
+      this.#index,
+      id,
+      fingerprint,
+      tally.toString(),
+      checkBoolean('allowJournal', allowJournal),
+    )
   }
 
   async get(key: Given, options?: { at?: unknown }): ReturnType<AnyMeter['get']> {

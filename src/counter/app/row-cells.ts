@@ -10,8 +10,13 @@ import type { Stripe } from './stripe.js'
 type Tree = Map<unknown, Tree | number>
 
 // As in cells.ts, the hot path names only this module's own constants.
-const [gate, open, crowded] = [GATE, Gate.OPEN, CROWDED]
-const [label, labelBits, pageMask, headBytes] = [LABEL, LABEL_LENGTH_BITS, -PAGE_BYTES, HEAD_BYTES]
+const gate = GATE
+const open = Gate.OPEN
+const crowded = CROWDED
+const label = LABEL
+const labelBits = LABEL_LENGTH_BITS
+const pageMask = -PAGE_BYTES
+const headBytes = HEAD_BYTES
 const MAX_ADDS = 2 ** 31 - 1
 /** Below this, a product with a power of ten is within 0.01 of what the number's own digits give. */
 const SURE_UNITS = 1e13
@@ -19,8 +24,8 @@ const SURE_UNITS = 1e13
 const BRANCH_BYTES = 240
 
 /**
- * One meter's cells in one thread's stripe, and its hot path. An add to a row that has a cell builds no key and allocates
- * nothing. Whatever is unusual, bad input included, misses that path and is sorted out by `#addSlowly`.
+ * One meter's cells in one thread's stripe, and its hot path. An add to a row that has a cell builds no key and makes
+ * no object. Whatever is unusual, bad input included, misses that path and is sorted out by `#addSlowly`.
  */
 export class RowCells {
   readonly #stripe: Stripe
@@ -36,6 +41,9 @@ export class RowCells {
   readonly #given: Float64Array
   /** By the label of their period. */
   readonly #tree: Tree = new Map()
+  /** The period of the latest add, and its branch of the tree. */
+  #period: Period | undefined
+  #rows: Tree | number | undefined
   /** Shows whether a getter of the caller's has made an add of its own, which overwrites `#given`. */
   #turn = 0
   readonly #missed = outOfLine((period: Period, key: Given, values: Given) => this.#addSlowly(period, key, values))
@@ -50,7 +58,10 @@ export class RowCells {
     this.#columns = input.columns.map(interned)
     this.#scales = Float64Array.from(meter.decimals, (places) => Number(`1e${places}`))
     this.#given = new Float64Array(input.columns.length)
-    stripe.onSeal(() => this.#tree.clear())
+    stripe.onSeal(() => {
+      this.#tree.clear()
+      this.#rows = undefined
+    })
   }
 
   add(period: Period, key: Given, values: Given): void {
@@ -61,7 +72,11 @@ export class RowCells {
 
   #find(period: Period, key: Given): number | undefined {
     const names = this.#key
-    let found = this.#tree.get(period.label)
+    if (period !== this.#period || !this.#rows) {
+      this.#period = period
+      this.#rows = this.#tree.get(period.label)
+    }
+    let found = this.#rows
     let place = 0
     // The properties of an object that has them in the meter's order are read without a lookup by name.
     for (const name in key) {
@@ -77,7 +92,9 @@ export class RowCells {
 
   /** False unless they are a plain object of known columns with values that a float64 holds exactly. */
   #read(values: Given): boolean {
-    const [columns, scales, given] = [this.#columns, this.#scales, this.#given]
+    const columns = this.#columns
+    const scales = this.#scales
+    const given = this.#given
     if (values?.constructor !== Object) return false
     for (let place = 0; place < given.length; place++) given[place] = NaN
     let next = 0
@@ -106,11 +123,13 @@ export class RowCells {
 
   /** False if the cell cannot take the values. See row-cell.ts for the protocol. */
   #tryAdd(cell: number): boolean {
-    const [words, floats, given, sums] = [this.#words, this.#floats, this.#given, this.#scales.length]
+    const words = this.#words
+    const floats = this.#floats
+    const given = this.#given
+    const sums = this.#scales.length
     const width = given.length
     const head = ((cell * 4) & pageMask) + (words[cell + label] >>> labelBits) - headBytes
-    // No store to a copy may come before the store that has retired that copy.
-    const adds = Atomics.load(words, cell)
+    const adds = words[cell]
     const drained = words[head >>> 2]
     if (adds === MAX_ADDS || drained === crowded) return false
     const from = (head >>> 3) - (adds & 1 ? width : 2 * width)
@@ -125,8 +144,8 @@ export class RowCells {
       const before = drained === adds ? NaN : floats[from + i]
       floats[to + i] = before > given[i] || Number.isNaN(given[i]) ? before : given[i]
     }
-    // Publishes the copy.
-    Atomics.store(words, cell, adds + 1)
+    // Publishes the copy. After a mere store, the next add could overwrite the other copy before this was seen.
+    Atomics.exchange(words, cell, adds + 1)
     if (words[gate] !== open) this.#stripe.decideLate(cell, 1)
     return true
   }
@@ -152,6 +171,7 @@ export class RowCells {
     if (known !== undefined && this.#tryAdd(known)) return
     const cell = stripe.openRow(this.#index, id, tally, path.length * BRANCH_BYTES)
     tree.set(last, cell)
+    this.#rows = undefined
     this.#tryAdd(cell)
   }
 }

@@ -2,7 +2,6 @@ import { isLocalTime, STEPS } from '../../base/calendar.js'
 import { invalid } from '../../base/check.js'
 import { type Delta, type PlainId, plainId, plus } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
-import { HotlaneError } from '../../base/errors.js'
 import { BOARD, HISTORY, SLOT_PARTITIONS } from '../../delivery/batch.js'
 import type { Outbox } from '../../delivery/outbox.js'
 import type { Thread } from '../../runtime/shared/contract.js'
@@ -17,6 +16,7 @@ import {
   isYes,
   noTotal,
   totalIn,
+  tooOld,
 } from '../shared/commands.js'
 import { DEFAULT_DEDUPE_MS, type Definition } from '../shared/definition.js'
 import type { CounterCalls } from '../shared/protocol.js'
@@ -193,11 +193,7 @@ export function counterCalls(
       // Only the definition can tell what local time means, and whether an old event is too old.
       if (counter.awaitsDefinition && (isOld || isLocalTime(at))) throw outbox.trouble()
       checkNotAhead(counter.definition, atMs, nowMs)
-      if (isOld) {
-        const problem =
-          'is older than dedupeWindow, so a duplicate would go unnoticed; to count it anyway, set backfill'
-        throw new HotlaneError('EVENT_TOO_OLD', `at: ${new Date(atMs).toISOString()} ${problem}`)
-      }
+      if (isOld) throw tooOld(atMs)
       await drain.runFor(counter, id)
       // Events are remembered beside the first shard, wherever the others are, so they count there too.
       const action: Action = { kind: 'once', by, fingerprint: fingerprintOf(id, eventId) }

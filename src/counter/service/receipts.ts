@@ -2,6 +2,7 @@ import type { Amount } from '../../base/amounts.js'
 import { Deque } from '../../base/deque.js'
 import { MINUTE_MS } from '../../base/duration.js'
 import { heapBytes } from '../../base/heap.js'
+import { tallyIn } from '../shared/commands.js'
 import { amountOf, SLOT_PARTITIONS } from '../../delivery/batch.js'
 import type { Node } from '../../delivery/destination.js'
 import type { Sent } from '../../delivery/lookout.js'
@@ -142,7 +143,9 @@ export function sizeOf(commands: readonly Command<unknown>[]): number {
 
 /** What commands add to totals, for an error's `counts`. */
 export function amountsOf(commands: readonly Command<CounterKeys>[]): Amount[] {
-  return commands.flatMap(({ counter, id, action }) => ('by' in action ? amountOf(counter, id, action.by) : []))
+  return commands.flatMap(({ counter, id, action }) =>
+    'by' in action ? amountOf(counter, id, tallyIn(action) ?? action.by) : [],
+  )
 }
 
 export function* keptAmounts(receipts: Receipt[]): Generator<Amount> {

@@ -5,6 +5,7 @@ import { HotlaneError, messageOf } from '../../base/errors.js'
 import type { Batch, CounterInfo } from '../../delivery/batch.js'
 import type { BatchObserver } from '../../delivery/destination.js'
 import type { Latencies } from '../../base/latencies.js'
+import { tallyIn } from '../shared/commands.js'
 import type { Event, Events } from '../../delivery/events.js'
 import { Adopter } from '../../delivery/journal/adopter.js'
 import { DELIVERED, type JournalContext } from '../../delivery/journal/context.js'
@@ -112,7 +113,7 @@ export class CounterService implements Service {
         allTime,
       }),
       ...distinctCalls(store, this.#outbox, writes, this.#drain, this.#filters),
-      ...meterCalls(store, this.#outbox, this.#drain),
+      ...meterCalls(store, this.#outbox, this.#writes, this.#drain),
     }
     this.calls = {
       ...afterDefinition(calls, (index) => this.#drain.counter(index), this.#outbox.parking),
@@ -287,7 +288,7 @@ export class CounterService implements Service {
         this.#activity.answered(command)
         // A duplicate event says nothing of how busy its id is.
         if (action.kind === 'incr' || (action.kind === 'once' && effective))
-          observe(counter.definition.name, id, action.by)
+          observe(counter.definition.name, id, tallyIn(action) ?? action.by)
       },
       troubled: () => this.#arena.revokePermits(),
     }

@@ -97,8 +97,11 @@ export class Writes implements LineOwner {
   resume(event: Event, events: Events): void {
     const [{ outbox }, counter] = [events, event.counter as CounterKeys]
     if (this.stopped || outbox.stopped) return
-    const { id, minute, by, fingerprint } = event
-    const call = this.#callOf({ counter, id, shard: 0, minute, action: { kind: 'once', by, fingerprint } }, false)
+    const { id, minute, by, fingerprint, tally } = event
+    const call = this.#callOf(
+      { counter, id, shard: 0, minute, action: { kind: 'once', by, fingerprint, tally } },
+      false,
+    )
     Object.assign(call, { caller: undefined, journal: { event, events } })
     if (!outbox.parking.holds(counter)) return this.enqueue(call)
     const again = (): void => this.resume(event, events)
@@ -259,7 +262,14 @@ export class Writes implements LineOwner {
   #callOf({ counter, id, shard, minute, action }: Command<CounterKeys>, mayJournal: boolean): Call {
     if (this.stopped) throw closedError()
     const event = mayJournal &&
-      action.kind === 'once' && { counter, id, minute, by: action.by, fingerprint: action.fingerprint }
+      action.kind === 'once' && {
+        counter,
+        id,
+        minute,
+        by: action.by,
+        fingerprint: action.fingerprint,
+        tally: action.tally,
+      }
     return {
       counter,
       id,

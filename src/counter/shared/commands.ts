@@ -3,6 +3,7 @@ import { hash } from 'node:crypto'
 import { invalid, show } from '../../base/check.js'
 import { type Delta, parseDelta, type PlainId } from '../../base/count.js'
 import { HotlaneError, messageOf } from '../../base/errors.js'
+import { Tally } from '../../base/tally.js'
 import type { Definition } from './definition.js'
 
 /** The first character of an answer. A total, or for REFUSED the reason, may follow. */
@@ -15,7 +16,8 @@ export const MAX_COMMANDS = 256
 
 export type Action =
   | { kind: 'incr'; by: number; bounds?: [min: number, max: number] }
-  | { kind: 'once'; by: number; fingerprint: string }
+  /** A meter's event is by 1, and has its tally as text. */
+  | { kind: 'once'; by: number; fingerprint: string; tally?: string | undefined }
   | { kind: 'put'; value: number; ifAbsent: boolean }
   | { kind: 'remove' }
   | { kind: 'declare' }
@@ -48,6 +50,15 @@ export interface Ticket {
   /** The server that it was sent to, and on a Cluster the `Lookout`'s era at the time. */
   serverId: string
   era: number | undefined
+}
+
+export function tallyIn(action: Action): Tally | undefined {
+  return action.kind === 'once' && action.tally ? Tally.parse(action.tally) : undefined
+}
+
+export function tooOld(atMs: number): HotlaneError {
+  const problem = 'is older than dedupeWindow, so a duplicate would go unnoticed; to count it anyway, set backfill'
+  return new HotlaneError('EVENT_TOO_OLD', `at: ${new Date(atMs).toISOString()} ${problem}`)
 }
 
 /** A name for a sender. It begins with the format of its receipts, which lie among the markers of batches. */

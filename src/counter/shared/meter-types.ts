@@ -33,6 +33,11 @@ export type MeterRow<S extends string, M extends string> = string extends S | M
 export interface Meter<K extends string, S extends string, M extends string> {
   /** Synchronous, memory only. One add's values are stored together or not at all. Throws FULL or CLOSED rather than drop one. */
   add(key: MeterKey<K>, values: MeterValues<S, M>, options?: { at?: Instant }): void
+  /** As a counter's `record`: the whole event counts once, though it may come again within a day. */
+  record(
+    event: { eventId: string; key: MeterKey<K>; values: MeterValues<S, M>; at?: Instant },
+    options?: { backfill?: boolean; allowJournal?: boolean },
+  ): Promise<'counted' | 'duplicate' | 'journaled'>
   /** The row of the period that holds `at`, by default now, plus this process's pending adds. Sums with decimals are text. */
   get(key: MeterKey<K>, options?: { at?: Instant }): Promise<MeterRow<S, M>>
 }

@@ -88,6 +88,10 @@ export interface DistinctCalls {
 }
 
 export interface MeterCalls {
+  recordRow: Call<
+    [id: string, fingerprint: string, tally: string, allowJournal: boolean],
+    'counted' | 'duplicate' | 'journaled'
+  >
   getRow: Call<[id: string], Record<string, number | string | Date | null>>
 }
 

@@ -31,7 +31,8 @@ export type Entry =
   /** Pending counts that were numbered. */
   | ['batch', StoredNumbers, StoredPart[]]
   | [kind: 'acknowledged', writer: string, slot: number, seq: number]
-  | [kind: 'event', counter: number, fingerprint: string, id: PlainId, minute: number, by: number]
+  /** A meter's is by a tally. */
+  | [kind: 'event', counter: number, fingerprint: string, id: PlainId, minute: number, by: number | string]
   | [kind: 'released', counter: number, fingerprint: string]
   /** The store's clock had reached this before any open batch was last tried. */
   | [kind: 'clock', storeMs: number]

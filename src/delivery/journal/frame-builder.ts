@@ -66,8 +66,8 @@ export class FrameBuilder {
     this.batch(batch)
   }
 
-  event({ counter, fingerprint, id, minute, by }: Event): void {
-    this.add(['event', this.#define(counter).index, fingerprint, id, minute, by])
+  event({ counter, fingerprint, id, minute, by, tally }: Event): void {
+    this.add(['event', this.#define(counter).index, fingerprint, id, minute, tally ?? by])
     this.size++
   }
 

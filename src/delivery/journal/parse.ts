@@ -73,7 +73,7 @@ const SHAPES = new Map<unknown, Check>(
     cells: (entry) => tuple(...areCells)(entry) || tuple(...areCells, listOf(isRow))(entry),
     batch: tuple(isText, isNumbers, listOf(isPart)),
     acknowledged: tuple(isText, isText, isSlot, isNatural),
-    event: tuple(isText, isIndex, isText, isId, isMinute, Number.isSafeInteger),
+    event: tuple(isText, isIndex, isText, isId, isMinute, (by) => Number.isSafeInteger(by) || isTally(by)),
     released: tuple(isText, isIndex, isText),
     homes: tuple(isText, listOf(isSlot)),
     clock: tuple(isText, isNatural),

@@ -144,7 +144,8 @@ export class Recovery implements ArenaReader {
   }
 
   eventOf([, index, fingerprint, id, minute, by]: EntryOf<'event'>): Event {
-    return { counter: this.#counter(index), id, minute, by, fingerprint }
+    const event = { counter: this.#counter(index), id, minute, fingerprint }
+    return typeof by === 'number' ? { ...event, by } : { ...event, by: 1, tally: by }
   }
 
   *#readFrame([writtenAtMs, ...entries]: Frame, at: number): Generator<void> {
@@ -178,6 +179,7 @@ export class Recovery implements ArenaReader {
       case 'acknowledged':
         return void this.#batches.delete(entry.slice(1).join(' '))
       case 'event':
+        this.#check(entry[1], entry[3], loadDelta(entry[5]))
         return this.#events.add(`${this.#counter(entry[1]).index} ${entry[2]}`, JSON.stringify(entry))
       case 'released':
         return this.#events.add(`${entry[1]} ${entry[2]}`, RELEASED)
@@ -205,9 +207,14 @@ export class Recovery implements ArenaReader {
   }
 
   #add(index: number, minute: number, shard: number, id: PlainId, delta: Count): void {
-    if (delta !== 0 && !fits(this.#counter(index), id, delta))
-      throw new Corruption(`it has a count that counter ${index} cannot have`)
+    if (delta !== 0) this.#check(index, id, delta)
     this.#counts.add(`${index} ${minute} ${shard} ${id}`, storeDelta(delta))
+  }
+
+  #check(index: number, id: PlainId, count: Count): void {
+    const { sql } = this.#counter(index).definition
+    const fits = isMeter(sql) ? typeof count === 'object' && isRowOf(sql, id, count) : typeof count !== 'object'
+    if (!fits) throw new Corruption(`it has a count that counter ${index} cannot have`)
   }
 
   #logCells([, page, generation, pairs, rows = []]: EntryOf<'cells'>): void {
@@ -222,8 +229,4 @@ export class Recovery implements ArenaReader {
     if (!counter) throw new Corruption(`it counts for counter ${index}, which it does not define`)
     return counter
   }
-}
-
-function fits({ definition: { sql } }: CounterInfo, id: PlainId, count: Count): boolean {
-  return isMeter(sql) ? typeof count === 'object' && isRowOf(sql, id, count) : typeof count !== 'object'
 }

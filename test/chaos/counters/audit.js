@@ -5,6 +5,7 @@ import { join } from 'node:path'
 import { createEngine } from 'hotlane'
 import { eventually } from '../../support/expect.js'
 import { auditMembers } from './members.js'
+import { auditMeter } from './meters.js'
 import { addOf, Page, SHARED_IDS } from './script.js'
 
 const DAY_MS = 86_400_000
@@ -68,6 +69,7 @@ export async function audit(store, fleet, startedAt) {
     await eventually(async () => assert.equal(await ranked(), total, 'leaderboard and total disagree'), patience)
   }
   Object.assign(figures, await auditMembers(engine, store.primary.client, threads, days))
+  if (store.targets.sql) Object.assign(figures, await auditMeter(engine, await store.metered(), threads))
   await engine.close()
   assert.deepEqual(errors, [])
   assert.deepEqual(

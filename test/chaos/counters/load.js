@@ -7,6 +7,7 @@ import { random } from '../../support/random.js'
 import './clock.js'
 import { errandsOf } from './errands.js'
 import { distinctsOf, memberOf } from './members.js'
+import { meteringOf } from './meters.js'
 import { addOf, Page } from './script.js'
 
 const ADDS_PER_TICK = 40
@@ -34,6 +35,7 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
   const page = new Page(join(ledger, thread))
   const counters = { own: engine.counter('own', definitions.own), shared: engine.counter('shared', definitions.shared) }
   const distincts = distinctsOf(engine)
+  const meter = definitions.own.sql && meteringOf(engine, thread)
   const served = {}
   // It is only ever awaited, so in Redis its calls use this thread's own connection.
   const awaited = engine.counter('awaited', {})
@@ -44,6 +46,7 @@ export function startLoad(engine, { thread, ledger, seed, soak, definitions }) {
     for (const end = done + ADDS_PER_TICK; done < end; page.set('done', ++done)) {
       const [name, visited, member] = memberOf(thread, done) ?? []
       if (name) distincts[name].add(visited, member)
+      meter?.(done)
       const [counter, id, by] = addOf(thread, done)
       counters[counter].incr(id, by)
     }

@@ -7,6 +7,7 @@ import { eventually } from '../../support/expect.js'
 import { startProxy } from '../../support/proxy.js'
 import { startRedis } from '../../support/redis.js'
 import { startPgBouncer, startSql } from '../../support/sql.js'
+import { TABLE } from './meters.js'
 import { SHARED_IDS } from './script.js'
 import { PATIENCE, PERSISTENCE, targetOf } from './store.js'
 
@@ -23,6 +24,7 @@ export async function startSqlStore(kind) {
       CHECK (id NOT LIKE '%:hot:0' OR total <= cap), CHECK (id NOT LIKE '%:fresh:7'));
     CREATE TABLE shared (id integer PRIMARY KEY, total bigint);
     CREATE TABLE recent (id integer PRIMARY KEY, total bigint);
+    ${TABLE};
     INSERT INTO shared (id) VALUES ${SHARED_IDS.map((id) => `(${id})`).join()}`)
   const proxy = await startProxy(database)
   return new SqlStore(database, redis, proxy, kind === 'postgres' ? await startPgBouncer(proxy) : undefined)
@@ -78,7 +80,7 @@ class SqlStore {
       'restarting Redis': () => this.#restartRedis(chance.int(800)),
       'holding rows': () => this.#holdRows(chance.pick(SHARED_IDS), 500 + chance.int(1500)),
       'raising caps': () => attended(this.#raiseCaps()),
-      'renaming a table': () => this.#migrate(chance.pick(['own', 'shared']), 300 + chance.int(1000)),
+      'renaming a table': () => this.#migrate(chance.pick(['own', 'shared', 'metered']), 300 + chance.int(1000)),
     }
   }
 
@@ -98,6 +100,10 @@ class SqlStore {
     return ids.map((id) => totals.get(id) ?? 0)
   }
 
+  metered() {
+    return this.#database.query('SELECT * FROM metered')
+  }
+
   /** How many ids have amounts set aside. */
   async setAside() {
     return Number((await this.#database.query('SELECT count(*) AS n FROM hotlane_markers_refused'))[0].n)
@@ -108,7 +114,7 @@ class SqlStore {
    * A process is one writer, the adoption of its journal another, and one that its death cut short a third.
    */
   async surplusRows(processes) {
-    const allowed = 3 * processes * Object.keys(this.counters).length
+    const allowed = 3 * processes * (Object.keys(this.counters).length + 1)
     const [{ markers, overdue }] = await this.#database.query(`SELECT
       (SELECT count(*) FROM hotlane_markers) AS markers,
       (SELECT count(*) FROM hotlane_markers_events WHERE expires_at < ${Date.now() - PRUNED_WITHIN_MS}) AS overdue`)
@@ -141,6 +147,7 @@ class SqlStore {
     this.figures.rowHolds++
     const session = await this.#database.connect()
     await session.query(`BEGIN; SELECT id FROM shared WHERE id = ${id} FOR UPDATE`)
+    await session.query(`SELECT 1 FROM metered WHERE model = 'large' FOR UPDATE SKIP LOCKED`)
     await sleep(ms)
     await session.query('COMMIT')
     await session.end()

@@ -9,12 +9,15 @@ import { MYSQL_KIND } from '../../../scripts/sql-servers.js'
 import { random } from '../../support/random.js'
 import { startSql } from '../../support/sql.js'
 import { Counters } from './counters.js'
+import { playMeter } from './meters.js'
 import { COLUMNS, drawSchema } from './schema.js'
 import { Twin } from './twin.js'
 
 /** Starting an engine costs more than a seed, so seeds 0 to 9 share one, and so on. */
 const SEEDS_PER_ENGINE = 10
 const FEATURES = [Counters]
+/** So many seeds have one that also draws a meter. */
+const SEEDS_PER_METER = 3
 
 /** The ways in which an engine is led to the schema that has the tables. */
 const PLAIN = { name: 'default schema', query: '' }
@@ -37,11 +40,13 @@ const DIALECTS = {
       CREATE COLLATION ops.caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)`,
     empty: (name) =>
       `DROP SCHEMA IF EXISTS ${name} CASCADE; CREATE SCHEMA ${name}; GRANT USAGE ON SCHEMA ${name} TO clerk`,
+    grant: (name) => `GRANT CREATE ON SCHEMA ${name} TO clerk`,
     use: (name) => `SET search_path = ${name}`,
   },
   mysql: {
     setUp: `CREATE USER clerk IDENTIFIED BY 'x'; GRANT ALL ON *.* TO clerk; CREATE DATABASE ops`,
     empty: (name) => `DROP DATABASE IF EXISTS ${name}; CREATE DATABASE ${name} CHARACTER SET utf8mb4`,
+    grant: (name) => `GRANT CREATE ON ${name}.* TO clerk`,
     use: (name) => `USE ${name}`,
   },
 }
@@ -56,7 +61,7 @@ const QUICK_DDL = {
 export async function openLab(kind) {
   const server = await startSql(kind, { args: QUICK_DDL[kind === 'mariadb' ? MYSQL_KIND : kind] })
   const dialect = server.kind === 'postgres' ? 'postgres' : 'mysql'
-  const { setUp, empty, use } = DIALECTS[dialect]
+  const { setUp, empty, grant, use } = DIALECTS[dialect]
   const url = server.url.replace(/\/\/.*@/, '//clerk:x@')
   const targetOf = (query) => ({ url: url + query, markerTable: 'ops.hotlane_markers' })
   await server.query(setUp)
@@ -103,7 +108,7 @@ export async function openLab(kind) {
   /** `amounts` are all that were set aside or reported as dropped. */
   async function audit({ schema, feature, first }, path, amounts, figures) {
     const [real, twin] = [await rowsOf(path.schema, schema), await rowsOf('twin', schema)]
-    for (const amount of amounts) {
+    for (const amount of amounts.filter(({ kind }) => kind === 'counter')) {
       const cell = feature.cellOf(amount)
       if (cell) cell.missing = (cell.missing ?? 0) + amount.amount
     }
@@ -149,6 +154,14 @@ export async function openLab(kind) {
     const [trials, events] = [[], []]
     engine.on('error', (error) => events.push(error))
     for (const seed of seeds) trials.push((await play(seed, engine, path, figures)) ?? { seed })
+    const meters = []
+    await server.query(`${empty('metered')}; ${grant('metered')}; ${grant('twin')}`)
+    for (const seed of seeds.filter((each) => each % SEEDS_PER_METER === 0)) {
+      const trial = { seed, trace: [] }
+      const given = { ...trial, chance: random(-seed), dialect, engine, session: clerk, schema: 'metered', figures }
+      trial.audit = await playMeter(given).catch((error) => void (trial.error = error))
+      meters.push(trial)
+    }
     // Closing ends the engine's own retries, and releases the events that it has held back.
     await engine.close().catch((error) => events.push(error))
 
@@ -161,15 +174,17 @@ export async function openLab(kind) {
     for (const trial of trials.filter(({ feature }) => feature)) {
       await audit(trial, path, [...aside, ...dropped], figures).catch((error) => (trial.error = error))
     }
+    for (const trial of meters) await trial.audit?.(aside).catch((error) => (trial.error = error))
     const stray = events.find(({ code, counts }) => code !== 'STORE_REJECTED' || !counts)
     if (stray) trials.at(-1).error ??= new Error(`an event in seeds ${seeds[0]} to ${seeds.at(-1)}: ${stray.message}`)
-    return trials.filter(({ error }) => error)
+    return [...trials, ...meters].filter(({ error }) => error)
   }
 
   return {
     /** Resolves to the seeds that failed, each with its `error` and `trace`, and to figures. `create` makes the engines. */
     async run({ first, count, create = createEngine, untilFailure = false }) {
       const figures = { refusedSchemas: 0, equalRows: 0, divergedRows: 0, setAside: 0, dropped: 0, traits: new Set() }
+      Object.assign(figures, { equalMeterRows: 0, divergedMeterRows: 0 })
       const failures = []
       for (let seed = first; seed < first + count && !(untilFailure && failures.length > 0);) {
         const length = Math.min(SEEDS_PER_ENGINE - (seed % SEEDS_PER_ENGINE), first + count - seed)

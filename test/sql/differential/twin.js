@@ -1,7 +1,7 @@
 // The table as an application without hotlane would keep it: one statement for each click.
 
 /** The classes of SQLSTATE in which a row refuses a value. MySQL has only numbers for a missing value and a failed CHECK. */
-const REFUSAL = /^(22|23|44|45|P0|42501|1364$|3819$)/
+export const REFUSAL = /^(22|23|44|45|P0|42501|1364$|3819$)/
 
 export class Twin {
   #session

@@ -3,6 +3,7 @@ import type { Clock } from '../../../base/clock.js'
 import type { Delta, PlainId } from '../../../base/count.js'
 import { isMeter, type SqlMeter } from '../../../base/meter-rows.js'
 import { merge, Tally } from '../../../base/tally.js'
+import { Answer, tallyIn } from '../../shared/commands.js'
 import type { Batch, Part } from '../../../delivery/batch.js'
 import type { Attempt, Marker, Node, Outcome } from '../../../delivery/destination.js'
 import type { ServiceContext } from '../../../runtime/service/service.js'
@@ -72,7 +73,13 @@ export class MemoryCounterStore implements CounterStore {
   /** No reply can be lost, so there is no receipt. */
   async write(request: WriteRequest): Promise<WriteOutcome> {
     const plan = new WritePlan(this.space, request, this.#clock.date())
-    return plan.outcomeOf(this.#run(plan))
+    const outcome = plan.outcomeOf(this.#run(plan))
+    // The plan takes a meter's event for a counter's, which tells whether it is new.
+    for (const [i, { counter, id, action }] of request.commands.entries()) {
+      const tally = outcome.answers[i] === Answer.YES && tallyIn(action)
+      if (tally) this.#addRows({ counter, ids: [id], deltas: [tally] })
+    }
+    return outcome
   }
 
   async readMarker(_: number, writer: string): Promise<Marker> {
@@ -157,7 +164,7 @@ export class MemoryCounterStore implements CounterStore {
     this.sketches.close()
   }
 
-  #addRows({ counter, ids, deltas }: Part<CounterKeys>): void {
+  #addRows({ counter, ids, deltas }: Pick<Part<CounterKeys>, 'counter' | 'ids' | 'deltas'>): void {
     for (const [i, tally] of deltas.entries()) {
       const key = rowKeyOf(counter, ids[i])
       if (tally !== 0) this.#rows.set(key, merge(this.#rows.get(key) ?? 0, tally) as Tally)

@@ -98,6 +98,14 @@ export class OwnTables {
       FROM ${this.#markers} WHERE writer = ${this.#text(markerOf(writer, partition))}`
   }
 
+  /** Holds these fingerprints until the transaction ends. One that is new gets a row that has expired. */
+  async holdEvents(fingerprints: string[]): Promise<void> {
+    // Writers that take the same order cannot deadlock.
+    const rows = [...new Set(fingerprints)].sort().map((fingerprint) => `(${this.#text(fingerprint)}, 0)`)
+    const unchanged = this.syntax.merge('fingerprint', () => `expires_at = ${this.#events}.expires_at`)
+    await this.link.query(`INSERT INTO ${this.#events} (fingerprint, expires_at) VALUES ${rows.join()} ${unchanged}`)
+  }
+
   /** Those of the fingerprints that are remembered at this time. */
   async knownEvents(fingerprints: string[], nowMs: number): Promise<Set<string>> {
     const wanted = `fingerprint IN (${fingerprints.map(this.#text).join()}) AND expires_at > ${nowMs}`

@@ -2,6 +2,7 @@ import type { PlainId } from '../../../base/count.js'
 import { MINUTE_MS } from '../../../base/duration.js'
 import { hasCode, HotlaneError, messageOf } from '../../../base/errors.js'
 import { isMeter } from '../../../base/meter-rows.js'
+import { tallyIn } from '../../shared/commands.js'
 import type { Batch } from '../../../delivery/batch.js'
 import type { Attempt, Destination, Marker, Node, Outcome } from '../../../delivery/destination.js'
 import type { Fate, JournalStore } from '../../../delivery/journal/context.js'
@@ -120,7 +121,7 @@ export class SqlCounterStore implements Destination, JournalStore {
   }
 
   write({ ticket, commands, replay = false }: WriteRequest): Promise<WriteOutcome | undefined> {
-    const writes = commands.map(({ counter, id, action }) => newWrite(counter, id, action, 0))
+    const writes = commands.map(({ counter, id, action }) => newWrite(counter, id, action, tallyIn(action) ?? 0))
     const numbers = { ...ticket, writer: ticket.sender, partition: ticket.slot, counted: 0, countedBefore: 0 }
     const attempt = { heard: true, awaited: true, cancel: false, orphaned: replay }
     return this.#transact({ ...numbers, size: writes.length, writes }, commands, attempt)

@@ -216,9 +216,11 @@ export class TableJob {
       write.rowId = rows.get(key)!.ownId
       return { write, row: rows.get(key)!, columns, amounts, event: eventOf(write, prefix) }
     })
-    // An event is of one row, so whoever holds that row is the only one to write its fingerprint.
+    // A counter's event is of one row, so whoever holds that row is the only one to write its fingerprint.
     const fingerprints = entries.flatMap(({ event }) => event ?? [])
     if (fingerprints.length > 0) await steps.keep()
+    // A meter's can come again in the next period, which is another row.
+    if (fingerprints.length > 0 && entries[0].amounts) await own.holdEvents(fingerprints).then(() => steps.keep())
     const events = fingerprints.length > 0 ? await own.knownEvents(fingerprints, nowMs) : new Set<string>()
 
     this.#step = 'writing'

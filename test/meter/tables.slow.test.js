@@ -4,7 +4,7 @@ import { hotlane } from '../cli/hotlane.js'
 import { onEachDatabase, range } from '../sql/tables.js'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'
-import { AT, COLUMNS, open, PATIENCE, refusedOf, rowsOf } from './scene.js'
+import { AT, COLUMNS, open, PATIENCE, refusedOf, rowsOf, USAGE } from './scene.js'
 
 const KEY = { org_id: 7, model: 'large' }
 const UUID = '0189f7a2-5b3c-7d4e-8f60-123456789abc'
@@ -279,6 +279,21 @@ onEachDatabase('meters', (test, isPostgres) => {
     assert.deepEqual(await refusedOf(engine), [])
   })
 
+  test('an event counts once from two engines and in two periods, and one that is refused rejects whole', async (db) => {
+    await db.create('usage_daily', COLUMNS.replace('tokens bigint', 'tokens smallint'))
+    const meters = [open(db).usage, open(db).usage]
+    const record = (i, eventId, values) =>
+      meters[i].record({ eventId, key: KEY, values, at: `2026-03-1${i}` }, { backfill: true })
+    for (const eventId of ['a', 'b', 'c', 'd', 'e']) {
+      const fates = await Promise.all([0, 1, 0].map((i) => record(i, eventId, { requests: 1, cost: 0.5 })))
+      assert.deepEqual(fates.sort(), ['counted', 'duplicate', 'duplicate'])
+    }
+    await rejects(record(0, 'f', { requests: 1, tokens: 40_000 }), 'STORE_REJECTED', /the row \('7', 'large'/)
+    assert.equal(await record(0, 'f', { requests: 1, cost: 0.5 }), 'counted')
+    const [{ requests, cost }] = await db.query('SELECT sum(requests) AS requests, sum(cost) AS cost FROM usage_daily')
+    assert.deepEqual([requests, cost], ['6', '3.000000'])
+  })
+
   test('a row that refuses one column takes none of the others', async (db) => {
     await db.create('usage_daily', COLUMNS.replace('tokens bigint', 'tokens smallint'))
     const { engine, usage } = open(db)
@@ -340,7 +355,7 @@ onEachDatabase('meters', (test, isPostgres) => {
     assert.deepEqual(await rowsOf(db, 'requests, cost'), Array(150).fill('3|1.500000'))
   })
 
-  test('ready() names what is wrong with a schema', async (db) => {
+  test('ready() and doctor name what is wrong with a schema', async (db) => {
     const more = `ratio ${isPostgres ? 'float8' : 'double'}, note varchar(9) NOT NULL, peak integer`
     await db.create('usage_daily', COLUMNS.replace('peak integer', more))
     const cases = [
@@ -361,5 +376,9 @@ onEachDatabase('meters', (test, isPostgres) => {
       await rejects(engine.ready(), 'STORE_REJECTED', message)
       await engine.close()
     }
+    const flags = cases.flatMap(([options]) => ['--meter', JSON.stringify(Object.assign({}, USAGE, options))])
+    const { status, stdout } = await hotlane(['doctor', '--sql', db.server.url, ...flags, '--json'])
+    const findings = JSON.parse(stdout).findings.map(({ finding }) => finding)
+    assert.deepEqual([status, cases.filter(([, message]) => !findings.some((each) => message.test(each)))], [1, []])
   })
 })
