@@ -108,7 +108,8 @@ onEachDatabase('refused amounts', (test, isPostgres) => {
     await eventually(() => errors.some(({ code }) => code === 'COUNTS_LOST'), PATIENCE)
     const { counts } = errors.find(({ code }) => code === 'COUNTS_LOST')
     assert.deepEqual(counts, [{ kind: 'counter', name: 'likes', id: '2', amount: 7 }])
-    assert.deepEqual([await setAside(engine), await lost(engine)], [{}, 7])
+    // MySQL answers the DELETE before it has committed.
+    await eventually(async () => assert.deepEqual([await setAside(engine), await lost(engine)], [{}, 7]), PATIENCE)
   })
 
   test('what a trigger clamps is reported and never repeated, and answers are what the row holds', async (db) => {
