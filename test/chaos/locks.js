@@ -12,7 +12,8 @@ import { startRedis } from '../support/redis.js'
 
 const PROCESSES = 4
 const KEYS = ['a', 'b', 'c', 'd']
-const TTL_MS = 400
+/** The least with which a caller votes for itself. */
+const TTL_MS = 500
 /** A run in which no lock is granted for this long has hung. */
 const STALL_MS = 20_000
 

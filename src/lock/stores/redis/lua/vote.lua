@@ -86,15 +86,16 @@ end
 
 function ops.grant(first, last, value, ttl_ms, insists, ticket, id)
   local queues = ticket ~= '0'
-  local refusal, blocked, queued = nil, {}, {}
+  local refusal, blocked, queued = nil, queues and {}, queues and {}
   for i = first, last do
-    blocked[i] = call('GET', KEYS[i])
-    if not blocked[i] then
+    local obstacle = call('GET', KEYS[i])
+    if not obstacle and any_queue then
       local head, head_ticket = head_of(i)
-      queued[i] = head == id
-      blocked[i] = head and head ~= id and (not queues or precedes(head_ticket, head, tonumber(ticket), id)) and head
+      obstacle = head and head ~= id and (not queues or precedes(head_ticket, head, tonumber(ticket), id)) and head
+      if queues then queued[i] = head == id end
     end
-    refusal = refusal or blocked[i]
+    if queues then blocked[i] = obstacle end
+    refusal = refusal or obstacle
   end
 
   if refusal then
@@ -118,33 +119,6 @@ function ops.grant(first, last, value, ttl_ms, insists, ticket, id)
   return token
 end
 
-function ops.confirm(first, last, value, fence)
-  counter = math.max(next_token() - 1, fence)
-  for i = first, last do
-    if call('GET', KEYS[i]) ~= value then return '' end
-  end
-  return 1
-end
-
-function ops.extend(first, last, value, ttl_ms, retake)
-  local vote = 1
-  for i = first, last do
-    local holder = call('GET', KEYS[i])
-    if holder ~= value then
-      if holder or not retake then return '' end
-      vote = ''
-    end
-  end
-  -- Never shorter: the holder may be relying on an earlier, longer extension.
-  -- A server that is out of memory refuses SET, but not PEXPIRE.
-  for i = first, last do
-    if call('PTTL', KEYS[i]) < tonumber(ttl_ms) and call('PEXPIRE', KEYS[i], ttl_ms) == 0 then
-      call('SET', KEYS[i], value, 'PX', ttl_ms)
-    end
-  end
-  return vote
-end
-
 function ops.release(first, last, value, _, leave, _, id)
   local vote = 1
   for i = first, last do
@@ -157,57 +131,89 @@ function ops.release(first, last, value, _, leave, _, id)
   return vote
 end
 
--- KEYS[queue] is the part `permits`, and KEYS[plain] permit 0. The other permits are in their slot, and are not
--- declared, since few requests read them. Returns whether one is free, and its holder.
-local function look_at(permit, queue, plain)
-  local holder = call('GET', permit == 0 and KEYS[plain] or string.sub(KEYS[queue], 1, -#'permits' - 1) .. permit)
-  return not holder and not (permit == 0 and head_of(plain)), holder
-end
-
-function ops.survey(queue, plain, _, permits, _, ticket, rest)
-  local id, from, to = match(rest, '(.*) (%d+) (%d+)')
-  local head, head_ticket = head_of(queue)
-  local behind = head and head ~= id and (ticket == '0' or precedes(head_ticket, head, tonumber(ticket), id))
-  local named, mark, flags, any_free = call('GET', KEYS[plain]), '/' .. permits, {}, false
-  for permit = tonumber(from), behind and -1 or to - 1 do
-    local free, holder = look_at(permit, queue, plain)
-    if holder and (not named or string.sub(holder, -#mark) ~= mark) then named = holder end
-    flags[#flags + 1] = free and '1' or '0'
-    any_free = any_free or free
+-- Lua makes each function anew on every run, so these are made only for a call that needs one.
+local function rarer_op(name)
+  function ops.confirm(first, last, value, fence)
+    counter = math.max(next_token() - 1, fence)
+    for i = first, last do
+      if call('GET', KEYS[i]) ~= value then return '' end
+    end
+    return 1
   end
-  if ticket ~= '0' and not any_free then join(queue, id, ticket, presence_ms) end
-  return table.concat(flags) .. ' ' .. string.sub(named or '', 1, 64)
-end
 
-function ops.pass(queue, plain, _, _, _, ticket, rest)
-  local id, from, to = match(rest, '(.*) (%d+) (%d+)')
-  if ticket ~= '0' then
-    join(queue, id, ticket, presence_ms)
-  elseif id ~= '' then
-    call('HDEL', KEYS[queue + locks], id)
+  function ops.extend(first, last, value, ttl_ms, retake)
+    local vote = 1
+    for i = first, last do
+      local holder = call('GET', KEYS[i])
+      if holder ~= value then
+        if holder or not retake then return '' end
+        vote = ''
+      end
+    end
+    -- Never shorter: the holder may be relying on an earlier, longer extension.
+    -- A server that is out of memory refuses SET, but not PEXPIRE.
+    for i = first, last do
+      if call('PTTL', KEYS[i]) < tonumber(ttl_ms) and call('PEXPIRE', KEYS[i], ttl_ms) == 0 then
+        call('SET', KEYS[i], value, 'PX', ttl_ms)
+      end
+    end
+    return vote
   end
-  local head, free = head_of(queue), {}
-  for permit = tonumber(from), head and to - 1 or -1 do
-    if look_at(permit, queue, plain) then free[#free + 1] = permit end
-    if #free == 2 then break end
+
+  -- KEYS[queue] is the part `permits`, and KEYS[plain] permit 0. The other permits are in their slot, and are not
+  -- declared, since few requests read them. Returns whether one is free, and its holder.
+  local function look_at(permit, queue, plain)
+    local holder = call('GET', permit == 0 and KEYS[plain] or string.sub(KEYS[queue], 1, -#'permits' - 1) .. permit)
+    return not holder and not (permit == 0 and head_of(plain)), holder
   end
-  if #free > 0 then publish(head, #free == 1 and head .. ' ' .. free[1] or head) end
-  return 1
-end
 
-function ops.remember(i, _, _, ttl_ms)
-  call('SET', KEYS[i], '1', 'PX', ttl_ms)
-  return 1
-end
+  function ops.survey(queue, plain, _, permits, _, ticket, rest)
+    local id, from, to = match(rest, '(.*) (%d+) (%d+)')
+    local head, head_ticket = head_of(queue)
+    local behind = head and head ~= id and (ticket == '0' or precedes(head_ticket, head, tonumber(ticket), id))
+    local named, mark, flags, any_free = call('GET', KEYS[plain]), '/' .. permits, {}, false
+    for permit = tonumber(from), behind and -1 or to - 1 do
+      local free, holder = look_at(permit, queue, plain)
+      if holder and (not named or string.sub(holder, -#mark) ~= mark) then named = holder end
+      flags[#flags + 1] = free and '1' or '0'
+      any_free = any_free or free
+    end
+    if ticket ~= '0' and not any_free then join(queue, id, ticket, presence_ms) end
+    return table.concat(flags) .. ' ' .. string.sub(named or '', 1, 64)
+  end
 
-function ops.recall(i)
-  return call('GET', KEYS[i]) and 1 or ''
+  function ops.pass(queue, plain, _, _, _, ticket, rest)
+    local id, from, to = match(rest, '(.*) (%d+) (%d+)')
+    if ticket ~= '0' then
+      join(queue, id, ticket, presence_ms)
+    elseif id ~= '' then
+      call('HDEL', KEYS[queue + locks], id)
+    end
+    local head, free = head_of(queue), {}
+    for permit = tonumber(from), head and to - 1 or -1 do
+      if look_at(permit, queue, plain) then free[#free + 1] = permit end
+      if #free == 2 then break end
+    end
+    if #free > 0 then publish(head, #free == 1 and head .. ' ' .. free[1] or head) end
+    return 1
+  end
+
+  function ops.remember(i, _, _, ttl_ms)
+    call('SET', KEYS[i], '1', 'PX', ttl_ms)
+    return 1
+  end
+
+  function ops.recall(i)
+    return call('GET', KEYS[i]) and 1 or ''
+  end
+
+  return ops[name]
 end
 
 local votes, first = {}, 2
 for a = 2, #ARGV, 2 do
   local op, keys, number, flag, ticket, id = match(ARGV[a + 1], '(%a+) (%d+) (%d+) ?(%d?) ?(%d*) ?(.*)')
-  local ok, vote = pcall(ops[op], first, first + keys - 1, ARGV[a], number, flag == '1', ticket, id)
+  local ok, vote = pcall(ops[op] or rarer_op(op), first, first + keys - 1, ARGV[a], number, flag == '1', ticket, id)
   if not ok then
     vote = { type(vote) == 'table' and vote.err or tostring(vote) }
     -- The connection has to hear this one, to go and find the new primary.
