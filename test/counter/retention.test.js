@@ -26,8 +26,9 @@ const define = (test) => {
     // A process with a longer retention stands in for the passing of time.
     const first = open()
     const earlier = first.counter('visits', { rollup: { minute: '10h' } })
-    const later = open().counter('visits', { rollup: { minute: '1h' } })
     for (const ago of [5 * HOUR, 2 * HOUR, 10 * MINUTE]) await recordAt(earlier, now - ago)
+    // Stated before the longer one, this retention would seem to have been raised.
+    const later = open().counter('visits', { rollup: { minute: '1h' } })
     await first.close()
     await later.shortenRetention()
     await recordAt(later, now)

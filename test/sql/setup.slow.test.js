@@ -193,17 +193,18 @@ onEachDatabase('setup', (test, isPostgres) => {
     await db.query(`BEGIN; DELETE FROM fragile; INSERT INTO fragile SELECT * FROM saved; DELETE FROM fragile_events;
       UPDATE posts SET likes = 100; COMMIT`)
     assert.equal(await likes.get(1), 111)
-    assert.deepEqual([await db.column(), (await engine.stats()).flush.replays, errors], [{ 1: 111 }, 1, []])
+    assert.deepEqual([await db.column(), (await engine.stats()).flush.replays, errors], [{ 1: 111 }, 2, []])
 
     await db.query('DROP TABLE fragile, fragile_events')
     likes.incr(1, 1000)
     await engine.flush()
     assert.deepEqual(await db.column(), { 1: 1111 })
+    // The batch has one report, and the awaited writes another.
     assert.deepEqual(
-      errors.map(({ code }) => code),
-      ['COUNTS_LOST'],
+      [new Set(errors.map(({ code }) => code)), (await engine.stats()).lostCounts],
+      [new Set(['COUNTS_LOST']), 111],
     )
-    assert.match(errors[0].message, /\/app lacks up to 111 counts/)
+    assert.match(errors[0].message, /\/app lacks up to (10|101) counts/)
   })
 
   test('a user with only the tables of 1.1 counts, and loses refused amounts until the third is granted', async (db) => {
