@@ -46,6 +46,7 @@ scenario(BOTH, 'a frozen writer is waited for, with its first count still in sha
   const writer = await fleet.process({ flushInterval: '100ms' })
   writer.send(`likes.incr(1, 5); process.send('counted'); process.kill(process.pid, 'SIGSTOP')`)
   await writer.message((message) => message === 'counted')
+  writer.signal('SIGSTOP')
   const before = soon()
   const [{ host, pid }] = await fleet.assertWaits(before, writer)
   assert.deepEqual([host, pid], [hostname(), writer.pid])
