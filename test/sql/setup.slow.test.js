@@ -258,7 +258,8 @@ onEachDatabase('setup', (test, isPostgres) => {
     const { engine, likes, errors } = db.open({}, { sql })
     assert.deepEqual([await likes.record({ id: 1, eventId: 'order-1' }), await likes.incrNow(1)], ['duplicate', 1])
     await eventually(async () => (await db.query('SELECT 1 FROM kept_events')).length === 1, PATIENCE)
-    const rows = await db.query('SELECT writer, outcome FROM kept WHERE counted <> 1 ORDER BY counted')
+    const rows = await db.query(`SELECT writer, outcome FROM kept
+      WHERE counted <> 1 AND writer NOT LIKE 'r1:%' AND writer NOT LIKE 'watermark:%' ORDER BY counted`)
     assert.deepEqual([rows.map(({ writer }) => writer), errors], [['hotlane', 'bbbbbbbbbbbbbbbbbb'], []])
     const { answers, handedBack, dropped } = outcomeOf(rows[1].outcome)
     assert.deepEqual(

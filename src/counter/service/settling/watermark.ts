@@ -87,22 +87,29 @@ export class Watermark {
   /** Deletes the entry of an engine that has delivered everything. False if the entry stays, for a cause that may pass. */
   async end(timeoutMs: number): Promise<boolean> {
     this.stop()
-    const [{ destination, report }, { writer }] = [this.#outbox.context, this.#outbox]
     if (this.#entered === undefined) return true
-    const remove = async (): Promise<boolean> => {
-      await this.#beating
-      if (this.#entered !== undefined && this.#entered !== writer) this.#former.add(this.#entered)
-      await this.#leaveFormer()
-      return this.#entered !== writer || this.#register.put(writer, undefined, this.#chains())
+    const [clock, { partition }] = [this.#clock, this.#register]
+    const deadline = clock.now() + timeoutMs
+    // A connection that has just been cut is waited for, and a store that is known to be away is not.
+    for (; !this.#outbox.context.destination.outage(partition) && clock.now() < deadline; await clock.sleep(POLL_MS)) {
+      try {
+        return await clock.within(this.#leave(), deadline - clock.now(), () => this.#outbox.trouble(partition))
+      } catch (error) {
+        this.#reportBug(error)
+        if (!(error instanceof HotlaneError) || isLasting(error)) return true
+      }
     }
-    if (destination.outage(this.#register.partition)) return false
-    try {
-      return await this.#clock.within(remove(), timeoutMs, () => this.#outbox.trouble(this.#register.partition))
-    } catch (error) {
-      if (error instanceof HotlaneError) return isLasting(error)
-      report(error)
-      return false
-    }
+    return false
+  }
+
+  async #leave(): Promise<boolean> {
+    await this.#beating
+    const { writer } = this.#outbox
+    if (this.#entered !== undefined && this.#entered !== writer) this.#former.add(this.#entered)
+    await this.#leaveFormer()
+    if (this.#entered !== writer || (await this.#register.put(writer, undefined, this.#chains()))) return true
+    // Either a marker has gone back, or there was nothing to delete.
+    return !(await this.#register.list()).has(writer)
   }
 
   get #isWanted(): boolean {
