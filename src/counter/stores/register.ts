@@ -1,4 +1,4 @@
-// Where writers keep their watermarks, in format 1. docs/redis-keys.md and docs/sql-reference.md describe it.
+// Where writers keep their watermarks, in format 1. docs/formats.md describes it.
 import { toAscii } from './sql/schema.js'
 
 const FORMAT = 1
