@@ -112,6 +112,22 @@ test('objects of any make are read whole, even one whose getter adds', async () 
   assert.deepEqual(await usage.get(KEY, AT), { requests: 6, tokens: 40, cost: '1.000000', peak: null })
 })
 
+test('thousands of rows stay apart, whichever way their parts are given', async () => {
+  const { usage } = open()
+  const [next, ledger] = [random(2), new Map()]
+  const spell = (part) => next.pick([Number, String, BigInt])(part)
+  for (let i = 0; i < 20_000; i++) {
+    const parts = [next.int(60) - 30, next.pick([0, 2 ** 32]) + next.int(30)]
+    usage.add({ org_id: spell(parts[0]), model: spell(parts[1]) }, { tokens: i }, AT)
+    ledger.set(parts.join(), (ledger.get(parts.join()) ?? 0) + i)
+  }
+  const read = (row) => usage.get({ org_id: row.split(',')[0], model: row.split(',')[1] }, AT)
+  assert.deepEqual(
+    (await Promise.all([...ledger.keys()].map(read))).map(({ tokens }) => tokens),
+    [...ledger.values()],
+  )
+})
+
 test('a number counts exactly as its text does', async () => {
   const next = random(1)
   for (const places of [1, 2, 6, 18]) {

@@ -3,11 +3,9 @@ import type { SqlMeter } from '../../base/meter-rows.js'
 import { outOfLine } from '../../base/out-of-line.js'
 import { GATE, Gate, LABEL, LABEL_LENGTH_BITS, PAGE_BYTES } from '../shared/layout.js'
 import { CROWDED, HEAD_BYTES } from '../shared/row-cell.js'
+import { KeyTree, ROOT } from './key-tree.js'
 import type { Given, MeterInput, Period } from './meter-input.js'
 import type { Stripe } from './stripe.js'
-
-/** By a key's first part, then by its second, and so on. The last level has cells. */
-type Tree = Map<unknown, Tree | number>
 
 // As in cells.ts, the hot path names only this module's own constants.
 const gate = GATE
@@ -20,8 +18,8 @@ const headBytes = HEAD_BYTES
 const MAX_ADDS = 2 ** 31 - 1
 /** Below this, a product with a power of ten is within 0.01 of what the number's own digits give. */
 const SURE_UNITS = 1e13
-/** A Map with one entry, which is the most that a new row takes for each part of its key. */
-const BRANCH_BYTES = 240
+/** The most that a new row takes in the tree for each part of its key. */
+const BRANCH_BYTES = 128
 
 /**
  * One meter's cells in one thread's stripe, and its hot path. An add to a row that has a cell builds no key and makes
@@ -39,11 +37,11 @@ export class RowCells {
   readonly #scales: Float64Array
   /** The values of the add under way, with NaN for a column that it leaves out. */
   readonly #given: Float64Array
-  /** By the label of their period. */
-  readonly #tree: Tree = new Map()
+  /** By the label of a period, then by each part of a key. Its leaves are cells. */
+  readonly #tree = new KeyTree()
   /** The period of the latest add, and its branch of the tree. */
   #period: Period | undefined
-  #rows: Tree | number | undefined
+  #rows = 0
   /** Shows whether a getter of the caller's has made an add of its own, which overwrites `#given`. */
   #turn = 0
   readonly #missed = outOfLine((period: Period, key: Given, values: Given) => this.#addSlowly(period, key, values))
@@ -60,34 +58,34 @@ export class RowCells {
     this.#given = new Float64Array(input.columns.length)
     stripe.onSeal(() => {
       this.#tree.clear()
-      this.#rows = undefined
+      this.#rows = 0
     })
   }
 
   add(period: Period, key: Given, values: Given): void {
     const turn = (this.#turn = (this.#turn + 1) | 0)
-    const cell = this.#read(values) ? this.#find(period, key) : undefined
-    if (cell === undefined || turn !== this.#turn || !this.#tryAdd(cell)) this.#missed(period, key, values)
+    const cell = this.#read(values) ? this.#find(period, key) : 0
+    if (cell === 0 || turn !== this.#turn || !this.#tryAdd(cell)) this.#missed(period, key, values)
   }
 
-  #find(period: Period, key: Given): number | undefined {
+  /** 0 if the row has no cell. */
+  #find(period: Period, key: Given): number {
     const names = this.#key
-    if (period !== this.#period || !this.#rows) {
+    const tree = this.#tree
+    if (period !== this.#period || this.#rows === 0) {
       this.#period = period
-      this.#rows = this.#tree.get(period.label)
+      this.#rows = tree.get(ROOT, period.label)
     }
     let found = this.#rows
     let place = 0
     // The properties of an object that has them in the meter's order are read without a lookup by name.
     for (const name in key) {
-      if (found === undefined || place === names.length) return undefined
-      if (name !== names[place] && !names.includes(name)) return undefined
-      found = (found as Tree).get(name === names[place] ? key[name] : key[names[place]])
+      if (found === 0 || place === names.length) return 0
+      if (name !== names[place] && !names.includes(name)) return 0
+      found = tree.get(found, name === names[place] ? key[name] : key[names[place]])
       place++
     }
-    return place === names.length && (place > 0 || key?.constructor === Object)
-      ? (found as number | undefined)
-      : undefined
+    return place === names.length && (place > 0 || key?.constructor === Object) ? found : 0
   }
 
   /** False unless they are a plain object of known columns with values that a float64 holds exactly. */
@@ -165,13 +163,19 @@ export class RowCells {
     stripe.trim()
     tally.values.forEach((value, place) => (this.#given[place] = (value as number | undefined) ?? NaN))
     const last = path.pop()
-    let tree = this.#tree
-    for (const part of path) tree = (tree.get(part) ?? tree.set(part, new Map()).get(part)) as Tree
-    const known = tree.get(last) as number | undefined
-    if (known !== undefined && this.#tryAdd(known)) return
+    const known = this.#tree.get(
+      path.reduce<number>((node, part) => node && this.#tree.get(node, part), ROOT),
+      last,
+    )
+    if (known !== 0 && this.#tryAdd(known)) return
     const cell = stripe.openRow(this.#index, id, tally, path.length * BRANCH_BYTES)
-    tree.set(last, cell)
-    this.#rows = undefined
+    // Only now, so that adds which meet FULL leave nothing in the tree.
+    this.#tree.set(
+      path.reduce<number>((node, part) => this.#tree.branch(node, part), ROOT),
+      last,
+      cell,
+    )
+    this.#rows = 0
     this.#tryAdd(cell)
   }
 }

@@ -106,7 +106,9 @@ class SqlStore {
 
   /** How many ids have amounts set aside. */
   async setAside() {
-    return Number((await this.#database.query('SELECT count(*) AS n FROM hotlane_markers_refused'))[0].n)
+    return Number(
+      (await this.#database.query('SELECT count(*) AS n FROM hotlane_markers_refused WHERE format = 1'))[0].n,
+    )
   }
 
   /**
