@@ -46,9 +46,11 @@ export const get: Command = {
       const count = await totals.total(id)
       const span = history && (given.has('from') ? await rangeOf(history, given, step) : lastOf(history, lastMs, step))
       const found = await history?.series(id, ...span!)
-      const series = history?.assumed && found?.buckets.every((bucket) => bucket.count === 0) ? undefined : found
+      const series = history?.assumed ? fromFirstCount(found!) : found
       if (unknown && count === 0 && !series) throw unknown(`no count for ${show(id)} under that name`)
-      if (history?.assumed && series) console.error('hotlane: no definition is stored, so expired history shows as 0')
+      if (series && series.buckets.length < found!.buckets.length) {
+        console.error('hotlane: no definition says how long history is kept, so it is shown from its first count')
+      }
       const asked = ['last', 'from', 'step'].find((flag) => given.has(flag))
       if (asked && !history) throw invalid(`--${asked}`, `no history of ${show(name)} is known; that takes rollup`)
       const heading = `${visible(name)} ${visible(id)}: ${distinct ? 'about ' : ''}${paint('bold', figure(count))}`
@@ -59,6 +61,12 @@ export const get: Command = {
       }
     })
   },
+}
+
+/** Without a retention to go by, an empty bucket may have expired, unless an older one is still there. */
+function fromFirstCount(series: Series): Series | undefined {
+  const first = series.buckets.findIndex((bucket) => bucket.count !== 0)
+  return first < 0 ? undefined : { ...series, buckets: series.buckets.slice(first) }
 }
 
 /** What was asked for, with the rest chosen to fit what is kept. */

@@ -24,7 +24,8 @@ export const refused: Command = {
   flags: {
     counter: { value: 'NAME', help: 'only those of this counter or meter' },
     id: { value: 'ID', help: 'only those of this id' },
-    retry: { help: 'apply them again; name the Redis too if a counter has a leaderboard' },
+    retry: { help: 'apply them again; needs the Redis too, so that leaderboards follow' },
+    'without-redis': { help: 'retry in SQL alone, if no counter has a leaderboard' },
     discard: { help: 'delete them for good' },
     ...SQL_FLAGS,
     ...MARKER_FLAG,
@@ -36,6 +37,11 @@ export const refused: Command = {
     const filter = { name: given.get('counter')?.[0], id }
     const target = databaseOf(given)
     if (!target) throw invalid('--sql', 'name a database here, or in DATABASE_URL')
+    const ranks = given.has('retry') && !given.has('without-redis')
+    if (ranks && !storeOf(given)) {
+      const remedy = 'name the Redis here or in REDIS_URL, or pass --without-redis if no counter has one'
+      throw invalid('--redis', `a retry must update leaderboards too; ${remedy}`)
+    }
     const context = contextOf(given)
     const database = new Database({ ...target, markerTable: markerTableOf(given) }, context)
     let redis: RedisClient | undefined
@@ -44,7 +50,7 @@ export const refused: Command = {
       await database.connected()
       await database.write(requireTable)
       const store = new SqlCounterStore(context, database).refused
-      if (given.has('retry') && storeOf(given)) {
+      if (ranks) {
         keys = new RedisCounterStore(context, (redis = await openRedis(given, context)))
         store.around = rankRetries(keys, context.clock)
       }

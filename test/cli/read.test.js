@@ -120,6 +120,7 @@ test('without a definition, shards, history and zone are found from the keys', a
     [count, history.timeZone, history.buckets.reduce((sum, each) => sum + each.count, 0)],
     [80, 'Asia/Tokyo', 80],
   )
+  assert.notEqual(history.buckets[0].count, 0, 'what may have expired is not shown as 0')
   assert.equal(csv.stdout, 'id,count\nsong,80\n')
   assert.equal(patterned.stdout, 'ranked song: 8\n')
   assert.match(lost.stderr, /no totals under that name.*--key-pattern/)
