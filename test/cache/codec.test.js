@@ -47,7 +47,7 @@ test('odd keys are kept or refused, never changed', () => {
   assert.deepEqual(roundTrip({ '\ud800': 1n }), { '\ud800': 1n })
 })
 
-test('symbol keys are left out, whether or not JSON could hold the rest', () => {
+test('methods under symbols are left out, whether or not JSON could hold the rest', () => {
   const hidden = { [Symbol('meta')]: () => {} }
   for (const row of [{ id: 1 }, { at: new Date(1) }]) {
     assert.deepEqual(roundTrip([{ ...row, ...hidden }]), [row])
@@ -77,6 +77,8 @@ test('what would not come back the same is refused, with its place', () => {
     [{ rows: [{ save() {} }] }, "value['rows'][0]['save']: cannot cache a function"],
     [{ user: new User() }, /cannot cache an instance of 'User'.*`types`/],
     [new Map([[1, Symbol()]]), 'cannot cache a symbol'],
+    [{ row: { [Symbol('state')]: 1 } }, "value['row']: cannot cache the key Symbol(state)"],
+    [Object.assign([], { [Symbol('state')]: 1 }), 'cannot cache the key Symbol(state)'],
     [{ pending: Promise.resolve() }, "'Promise'"],
     [loop, 'contains itself'],
     [nested(101), 'more than 100 deep'],

@@ -101,7 +101,7 @@ test('a document from bson keeps its classes, wherever they lie', async () => {
   const document = deserialize(
     serialize({ _id: id, price: new Decimal128('0.10'), views: Long.fromString('9007199254740993'), at: new Date(5) }),
   )
-  const value = { document, byId: new Map([[id, new Set([new Decimal('0.1')])]]), [Symbol('state')]: 1 }
+  const value = { document, byId: new Map([[id, new Set([new Decimal('0.1')])]]), [Symbol('inspect')]() {} }
   for (const cached of await fromEachLayer('documents', { types }, value)) {
     assert.deepEqual(serialize(cached.document), serialize(document))
     const [[key, [amount]]] = cached.byId

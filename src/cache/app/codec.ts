@@ -56,7 +56,7 @@ const REVIVERS = {
   Slice: (view: unknown) => view,
 }
 
-/** Symbol keys are left out, as JSON does. devalue would refuse them. */
+/** The symbol keys that the survey lets pass hold no data, and are left out. devalue would refuse them. */
 const OPTIONS: StringifyOptions = {
   operations: {
     shapeOf(value: object) {

@@ -43,6 +43,7 @@ export class Survey {
       return
     }
     if (Array.isArray(value)) {
+      this.#checkSymbolKeys(value)
       for (let index = 0; index < value.length; index++) this.#descend(index, value[index])
       return
     }
@@ -50,6 +51,7 @@ export class Survey {
     const prototype: unknown = Object.getPrototypeOf(value)
     this.json &&= prototype !== null
     if (prototype === null || Object.getPrototypeOf(prototype) === null) {
+      this.#checkSymbolKeys(value)
       for (const key of Object.keys(value)) this.#descend(key, (value as Record<string, unknown>)[key])
       return
     }
@@ -62,6 +64,14 @@ export class Survey {
         `an instance of ${show(value.constructor?.name)}`,
         "add its class to the cache's `types` option, turn it into plain data",
       )
+    }
+  }
+
+  /** A method under a symbol is no data: ORMs put hooks for `util.inspect` on their rows. */
+  #checkSymbolKeys(value: object): void {
+    for (const key of Object.getOwnPropertySymbols(value)) {
+      const { enumerable, value: held } = Object.getOwnPropertyDescriptor(value, key)!
+      if (enumerable && typeof held !== 'function') throw this.#refuse(`the key ${show(key)}`, 'leave it out')
     }
   }
 
