@@ -31,7 +31,7 @@ export type MeterRow<S extends string, M extends string> = string extends S | M
 
 /** Rows of the application's own usage table. */
 export interface Meter<K extends string, S extends string, M extends string> {
-  /** Synchronous, memory only. One add's values are stored together or not at all. Throws FULL or CLOSED rather than drop one. */
+  /** Synchronous, and waits for no store. One add's values are stored together or not at all. Throws FULL or CLOSED rather than drop one. */
   add(key: MeterKey<K>, values: MeterValues<S, M>, options?: { at?: Instant }): void
   /** As a counter's `record`: the whole event counts once, though it may come again within a day. */
   record(

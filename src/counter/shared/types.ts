@@ -53,19 +53,19 @@ export interface CounterOptions {
     column: string
     /** A unique column of an integer, text or uuid type. Default 'id'. */
     id?: string
-    /** Counts for an id without a row: dropped with a STORE_REJECTED event, or a new row. Default 'report'. */
+    /** Counts for an id without a row: set aside with a STORE_REJECTED event, or a new row. Default 'report'. */
     missing?: 'report' | 'insert'
   }
 }
 
 export interface Counter {
-  /** Batched: synchronous, memory only. `by` is any safe integer. Throws FULL or CLOSED rather than drop a count. */
+  /** Batched: synchronous, and waits for no store. `by` is any safe integer. Throws FULL or CLOSED rather than drop a count. */
   incr(id: Id, by?: number): void
   /** `incr`, into the history and windows of another time, as when a log is replayed. */
   incrAt(at: Instant, id: Id, by?: number): void
   /** The fastest path, for an id known in advance. */
   bind(id: Id): { incr(by?: number): void }
-  /** All or nothing. */
+  /** If it throws, none is counted. */
   incrMany(
     ids: readonly Id[] | Int32Array | Uint32Array | Float64Array,
     by?: number | readonly number[] | Int32Array,
@@ -145,7 +145,7 @@ export interface DistinctOptions {
 
 /** How many different members each id has had, within about 1%. */
 export interface Distinct {
-  /** Synchronous, memory only. Throws FULL or CLOSED rather than drop a member. */
+  /** Synchronous, and waits for no store. Throws FULL or CLOSED rather than drop a member. */
   add(id: Id, member: Id, options?: { at?: Instant }): void
   /**
    * A member counts once, however many of the ids, hours and days it is in. It includes this process's pending adds.
