@@ -10,9 +10,14 @@ const SLOT_WORDS = 4
 export class KeyTree {
   /** A number for each part that is no 32-bit integer. */
   readonly #codes = new Map<unknown, number>()
-  readonly #seed = (Math.random() * 2 ** 30) | 0
+  readonly #seed: number
   #slots = new Int32Array(FIRST_SLOTS * SLOT_WORDS)
   #edges = 0
+
+  /** `random` is from 0 to 1, and keeps callers from choosing keys that collide. */
+  constructor(random: number) {
+    this.#seed = (random * 2 ** 30) | 0
+  }
 
   get(parent: number, part: unknown): number {
     const slots = this.#slots

@@ -50,7 +50,7 @@ export class ThreadMeter implements AnyMeter {
     this.#remote = remote
     this.#clock = clock
     this.#input = new MeterInput(meter, definition.timeZone)
-    this.#cells = new RowCells(stripe, index, meter, this.#input)
+    this.#cells = new RowCells(stripe, index, meter, this.#input, clock.random())
     this.#dates = new Dates(() => definition, clock)
     this.#tracer = new Tracer('meter', definition.name)
     this.#current = this.#dated = this.#input.periodAt(clock.date())

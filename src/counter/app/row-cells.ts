@@ -38,7 +38,7 @@ export class RowCells {
   /** The values of the add under way, with NaN for a column that it leaves out. */
   readonly #given: Float64Array
   /** By the label of a period, then by each part of a key. Its leaves are cells. */
-  readonly #tree = new KeyTree()
+  readonly #tree: KeyTree
   /** The period of the latest add, and its branch of the tree. */
   #period: Period | undefined
   #rows = 0
@@ -46,7 +46,8 @@ export class RowCells {
   #turn = 0
   readonly #missed = outOfLine((period: Period, key: Given, values: Given) => this.#addSlowly(period, key, values))
 
-  constructor(stripe: Stripe, index: number, meter: SqlMeter, input: MeterInput) {
+  constructor(stripe: Stripe, index: number, meter: SqlMeter, input: MeterInput, random: number) {
+    this.#tree = new KeyTree(random)
     this.#stripe = stripe
     this.#index = index
     this.#input = input
