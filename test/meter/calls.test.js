@@ -2,7 +2,9 @@
 import assert from 'node:assert/strict'
 import { tracingChannel } from 'node:diagnostics_channel'
 import { createTestEngine } from 'hotlane/testing'
+import { runScript, writeModule } from '../support/child.js'
 import { rejects, throws } from '../support/expect.js'
+import { freePort } from '../support/ports.js'
 import { random } from '../support/random.js'
 import { openEngine } from '../support/stores.js'
 import { defer, suite } from '../support/suite.js'
@@ -211,6 +213,38 @@ test('a meter shows in stats, metrics, hot keys and traces, and refuses adds onc
   assert.ok(perSecond > 0 && perSecond <= 50)
   await engine.close()
   throws(() => usage.add(KEY, { requests: 1 }, AT), 'CLOSED')
+})
+
+test('an add that throws FULL leaves nothing on the heap', async () => {
+  const options = { sql: `postgres://app@127.0.0.1:${await freePort()}/app`, maxPendingBytes: 256 * 1024, shutdown: false }
+  const source = `
+    import { createEngine } from 'hotlane'
+    const engine = createEngine(${JSON.stringify(options)}).on('error', () => {})
+    const usage = engine.meter('usage', { table: 'usage', key: [...'abcdefgh'], sum: ['n'] })
+    const heap = () => (gc(), process.memoryUsage().heapUsed)
+    let a = 0
+    function refuse(adds) {
+      while (adds > 0) {
+        try {
+          usage.add({ a: a++, b: 0, c: 0, d: 0, e: 0, f: 0, g: 0, h: 0 }, { n: 1 })
+        } catch (error) {
+          if (error.code !== 'FULL') throw error
+          adds--
+        }
+      }
+    }
+    // Until a drain makes no more room.
+    for (let from = -1; a !== from + 100; await engine.stats()) {
+      from = a
+      refuse(100)
+    }
+    const before = heap()
+    refuse(10_000)
+    console.log((heap() - before) / 10_000)
+    process.exit()`
+  const { status, stdout, stderr } = await runScript(writeModule(source), { execArgv: ['--expose-gc'] })
+  assert.equal(status, 0, stderr)
+  assert.ok(parseFloat(stdout) < 400, `each kept ${stdout.trim()} bytes`)
 })
 
 test.run()
