@@ -125,21 +125,29 @@ test('an engine that counts and cannot enter says so', async () => {
 })
 
 for (const kind of ['postgres', 'mariadb']) {
-  test(`on ${kind}, format 1 opens, and an engine on a read-only server causes no noise`, async () => {
+  test(`on ${kind}, format 1 opens under any collation, and an engine on a read-only server causes no noise`, async () => {
     const server = await started(startSql(kind))
     await server.query('CREATE TABLE posts (id integer PRIMARY KEY, likes bigint); INSERT INTO posts VALUES (1, 7)')
     const engine = open({ sql: server.url })
     assert.deepEqual(await engine.settled({ before: Date.now() }), YES, 'it needs no tables')
     await engine.ready()
-    await server.query(
-      `INSERT INTO hotlane_markers VALUES ('${FIXTURE.sqlRow}', 0, 0, '${FIXTURE.entry}', ${2 ** 53 - 1})`,
-    )
+    const insertFixture = `INSERT INTO hotlane_markers VALUES ('${FIXTURE.sqlRow}', 0, 0, '${FIXTURE.entry}', ${2 ** 53 - 1})`
+    await server.query(insertFixture)
     async function entries() {
       const rows = await server.query(`SELECT * FROM hotlane_markers WHERE writer LIKE 'watermark:%'`)
       for (const row of rows) assert.equal(Number(row.expires_at), 2 ** 53 - 1, 'no release may prune it')
       return Object.fromEntries(rows.map(({ writer, outcome }) => [writer.split(':')[2], outcome]))
     }
     await assertOpensFixture(engine, LIKES, entries)
+
+    // An ORM that declares the table gives it the database's collation, in which punctuation comes before digits.
+    await server.query(
+      kind === 'postgres'
+        ? 'ALTER TABLE hotlane_markers ALTER writer TYPE varchar(64) COLLATE "und-x-icu"'
+        : 'ALTER TABLE hotlane_markers MODIFY writer varchar(64) CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci',
+    )
+    await server.query(insertFixture)
+    await assertOpensFixture(open({ sql: server.url }), LIKES, entries)
 
     const setting =
       kind === 'postgres' ? 'ALTER USER CURRENT_USER SET default_transaction_read_only' : 'SET GLOBAL read_only'

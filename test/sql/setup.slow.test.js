@@ -3,6 +3,7 @@ import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
 import { systemClock as clock } from '../../dist/base/clock.js'
 import { inspectColumn } from '../../dist/counter/stores/sql/inspect.js'
+import { OwnTables } from '../../dist/counter/stores/sql/own-tables.js'
 import { outcomeOf } from '../../dist/counter/stores/sql/receipt.js'
 import { schemaOf } from '../../dist/counter/stores/sql/schema.js'
 import { rangeWarningsOf, warningsOf } from '../../dist/counter/stores/sql/warnings.js'
@@ -141,6 +142,24 @@ onEachDatabase('setup', (test, isPostgres) => {
     await db.query(`ALTER TABLE posts ALTER title SET DEFAULT 'new'`)
     await eventually(() => engine.flush(), PATIENCE)
     assert.deepEqual(await db.column(), { 1: 5 })
+  })
+
+  test("a fence waits for its writer's open transaction, in a table with the collation that an ORM gives it", async (db) => {
+    const target = checkTarget('sql', { url: db.server.url, markerTable: 'declared' })
+    const link = await Link.connect(target, { clock, timeoutMs: 20_000 })
+    defer(() => link.close())
+    const collation = link.dialect === 'postgres' ? 'COLLATE "und-x-icu"' : 'COLLATE utf8mb4_unicode_ci'
+    await db.create(
+      'declared',
+      `writer varchar(64) ${collation} PRIMARY KEY, seq bigint, counted bigint, outcome text, expires_at bigint`,
+    )
+    await db.query(`INSERT INTO declared (writer) VALUES ('a1:1')`)
+    const session = await db.session()
+    await session.query('BEGIN')
+    await session.query(`UPDATE declared SET seq = 1 WHERE writer = 'a1:1'`)
+    await assert.rejects(new OwnTables(link).fence('a1'), { reason: 'locked' })
+    await session.query('COMMIT')
+    await new OwnTables(link).fence('a1')
   })
 
   test('an inspection names wrong types, and warns of what may be regretted', async (db) => {

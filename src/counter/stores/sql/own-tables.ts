@@ -131,7 +131,7 @@ export class OwnTables {
   async fence(writer: string): Promise<void> {
     const { link, syntax } = this
     await link.query(syntax.alone(this.#insertNote(FENCE + writer, '')))
-    const markers = `writer = ${this.#text(writer)} OR writer BETWEEN ${this.#text(`${writer}:`)} AND ${this.#text(`${writer}:~`)}`
+    const markers = `writer = ${this.#text(writer)} OR writer LIKE ${this.#text(`${writer}:%`)}`
     try {
       await link.query(`${syntax.begin}; SELECT 1 FROM ${this.#markers} WHERE ${markers} FOR UPDATE`)
     } finally {

@@ -79,9 +79,9 @@ export class SqlRegister implements Register {
     return Number(row?.[0] ?? 0)
   }
 
+  /** A range of names would depend on the collation, which is the database's own if an ORM has made the table. */
   #ownRows(link: Link): string {
-    const [from, to] = [this.#head, `${this.#head}~`].map(quoterOf(link))
-    return `FROM ${ownTables(link.dialect, link.target).markers} WHERE writer BETWEEN ${from} AND ${to}`
+    return `FROM ${ownTables(link.dialect, link.target).markers} WHERE writer LIKE ${quoterOf(link)(`${this.#head}%`)}`
   }
 
   /** A table that is missing has no rows. */
