@@ -187,6 +187,15 @@ onEachDatabase('meters', (test, isPostgres) => {
     assert.deepEqual(refused.sort(), ['1 2', 'gold 2', 'paid 2'])
   })
 
+  test('a boolean is no id in a column of integers', async (db) => {
+    await db.create('usage_daily', COLUMNS)
+    const { engine, usage } = open(db)
+    for (const org_id of [true, 'false', 1]) usage.add({ org_id, model: 'm' }, { requests: 1 }, AT)
+    await engine.flush()
+    assert.deepEqual(await rowsOf(db, 'org_id, requests'), ['1|1'])
+    assert.deepEqual((await refusedOf(engine)).map(({ key }) => key.org_id).sort(), ['false', 'true'])
+  })
+
   test('periods and times are right with the server, the meter and the process in three zones', async (db) => {
     const setZone = (zone) =>
       db.query(isPostgres ? `ALTER DATABASE app SET timezone = ${zone}` : `SET GLOBAL time_zone = ${zone}`)

@@ -10,6 +10,7 @@ export type IdKind = 'integer' | 'unsigned' | 'text' | 'uuid' | 'boolean' | 'dat
 
 export interface KeyColumn {
   readonly name: string
+  readonly type: string
   readonly idKind: IdKind
   /** What an id is cast to, so that it compares as the column's own values do. */
   readonly idType: string
@@ -75,10 +76,11 @@ export function timeOf(ms: number): string {
   return Number.isNaN(date.getTime()) ? `${ms} ms` : date.toISOString().slice(0, -1).replace('T', ' ')
 }
 
-function partOf(part: string, { idKind, labels }: KeyColumn): Key | undefined {
+function partOf(part: string, { type, idKind, labels }: KeyColumn): Key | undefined {
   if (labels && Number.isInteger(Number(part)) && !labels.includes(`'${part}'`)) return undefined
-  // MySQL's booleans are integers.
-  return keyOf(idKind === 'integer' || idKind === 'unsigned' ? (TRUTHS.get(part) ?? plainId(part)) : part, idKind)
+  // MySQL's booleans are tinyints. In any other integer column, `true` would bill customer 1.
+  if (type.startsWith('tinyint') && TRUTHS.has(part)) return TRUTHS.get(part)
+  return keyOf(idKind === 'integer' || idKind === 'unsigned' ? plainId(part) : part, idKind)
 }
 
 /** Completes "the id is not …". */
