@@ -216,7 +216,11 @@ test('a meter shows in stats, metrics, hot keys and traces, and refuses adds onc
 })
 
 test('an add that throws FULL leaves nothing on the heap', async () => {
-  const options = { sql: `postgres://app@127.0.0.1:${await freePort()}/app`, maxPendingBytes: 256 * 1024, shutdown: false }
+  const options = {
+    sql: `postgres://app@127.0.0.1:${await freePort()}/app`,
+    maxPendingBytes: 256 * 1024,
+    shutdown: false,
+  }
   const source = `
     import { createEngine } from 'hotlane'
     const engine = createEngine(${JSON.stringify(options)}).on('error', () => {})
