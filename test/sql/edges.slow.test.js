@@ -64,6 +64,25 @@ onEachDatabase('edges', (test, isPostgres) => {
     assert.deepEqual([await db.column(), reported], [{ 1: 5, 2: 2 }, [['COUNTS_LOST', '1']]])
   })
 
+  test('a stream of adds and reads does not starve an awaited write', async (db) => {
+    await db.create('posts', POSTS, [1])
+    const { engine, likes } = db.open({}, { timeout: '60s', flushInterval: '1m' })
+    await likes.incrNow(1)
+    const reads = []
+    const traffic = setInterval(() => {
+      likes.incr(1)
+      reads.push(likes.get(1))
+    }, 1)
+    defer(() => clearInterval(traffic))
+    for (let i = 0; i < 20; i++) await likes.incrNow(1)
+    clearInterval(traffic)
+    await Promise.all([...reads, engine.flush()])
+    assert.deepEqual(await db.column(), { 1: 21 + reads.length })
+    // Each write takes one batch ahead of it.
+    const { batches } = (await engine.stats()).flush
+    assert.ok(batches < 100, `${batches} batches`)
+  })
+
   test('a read during a replay waits for the awaited writes in it', async (db) => {
     await db.create('posts', POSTS, [1])
     const { engine, likes } = db.open({}, { timeout: '60s', sql: { url: db.server.url, markerTable: 'undone' } })
