@@ -35,13 +35,14 @@ local function move_marker(marker, awaited)
   redis.call('HSET', markers, writer, marker)
 end
 
--- A new writer clears away a few markers that are a week old, and receipts that are ten minutes old.
+-- A new writer clears away a few markers that are a week old, and receipts that are ten minutes old. A fresh one that
+-- is missing would have its counts sent again, so both clocks must agree, and a receipt has the later of their times.
 local function prune()
   local sample = try('HRANDFIELD', markers, '8', 'WITHVALUES')
   for i = 1, #sample, 2 do
     local seconds = tonumber(string.match(sample[i + 1], '^%d+ %d+ (%d+)'))
     local lifetime = find(sample[i], '^r1:') and 600 or 7 * 86400
-    if seconds and seconds < now - lifetime then try('HDEL', markers, sample[i]) end
+    if seconds and seconds < math.min(now, tonumber(writer_time)) - lifetime then try('HDEL', markers, sample[i]) end
   end
 end
 

@@ -2,8 +2,8 @@
 -- its keys and arguments, and operations.ts describes the operations. All keys lie in one slot.
 --
 -- Flags 't' if the receipt's time is to be renewed, and 'r' for a replay, which a full Redis refuses whole.
--- Reply nil if the request may not follow the receipt, as a late copy may not. Otherwise the receipt, whose outcome is JSON:
---       { answers, refusals, fault }. A repeat has no time in it.
+-- Reply nil if the request may not follow the receipt, as a late copy may not. Otherwise '0 0 seconds outcome', with this
+--       server's time if it was read, and the receipt's outcome as JSON: { answers, refusals, fault }.
 --       An answer starts with '+' (done), '-' (not done), '~' (the counter has shards), '!' (refused) or '<' (not now).
 
 local at, stamp, last_outcome = string.match(held[2] or '0 0 0 ', '^(%d+) %d+ (%d+) (.*)$')
@@ -14,7 +14,7 @@ if at ~= after then return false end
 local operations = cjson.decode(json)
 if find(flags, 't') or not held[2] then
   now = read_clock()
-  stamp = digits(now or 9999999999)
+  stamp = digits(now and math.max(now, tonumber(writer_time)) or 9999999999)
 end
 local receipt = seq .. ' 0 ' .. stamp .. ' '
 move_marker(receipt, not find(flags, 'r'))
@@ -60,10 +60,10 @@ local whole, fault = pcall(function()
   if now and not held[2] then prune() end
 end)
 
-receipt = receipt .. cjson.encode({
+local outcome = cjson.encode({
   answers = answers[1] and answers,
   refusals = refusals[1] and refusals,
   fault = not whole and (type(fault) == 'table' and fault.err or tostring(fault)) or nil,
 })
-try('HSET', markers, writer, receipt)
-return receipt
+try('HSET', markers, writer, receipt .. outcome)
+return (now and '0 0 ' .. digits(now) .. ' ' or '0 0 0 ') .. outcome
