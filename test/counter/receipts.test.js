@@ -39,11 +39,11 @@ async function logAll() {
 }
 
 /** An engine behind a proxy, once its calls use this thread's connection. Its first call goes by the service thread. */
-async function start(options = {}) {
+async function start(timeout = '60s') {
   const proxy = await startProxy(server)
   defer(() => proxy.stop())
-  const engine = openEngine({ redis: proxy.url, timeout: '60s' })
-  const seats = engine.counter('seats', options)
+  const engine = openEngine({ redis: proxy.url, timeout })
+  const seats = engine.counter('seats', {})
   const before = (await senders()).length
   await eventually(() => seats.incrNow('warm').then(async () => (await senders()).length > before + 1), PATIENCE)
   return { proxy, engine, seats }
@@ -122,6 +122,22 @@ test('they wait while the new primary is full', async () => {
   )
   await mended
   assert.deepEqual([await totalOf(1), lossesOf(first.engine)], ['1', []])
+})
+
+test('close lists those that it could not restore', async () => {
+  const { proxy, engine, seats } = await start('1s')
+  await server.client.save()
+  // The timeout is short so that closing is, and a slow machine may need several tries.
+  let id = 0
+  await eventually(() => seats.incrNow(++id, 7), PATIENCE)
+  await proxy.stop()
+  await server.restart()
+  await server.client.config('SET', 'maxmemory', 1)
+  defer(() => server.client.config('SET', 'maxmemory', 0))
+  await proxy.start()
+  await eventually(() => engine.errors.some(({ message }) => /OOM/.test(message)), PATIENCE)
+  const { counts } = await rejects(engine.close(), 'COUNTS_LOST')
+  assert.equal(counts.find((each) => each.id === `${id}`).amount, 7)
 })
 
 test('restored too are the counts of a worker that was terminated as soon as it had its answer', async () => {
@@ -235,6 +251,28 @@ test('receipts of format 1 are written as in the fixture, answer a repeat, and a
   assert.deepEqual(Object.keys(stored).sort(), ['incarnation', 'marker', 'r1:new'])
   assert.equal(key, MARKERS)
   assert.equal(stored['r1:new'].replace(/\d{10}/, '1750000000'), fields['r1:0123456789abcdef01'])
+})
+
+test("a step of Redis's clock prunes no fresh receipt, whose counts would then be sent again", async () => {
+  const space = new Keyspace('', false)
+  const counter = new CounterKeys({ name: 'seats' }, 0, space)
+  const { incarnation } = FIXTURE.fields
+  const write = (sender, dateMs) =>
+    new RedisCalls(space, { date: () => dateMs }).write(
+      {
+        ticket: { sender, slot: 0, seq: 1, after: 0, incarnation },
+        commands: [{ counter, id: 1, shard: 0, minute: 0, action: { kind: 'incr', by: 1 } }],
+      },
+      (_, { script, args }) => server.client.eval(script.source, ...args),
+    )
+  const [earlier, later] = [-3600, 3600].map((seconds) => Math.floor(Date.now() / 1000) + seconds)
+  // Redis has jumped an hour ahead of the writers.
+  await server.client.hset(MARKERS, { incarnation, 'r1:fresh': `1 0 ${earlier} {}` })
+  await write('r1:new', earlier * 1000)
+  assert.deepEqual((await senders()).sort(), ['r1:fresh', 'r1:new'])
+  // Redis is an hour behind them, and will be put right.
+  await write('r1:ahead', later * 1000)
+  assert.equal((await server.client.hget(MARKERS, 'r1:ahead')).split(' ')[2], `${later}`)
 })
 
 test("a thread's log gives back every entry once, as it wraps and fills", () => {

@@ -1,3 +1,4 @@
+import type { Amount } from '../../base/amounts.js'
 import { show } from '../../base/check.js'
 import { parseDelta } from '../../base/count.js'
 import { HotlaneError } from '../../base/errors.js'
@@ -45,6 +46,18 @@ export class Restorer {
     this.#outbox = outbox
     this.#receipts = receipts
     this.#around = around
+  }
+
+  /** Whether the store is known to lack a request that it had acknowledged. */
+  get owes(): boolean {
+    return this.#due().length > 0
+  }
+
+  /** For an engine that is ending: the counts of those requests. Their sets and deletes are reported. */
+  unrestored(): Amount[] {
+    const due = this.#due()
+    this.#reportOverwrites(due.filter(({ reported }) => !reported).flatMap(commandsOf))
+    return amountsOf(due.flatMap(commandsOf))
   }
 
   /** Resolves to whether `open`, a request that has had no answer, may be sent again. */
@@ -113,6 +126,10 @@ export class Restorer {
     receipt.at = Math.max(receipt.at, seq)
     this.#outbox.context.totals.replays++
     outcome.answers.forEach((answer, i) => this.#checkReplay(counts[i], answer))
+  }
+
+  #due(): Kept[] {
+    return [...this.#receipts.all.values()].flatMap((receipt) => receipt.keptBeyond(receipt.at))
   }
 
   async #mayResend({ ticket, commands }: WriteRequest, marker: Marker, node: Node): Promise<boolean> {

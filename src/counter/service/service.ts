@@ -1,3 +1,4 @@
+import { Amounts } from '../../base/amounts.js'
 import type { Timer } from '../../base/clock.js'
 import type { PlainId } from '../../base/count.js'
 import { MINUTE_MS } from '../../base/duration.js'
@@ -237,7 +238,7 @@ export class CounterService implements Service {
       const confirmed = await this.#replicas.atExit(deadline - clock.now())
       // Workers go on counting into a journal until the process is gone, and only its adopter will know how much.
       const mayGrow = !final || (this.#journal !== undefined && this.#arena.hasPagesBesides(OWNER_SEAT))
-      if (confirmed && !mayGrow && this.#outbox.backlog.keys === 0) await this.#settling.end(deadline - clock.now())
+      if (confirmed && !mayGrow && this.#delivered) await this.#settling.end(deadline - clock.now())
     })
   }
 
@@ -258,12 +259,15 @@ export class CounterService implements Service {
       this.#outbox.stop()
       const confirmed = await this.#replicas.confirm()
       await this.#adopter?.close()
-      const delivered = confirmed && this.#outbox.backlog.keys === 0
       // An entry that stays needs the journal too, since its adopter is who deletes it.
-      const ended = delivered && (await this.#settling.end(this.#context.timeoutMs))
+      const ended = confirmed && this.#delivered && (await this.#settling.end(this.#context.timeoutMs))
       await this.#journal?.close(ended)
       this.#store.close()
     }
+  }
+
+  get #delivered(): boolean {
+    return this.#outbox.backlog.keys === 0 && !this.#writes.restorer.owes
   }
 
   #observer(): BatchObserver {
@@ -349,11 +353,15 @@ export class CounterService implements Service {
     } catch (error) {
       this.#reportBug(error)
       const { keys } = this.#outbox.backlog
-      if (keys === 0 || (await journaled)) return
-      const counts = `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'}`
-      throw new HotlaneError('COUNTS_LOST', `${counts} never reached the store: ${messageOf(error)}`, {
-        counts: this.#outbox.amounts(),
-      })
+      const pending = keys > 0 && !(await journaled)
+      // No journal has awaited writes.
+      const unrestored = this.#writes.restorer.unrestored()
+      if (!pending && unrestored.length === 0) return
+      const what = pending
+        ? `the counts of ${keys} ${keys === 1 ? 'key' : 'keys'} never reached the store`
+        : 'the store forgot awaited counts, and they could not be restored'
+      const { counts, omitted } = new Amounts().add(unrestored).add(pending ? this.#outbox.amounts() : [])
+      throw new HotlaneError('COUNTS_LOST', `${what}: ${messageOf(error)}`, { counts, omitted })
     }
   }
 

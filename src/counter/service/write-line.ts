@@ -197,7 +197,11 @@ export class WriteLine {
     this.state = undefined
     // A failover meanwhile may have made earlier counts due again. A doubt of its own receipt, which every read of a table
     // raises, is no reason to start over: the store refuses a request that does not follow that.
-    if ([...this.unsound].some((receipt) => receipt.sender !== sender) || this.#session() !== session || owner.stopped) {
+    if (
+      [...this.unsound].some((receipt) => receipt.sender !== sender) ||
+      this.#session() !== session ||
+      owner.stopped
+    ) {
       write?.end()
       return this.#putBack(calls)
     }
