@@ -1,5 +1,6 @@
 // Rows and ids as applications really have them. One that is bad is named, and holds up no other.
 import assert from 'node:assert/strict'
+import { hash } from 'node:crypto'
 import fc from 'fast-check'
 import { eventually, rejects } from '../support/expect.js'
 import { defer } from '../support/suite.js'
@@ -83,6 +84,35 @@ onEachDatabase('data', (test, isPostgres) => {
     await engine.flush()
     assert.deepEqual([await db.column(), await likes.get(UUID)], [{ [UUID]: spellings.length }, spellings.length])
     assert.deepEqual(refusedIds(errors), [`${UUID}0`, 'abc'])
+  })
+
+  test('an event counts once in any spelling of an integer or a uuid, and text stays text', async (db) => {
+    const { engine } = db.open()
+    const cases = [
+      ['bigint', ['7'], ['007', 7, '+7'], 1],
+      ['varchar(20)', ['7', '007'], ['007', 7], 2],
+    ]
+    if (db.server.kind !== 'mysql')
+      cases.push(['uuid', [UUID], [UUID.toUpperCase(), UUID, UUID.replaceAll('-', '')], 1])
+    for (const [i, [type, rows, spellings, rowCount]] of cases.entries()) {
+      const table = `spelled${i}`
+      await db.create(table, `id ${type} PRIMARY KEY, likes bigint DEFAULT 0`, rows)
+      const likes = engine.counter(table, { sql: { table, column: 'likes' } })
+      for (const id of spellings) await likes.record({ id, eventId: 'in turn' })
+      for (const id of spellings.toReversed()) await likes.record({ id, eventId: 'reversed' })
+      await Promise.all(spellings.map((id) => likes.record({ id, eventId: 'at once' })))
+      assert.deepEqual(Object.values(await db.column(table)), Array(rowCount).fill(3), type)
+    }
+  })
+
+  test('an unusual spelling keeps the fingerprint that release 1.1 gives it', async (db) => {
+    await db.create('posts', POSTS, [7])
+    const { likes } = db.open()
+    await likes.record({ id: '007', eventId: 'e' })
+    const spelled = hash('sha256', '3:007e', 'base64url').slice(0, 14)
+    const stored = hash('sha256', JSON.stringify(['', 'likes', spelled]), 'base64url').slice(0, 22)
+    await db.query(`DELETE FROM hotlane_markers_events WHERE fingerprint <> '${stored}'`)
+    assert.equal(await likes.record({ id: '007', eventId: 'e' }), 'duplicate')
   })
 
   test('names and ids are never SQL', async (db) => {

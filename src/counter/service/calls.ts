@@ -22,6 +22,7 @@ import { DEFAULT_DEDUPE_MS, type Definition } from '../shared/definition.js'
 import type { CounterCalls } from '../shared/protocol.js'
 import type { CounterKeys } from '../stores/keys.js'
 import { coverOf, edgesOfSpan, type History, liveWindows, pointsOf } from '../stores/ranges.js'
+import { joinFingerprints } from '../stores/sql/spellings.js'
 import type { CounterStore } from '../stores/store.js'
 import type { AllTimeBoards } from './all-time-boards.js'
 import { Boards } from './boards.js'
@@ -196,7 +197,8 @@ export function counterCalls(
       if (isOld) throw tooOld(atMs)
       await drain.runFor(counter, id)
       // Events are remembered beside the first shard, wherever the others are, so they count there too.
-      const action: Action = { kind: 'once', by, fingerprint: fingerprintOf(id, eventId) }
+      const fingerprint = counter.definition.sql ? joinFingerprints(id, eventId) : fingerprintOf(id, eventId)
+      const action: Action = { kind: 'once', by, fingerprint }
       const answer = await writes.run(counter, id, 0, Math.floor(atMs / MINUTE_MS), action, allowJournal)
       return fateOfEvent(answer)
     },

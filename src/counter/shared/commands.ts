@@ -14,6 +14,8 @@ export const JOURNALED = 'j'
 /** The commands of one request, which keeps it within the 3,999 arguments that ElastiCache Serverless allows. */
 export const MAX_COMMANDS = 256
 
+export const FINGERPRINT_LENGTH = 14
+
 export type Action =
   | { kind: 'incr'; by: number; bounds?: [min: number, max: number] }
   /** A meter's event is by 1, and has its tally as text. */
@@ -78,7 +80,7 @@ export function tookEffect(action: Action, answer: string | HotlaneError): boole
  */
 export function fingerprintOf(id: PlainId, eventId: string): string {
   const text = String(id)
-  return hash('sha256', `${text.length}:${text}${eventId}`, 'base64url').slice(0, 14)
+  return hash('sha256', `${text.length}:${text}${eventId}`, 'base64url').slice(0, FINGERPRINT_LENGTH)
 }
 
 export function totalIn(answer: string, counter: { definition: Definition }, id: PlainId): number {

@@ -7,7 +7,7 @@ import { MISSING, type Row } from './table-rows.js'
 import type { Column } from './syntax.js'
 import { type Cause, effectOf, type Write } from './write.js'
 
-/** A write, with its row, the places of its columns, and the fingerprint of its event if it has one. */
+/** A write, with its row, the places of its columns, and the fingerprints of its event if it has one. */
 export interface Entry {
   readonly write: Write
   readonly row: Row
@@ -15,7 +15,7 @@ export interface Entry {
   readonly columns: number[]
   /** For a meter: its amount for each of those. */
   readonly amounts: Values | undefined
-  readonly event: string | undefined
+  readonly events: readonly string[]
 }
 
 /** One statement. Its lists are by column and then by row, and have no value where a column stays as it is. */
@@ -53,20 +53,21 @@ export class Draft {
   /** `known` are the events that have been counted. */
   constructor(entries: Entry[], known: ReadonlySet<string>, columns: Column[]) {
     this.#columns = columns
+    const isCounted = (event: string): boolean => known.has(event) || this.#events.has(event)
     for (const entry of entries) {
-      const { row, event } = entry
+      const { row, events } = entry
       const inserted = row.values ? undefined : this.#courses.get(row)
       if (inserted && entry.columns.some((column) => !inserted[column])) this.#waiting.add(row)
       if (this.#waiting.has(row)) this.later.push(entry)
       else if (row.barred) this.verdicts.push([entry, row.barred])
-      else if (event && (known.has(event) || this.#events.has(event))) this.verdicts.push([entry, Answer.NO])
+      else if (events.some(isCounted)) this.verdicts.push([entry, Answer.NO])
       else this.verdicts.push([entry, this.#decide(entry)])
     }
     this.changes = this.#plan()
   }
 
   /** A write takes effect in all of its columns or in none. */
-  #decide({ write, row, columns, amounts, event }: Entry): Verdict {
+  #decide({ write, row, columns, amounts, events }: Entry): Verdict {
     const courses = this.#courses.get(row) ?? []
     const values = columns.map((column) => courses[column]?.value ?? (row.values ? row.values[column] : null))
     if (values.includes(undefined)) return NO_INTEGER
@@ -76,7 +77,7 @@ export class Draft {
       if (write.counter.definition.sql!.missing !== 'insert') return MISSING
     }
     if (!amounts && total === undefined) return answer
-    if (event) this.#events.add(event)
+    for (const event of events) this.#events.add(event)
     this.#courses.set(row, courses)
     columns.forEach((column, i) => {
       const [course, start] = [courses[column], values[i] as Delta | null]

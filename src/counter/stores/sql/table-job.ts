@@ -18,7 +18,7 @@ import { RowLocker } from './table-rows.js'
 import type { Care, TableState } from './table-state.js'
 import { Surprise, TableWrites, type Trouble } from './table-writes.js'
 import { byColumns, valuesOf } from './values.js'
-import { eventOf, refuse, type SqlCounter, type Write } from './write.js'
+import { eventsOf, refuse, type SqlCounter, type Write } from './write.js'
 
 /** What outlasts a transaction. */
 export interface WriterContext extends ServiceContext {
@@ -214,10 +214,10 @@ export class TableJob {
     }
     const entries = inOrder(writes).map(({ write, key, columns, amounts }): Entry => {
       write.rowId = rows.get(key)!.ownId
-      return { write, row: rows.get(key)!, columns, amounts, event: eventOf(write, prefix) }
+      return { write, row: rows.get(key)!, columns, amounts, events: eventsOf(write, key, prefix) }
     })
     // A counter's event is of one row, so whoever holds that row is the only one to write its fingerprint.
-    const fingerprints = entries.flatMap(({ event }) => event ?? [])
+    const fingerprints = entries.flatMap((entry) => entry.events)
     if (fingerprints.length > 0) await steps.keep()
     // A meter's can come again in the next period, which is another row.
     if (fingerprints.length > 0 && entries[0].amounts) await own.holdEvents(fingerprints).then(() => steps.keep())
@@ -231,11 +231,11 @@ export class TableJob {
     await steps.end()
 
     this.#step = undefined
-    const counted = entries.filter(({ event, write }) => event && write.verdict === Answer.YES)
+    const counted = entries.filter((entry) => entry.events.length > 0 && entry.write.verdict === Answer.YES)
     const expiryOf = ({ counter }: Write): number =>
       Math.min(Math.ceil(nowMs + (counter.definition.dedupeMs ?? DEFAULT_DEDUPE_MS)), 2 ** 53)
-    if (counted.length > 0)
-      await own.rememberEvents(new Map(counted.map(({ event, write }) => [event!, expiryOf(write)])))
+    const expiries = counted.flatMap((entry) => entry.events.map((event) => [event, expiryOf(entry.write)] as const))
+    if (expiries.length > 0) await own.rememberEvents(new Map(expiries))
   }
 
   /** Changes what the next try does, so that there are only so many. False if there is to be none. */

@@ -331,11 +331,11 @@ export class TableWrites {
   }
 
   #give(entry: Entry, verdict: Verdict): void {
-    const { write, event } = entry
+    const { write, events } = entry
     if (verdict === 'busy') this.#busy.push(entry)
     else if (typeof verdict === 'string' || verdict instanceof HotlaneError) write.verdict = verdict
     else refuse(write, verdict)
-    if (event && verdict === Answer.YES) this.#round.events.add(event)
+    if (verdict === Answer.YES) for (const event of events) this.#round.events.add(event)
   }
 
   #wasSlow(trouble: Trouble): boolean {

@@ -9,6 +9,7 @@ import type { Part } from '../../../delivery/batch.js'
 import { type Action, Answer } from '../../shared/commands.js'
 import type { CounterKeys } from '../keys.js'
 import type { Key } from './ids.js'
+import { splitFingerprints } from './spellings.js'
 
 /** What the writer needs of a counter. One whose amounts are retried may be known only from the database. */
 export type SqlCounter = Pick<CounterKeys, 'definition'>
@@ -98,10 +99,14 @@ export function effectOf({ action, delta }: Write, value: Delta | null): [answer
   return [Answer.YES + next, next]
 }
 
-/** What the table of events remembers of a `record`. Undefined for any other write. */
-export function eventOf({ counter, action }: Write, prefix: string): string | undefined {
-  if (action?.kind !== 'once') return undefined
-  return hash('sha256', JSON.stringify([prefix, counter.definition.name, action.fingerprint]), 'base64url').slice(0, 22)
+const NO_EVENTS: readonly string[] = []
+
+/** What the table of events remembers of a `record` for the row with this key. Nothing for any other write. */
+export function eventsOf({ counter, id, action }: Write, key: Key, prefix: string): readonly string[] {
+  if (action?.kind !== 'once') return NO_EVENTS
+  return splitFingerprints(action.fingerprint, id, key).map((fingerprint) =>
+    hash('sha256', JSON.stringify([prefix, counter.definition.name, fingerprint]), 'base64url').slice(0, 22),
+  )
 }
 
 /** An awaited write is rejected, and never lands later. A count meets the fate that its cause has. */
