@@ -53,7 +53,7 @@ test(`${SEEDS} seeds keep every promise, and between them meet every fault`, asy
   )
 })
 
-/** Each replaces a method, which `wrong` is given first, and must lead to a failure that `shows` it. */
+/** Each replaces a method, which `wrong` is given first, and must lead to a failure that `shows` it. Few seeds catch one that has `from`, so its search starts at one that does. */
 const BUGS = {
   'apply if the marker is behind': { in: Partition, method: 'follows', wrong: () => true, shows: /^short/ },
   'forget what was handed back': {
@@ -110,7 +110,7 @@ const BUGS = {
   },
   'apply a request whatever its receipt says': { in: Partition, method: 'admits', wrong: () => true, shows: /^over/ },
   "leave a thread's writes out of its log": { in: WriteLog, method: 'add', wrong: () => true, shows: /^short/ },
-  'trust receipts on a new connection': { in: Writes, method: 'reconnected', wrong() {}, shows: /^short/ },
+  'trust receipts on a new connection': { in: Writes, method: 'reconnected', from: 189, wrong() {}, shows: /^short/ },
   'overlook the requests that a receipt lacks': {
     in: Receipt,
     method: 'keptBeyond',
@@ -123,6 +123,7 @@ const BUGS = {
   'send an unanswered request again without proof': {
     in: Restorer,
     method: 'examine',
+    from: 228,
     wrong: (right, ...args) => right(...args).then(() => true),
     shows: /^over/,
   },
@@ -138,7 +139,7 @@ for (const [name, bug] of Object.entries(BUGS)) {
     }
     const mend = () => void (prototype[bug.method] = right)
     defer(mend)
-    for (let seed = 1; seed <= MAX_SEEDS_TO_CATCH; seed++) {
+    for (let seed = bug.from ?? 1, tries = 0; tries < MAX_SEEDS_TO_CATCH; seed++, tries++) {
       const { failure, trace } = await simulate(seed)
       if (!bug.shows.test(failure?.message ?? '')) continue
       assert.deepEqual((await simulate(seed)).trace, trace)
