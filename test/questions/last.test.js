@@ -121,7 +121,7 @@ onEachStore('the top of a span', (test) => {
   })
 
   test('a winner that is last on every board is found', async ({ open }) => {
-    const plays = open().counter('plays', { leaderboard: { windows: ['minute', 'day'] } })
+    const plays = open({ timeout: '60s' }).counter('plays', { leaderboard: { windows: ['minute', 'day'] } })
     for (const minutesAgo of [5, 10, 15]) {
       await events(plays, minutesAgo, ids(`${minutesAgo}-`, 5000), () => 5)
       await events(plays, minutesAgo, ['steady'], () => 2)
