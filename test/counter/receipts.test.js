@@ -75,6 +75,20 @@ test('calls that overlap keep their order, whichever thread makes them', async (
   assert.deepEqual([await seats.get(1), await seats.incrNow(1)], [111, 112])
 })
 
+test('flushes among calls in flight make at most one new receipt a second', async () => {
+  const { engine, seats } = await start()
+  const [before, startedAt] = [(await senders()).length, performance.now()]
+  for (let round = 0; round < 20; round++) {
+    await seats.incrNow(1)
+    const write = seats.incrNow(1)
+    await new Promise(setImmediate)
+    await Promise.all([write, engine.flush()])
+  }
+  const made = (await senders()).length - before
+  assert.ok(made <= 1 + (performance.now() - startedAt) / 1000, `${made} receipts`)
+  assert.equal(await totalOf(1), '40')
+})
+
 test('a lost reply is fetched again, and a late copy does nothing', async () => {
   const { proxy, seats } = await start()
   assert.deepEqual((await Promise.all([proxy.cutReply(/seats:1/), seats.tryIncr(1, 1, { max: 1 })]))[1], {

@@ -14,6 +14,11 @@ import { DirectLine, type LineOwner } from './direct-line.js'
 
 /** While the service thread has something to restore, it is asked this often. */
 const ASK_MS = 100
+/**
+ * How long a thread does without a permit after it has handed over writes. Each request that is handed over leaves a
+ * receipt, which is kept for minutes and examined after every reconnect, so a flush per call must not make one each.
+ */
+const REST_MS = 1000
 const MAX_CALLS = 1_000_000
 
 /**
@@ -105,6 +110,7 @@ export class Direct implements LineOwner {
 
   /** Leaves every write to the service thread, so that a flush or the end of the engine or the process covers it. */
   handOver(): void {
+    if (this.#busy.size > 0 && this.#permit) [this.#permit, this.#askedAt] = [undefined, this.clock.now() + REST_MS]
     for (const line of this.#busy) line.handOver()
   }
 
