@@ -8,11 +8,11 @@ import { HotlaneError } from '../../dist/base/errors.js'
 export class AwaitedWrites {
   #connection
   #counter
-  #arena = { permitEpoch: 0, revokePermits: () => this.#arena.permitEpoch++ }
+  #arena = { clearanceEpoch: 0, revokeClearances: () => this.#arena.clearanceEpoch++ }
   #thread
 
   constructor(connection, outbox, counter) {
-    const observer = { around() {}, answered() {}, troubled: this.#arena.revokePermits }
+    const observer = { around() {}, answered() {}, troubled: this.#arena.revokeClearances }
     this.#connection = connection
     this.#counter = counter
     this.writes = new Writes(connection, outbox, observer)
@@ -53,14 +53,14 @@ export class AwaitedWrites {
         const pending = thread.terminated ? undefined : work()
         void pending?.finally(() => thread.terminated || resolve(pending)).catch(() => {})
       })
-    let permit
+    let clearance
     const store = {
       incarnationOf: (slot) => whileAlive(async () => (await connection.readMarker(slot, '')).incarnation),
       write: (request, mayLeave) =>
         whileAlive(async () => {
           const serverId = connection.nodeOf(request.ticket.slot)?.session?.serverId
-          if (permit.serverIds.includes(serverId) && mayLeave(serverId)) return connection.write(request)
-          throw new HotlaneError('STORE_REJECTED', 'no permit')
+          if (clearance.serverIds.includes(serverId) && mayLeave(serverId)) return connection.write(request)
+          throw new HotlaneError('STORE_REJECTED', 'no clearance')
         }),
     }
     thread.owner = {
@@ -68,10 +68,10 @@ export class AwaitedWrites {
       remote: { call: (_, handOver) => whileAlive(() => calls.finish(thread, structuredClone(handOver))) },
       route: (call) => call(store),
       log,
-      get permit() {
-        if (permit?.epoch !== arena.permitEpoch || permit.serverIds.length === 0)
-          permit = calls.permit(thread, log.memory)
-        return permit.serverIds.length > 0 ? permit : undefined
+      get clearance() {
+        if (clearance?.epoch !== arena.clearanceEpoch || clearance.serverIds.length === 0)
+          clearance = calls.clearance(thread, log.memory)
+        return clearance.serverIds.length > 0 ? clearance : undefined
       },
       held: false,
       report() {},

@@ -14,7 +14,7 @@ import {
   type Ticket,
   tookEffect,
 } from '../shared/commands.js'
-import type { DirectCalls, HandOver, Permit } from '../shared/protocol.js'
+import type { DirectCalls, HandOver, Clearance } from '../shared/protocol.js'
 import { addRow, type Entry, type WriteLog } from '../shared/write-log.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { DirectStore } from '../stores/redis/direct.js'
@@ -26,7 +26,7 @@ export interface LineOwner {
   readonly remote: Remote<DirectCalls>
   readonly route: Route<DirectStore | undefined>
   readonly log: WriteLog
-  readonly permit: Permit | undefined
+  readonly clearance: Clearance | undefined
   /** Whether writes that went through the port have to end first. */
   readonly held: boolean
   readonly report: (error: HotlaneError) => void
@@ -51,7 +51,7 @@ const HOLD_MS = 250
 /**
  * One thread's awaited writes to one slot, over its own connection: in order, and one request at a time.
  *
- * A request gets one try. Whatever is not a plain answer from a permitted server is handed over to the service thread
+ * A request gets one try. Whatever is not a plain answer from a cleared server is handed over to the service thread
  * with its ticket, and the receipt tells that thread what became of it. The line then goes on under a new name.
  */
 export class DirectLine {
@@ -113,36 +113,45 @@ export class DirectLine {
     const owner = this.#owner
     this.#scheduled = false
     if (this.#flight || this.#queue.length === 0) return
-    const { permit } = owner
-    if (!permit) return this.handOver()
+    const { clearance } = owner
+    if (!clearance) return this.handOver()
     if (this.handedOver || owner.held) return void (this.#holding ??= owner.clock.after(HOLD_MS, () => this.handOver()))
     this.#holding?.cancel()
     this.#holding = undefined
     const flight: Flight = (this.#flight = { calls: this.#take() })
     owner
-      .route((store) => this.#send(flight, permit, store))
+      .route((store) => this.#send(flight, clearance, store))
       .catch((error: unknown) => {
         if (this.#flight !== flight) return
         this.handOver(!(error instanceof HotlaneError) || error.code === 'OUTCOME_UNKNOWN')
       })
   }
 
-  async #send(flight: Flight, permit: Permit, store: DirectStore | undefined): Promise<void> {
+  async #send(flight: Flight, clearance: Clearance, store: DirectStore | undefined): Promise<void> {
     const [owner, slot] = [this.#owner, this.#slot]
     if (store) this.#incarnation ??= await store.incarnationOf(slot)
     if (this.#flight !== flight) return
     if (!store) return this.handOver()
     const sender = (this.#sender ??= senderOf(owner.clock.uniqueId()))
     const [after, incarnation, sentAtMs] = [this.#seq, this.#incarnation!, owner.clock.date()]
-    const ticket: Ticket = { sender, slot, seq: after + 1, after, incarnation, sentAtMs, serverId: '', era: permit.era }
+    const ticket: Ticket = {
+      sender,
+      slot,
+      seq: after + 1,
+      after,
+      incarnation,
+      sentAtMs,
+      serverId: '',
+      era: clearance.era,
+    }
     const outcome = await store.write({ ticket, commands: flight.calls }, (serverId) => {
-      if (this.#flight !== flight || owner.permit !== permit) return false
+      if (this.#flight !== flight || owner.clearance !== clearance) return false
       ;[flight.ticket, ticket.serverId] = [ticket, serverId]
       return true
     })
     if (this.#flight !== flight) return
     // The service thread may have examined a new primary without this request, so it must hear of it before the callers do.
-    if (!outcome || owner.permit !== permit || !this.#log(ticket, flight.calls, outcome))
+    if (!outcome || owner.clearance !== clearance || !this.#log(ticket, flight.calls, outcome))
       return this.handOver(Boolean(outcome))
     ;[this.#seq, this.#flight] = [ticket.seq, undefined]
     flight.calls.forEach((call, i) => tell(call, outcome.answers[i]))

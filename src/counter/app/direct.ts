@@ -6,7 +6,7 @@ import type { Route } from '../../runtime/app/direct-redis.js'
 import type { Remote } from '../../runtime/app/service-port.js'
 import type { Arena } from '../shared/arena.js'
 import type { Action } from '../shared/commands.js'
-import type { CounterMemory, DirectCalls, Permit } from '../shared/protocol.js'
+import type { CounterMemory, DirectCalls, Clearance } from '../shared/protocol.js'
 import { WriteLog } from '../shared/write-log.js'
 import { CounterKeys, Keyspace } from '../stores/keys.js'
 import { DirectStore } from '../stores/redis/direct.js'
@@ -15,7 +15,7 @@ import { DirectLine, type LineOwner } from './direct-line.js'
 /** While the service thread has something to restore, it is asked this often. */
 const ASK_MS = 100
 /**
- * How long a thread does without a permit after it has handed over writes. Each request that is handed over leaves a
+ * How long a thread does without a clearance after it has handed over writes. Each request that is handed over leaves a
  * receipt, which is kept for minutes and examined after every reconnect, so a flush per call must not make one each.
  */
 const REST_MS = 1000
@@ -25,7 +25,7 @@ const MAX_CALLS = 1_000_000
  * Decides which of a thread's awaited calls use its own connection to Redis, and keeps each counter's writes in order.
  *
  * Such a call needs nothing that only the service thread knows. So its counter has never had batched counts in this
- * process, and keeps no time, shards or rows; and the thread has a `Permit` for the server.
+ * process, and keeps no time, shards or rows; and the thread has a `Clearance` for the server.
  */
 export class Direct implements LineOwner {
   readonly clock: Clock
@@ -42,7 +42,7 @@ export class Direct implements LineOwner {
   readonly #lines = new Map<number, DirectLine>()
   /** The lines that have calls. */
   readonly #busy = new Set<DirectLine>()
-  #permit: Permit | undefined
+  #clearance: Clearance | undefined
   #askedAt = -Infinity
   #calls = 0
   /** Writes on their way through the port, to counters that may qualify. */
@@ -58,7 +58,7 @@ export class Direct implements LineOwner {
     this.#hasRedis = memory.stores.registry === true
     this.route = context.direct.toRedis<DirectStore | undefined>(
       undefined,
-      (store, redis) => new DirectStore(store, redis, this.#space, () => this.permit),
+      (store, redis) => new DirectStore(store, redis, this.#space, () => this.clearance),
     )
   }
 
@@ -67,8 +67,8 @@ export class Direct implements LineOwner {
   }
 
   /** Undefined while there is none, in which case one is asked for. */
-  get permit(): Permit | undefined {
-    if (this.#permit?.epoch === this.#arena.permitEpoch) return this.#permit
+  get clearance(): Clearance | undefined {
+    if (this.#clearance?.epoch === this.#arena.clearanceEpoch) return this.#clearance
     if (this.clock.now() - this.#askedAt >= ASK_MS) void this.#ask()
     return undefined
   }
@@ -103,14 +103,15 @@ export class Direct implements LineOwner {
     const counter = this.qualified(index)
     if (!counter || this.held) return viaPort()
     const read = (): Promise<number> =>
-      this.permit ? this.route(async (store) => (await store?.total(counter, id)) ?? viaPort()) : viaPort()
+      this.clearance ? this.route(async (store) => (await store?.total(counter, id)) ?? viaPort()) : viaPort()
     const earlier = this.#lines.get(counter.slotOf(id, 0))?.lastWrite(counter, id)
     return earlier ? earlier.then(read, read) : read()
   }
 
   /** Leaves every write to the service thread, so that a flush or the end of the engine or the process covers it. */
   handOver(): void {
-    if (this.#busy.size > 0 && this.#permit) [this.#permit, this.#askedAt] = [undefined, this.clock.now() + REST_MS]
+    if (this.#busy.size > 0 && this.#clearance)
+      [this.#clearance, this.#askedAt] = [undefined, this.clock.now() + REST_MS]
     for (const line of this.#busy) line.handOver()
   }
 
@@ -132,8 +133,8 @@ export class Direct implements LineOwner {
     if (definition.borrow === 'wanted') return undefined
     const counter = new CounterKeys(definition, index, this.#space)
     const isPlain = !counter.timed && counter.shards === 1 && !definition.sql
-    // Whether a board is within a write's reach is known only with a permit.
-    if (isPlain && definition.windows && !this.permit) return undefined
+    // Whether a board is within a write's reach is known only with a clearance.
+    if (isPlain && definition.windows && !this.clearance) return undefined
     return (
       (this.#counters[index] = isPlain && !(definition.windows && counter.boardApart) ? counter : null) ?? undefined
     )
@@ -150,12 +151,12 @@ export class Direct implements LineOwner {
 
   async #ask(): Promise<void> {
     this.#askedAt = Infinity
-    const permit = await this.remote.call('permit', this.log.memory).catch(() => undefined)
+    const clearance = await this.remote.call('clearance', this.log.memory).catch(() => undefined)
     this.#askedAt = this.clock.now()
-    if (!permit?.serverIds.length) return
-    if (permit.sharded !== this.#space.sharded) this.#resort()
-    this.#space.sharded = permit.sharded
-    this.#permit = permit
+    if (!clearance?.serverIds.length) return
+    if (clearance.sharded !== this.#space.sharded) this.#resort()
+    this.#space.sharded = clearance.sharded
+    this.#clearance = clearance
   }
 
   /** Keys turn out to go by slots. Later writes must not overtake those that were made as if there were one. */

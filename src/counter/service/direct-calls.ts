@@ -1,17 +1,17 @@
 import { type PlainError, toPlain } from '../../base/errors.js'
 import type { Thread } from '../../runtime/shared/contract.js'
 import type { Arena } from '../shared/arena.js'
-import type { DirectCalls, HandOver, Permit } from '../shared/protocol.js'
+import type { DirectCalls, HandOver, Clearance } from '../shared/protocol.js'
 import { commandsIn, type Entry, WriteLog } from '../shared/write-log.js'
 import type { CounterKeys } from '../stores/keys.js'
 import type { CounterStore } from '../stores/store.js'
 import type { Drain } from './drain.js'
 import type { WriteObserver, Writes } from './writes.js'
 
-/** Serves the threads that call Redis themselves: it permits them to, reads their logs, and finishes what they cannot. */
+/** Serves the threads that call Redis themselves: it clears them to, reads their logs, and finishes what they cannot. */
 export class DirectService {
   readonly calls: DirectCalls = {
-    permit: (thread, log) => this.#permit(thread, log),
+    clearance: (thread, log) => this.#clearance(thread, log),
     finish: (_, handOver) => this.#finish(handOver),
   }
   readonly #store: CounterStore
@@ -44,9 +44,9 @@ export class DirectService {
     }
   }
 
-  /** A thread looks at its permit before it logs a reply, so the permits go first. */
+  /** A thread looks at its clearance before it logs a reply, so the clearances go first. */
   reconnected(): void {
-    this.#arena.revokePermits()
+    this.#arena.revokeClearances()
     this.readLogs()
     this.#writes.reconnected()
   }
@@ -58,17 +58,17 @@ export class DirectService {
 
   close(): void {
     this.#closed = true
-    this.#arena.revokePermits()
+    this.#arena.revokeClearances()
   }
 
   readonly #counterAt = (index: number): CounterKeys => this.#drain.counter(index)
 
-  #permit(thread: Thread, memory: SharedArrayBuffer): Permit {
+  #clearance(thread: Thread, memory: SharedArrayBuffer): Clearance {
     if (!thread.gone && !this.#logs.has(thread)) this.#logs.set(thread, new WriteLog(memory))
     this.readLogs()
     const { space, routes } = this.#store
     const serverIds = (!this.#closed && !thread.gone && this.#writes.calm && this.#store.serverIds?.()) || []
-    return { epoch: this.#arena.permitEpoch, serverIds, era: routes?.lookout?.era, sharded: space.sharded }
+    return { epoch: this.#arena.clearanceEpoch, serverIds, era: routes?.lookout?.era, sharded: space.sharded }
   }
 
   async #finish({ rows, journalable, ticket, inDoubt }: HandOver): Promise<(string | PlainError)[]> {

@@ -294,7 +294,7 @@ export class CounterService implements Service {
         if (action.kind === 'incr' || (action.kind === 'once' && effective))
           observe(counter.definition.name, id, tallyIn(action) ?? action.by)
       },
-      troubled: () => this.#arena.revokePermits(),
+      troubled: () => this.#arena.revokeClearances(),
     }
   }
 

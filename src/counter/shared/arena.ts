@@ -56,8 +56,8 @@ const REACH = 3
 const SURCHARGE = 4
 /** Raised by each claim, before the page's first cell is opened. */
 const CLAIMS = 15
-/** Raised to take back every thread's `Permit`. */
-const PERMITS = 16
+/** Raised to take back every thread's `Clearance`. */
+const CLEARANCES = 16
 /** Per counter: 1 once any thread has opened a cell for it. */
 const BATCHED = 32
 /** Per seat: 1 during a bulk add. */
@@ -230,12 +230,12 @@ export class Arena extends CellReader {
     return Atomics.load(this.#ledger, BATCHED + counter) === 1
   }
 
-  get permitEpoch(): number {
-    return Atomics.load(this.#ledger, PERMITS)
+  get clearanceEpoch(): number {
+    return Atomics.load(this.#ledger, CLEARANCES)
   }
 
-  revokePermits(): void {
-    Atomics.add(this.#ledger, PERMITS, 1)
+  revokeClearances(): void {
+    Atomics.add(this.#ledger, CLEARANCES, 1)
   }
 
   get claims(): number {

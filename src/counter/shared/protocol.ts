@@ -96,7 +96,7 @@ export interface MeterCalls {
 }
 
 /** Lets a thread call these servers itself. They lack none of the process's writes, for as long as the epoch lasts. */
-export interface Permit {
+export interface Clearance {
   epoch: number
   serverIds: string[]
   era: number | undefined
@@ -115,6 +115,6 @@ export interface HandOver {
 
 /** For a thread that has a connection of its own. */
 export interface DirectCalls {
-  permit(thread: Thread, log: SharedArrayBuffer): Permit
+  clearance(thread: Thread, log: SharedArrayBuffer): Clearance
   finish(thread: Thread, handOver: HandOver): Promise<(string | PlainError)[]>
 }

@@ -4,7 +4,7 @@ import type { Clock } from '../../../base/clock.js'
 import type { Policy, RedisClient } from '../../../redis/client.js'
 import type { Connection } from '../../../redis/connection.js'
 import { Merger } from '../../../redis/merger.js'
-import type { Permit } from '../../shared/protocol.js'
+import type { Clearance } from '../../shared/protocol.js'
 import type { CounterKeys, Keyspace } from '../keys.js'
 import type { Reading, WriteOutcome, WriteRequest } from '../store.js'
 import { RedisCalls, type Send } from './calls.js'
@@ -17,12 +17,12 @@ const READS_PER_SCRIPT = 64
 /** More reads than this are left to the service thread, whose scripts span the slots of a Cluster's node. */
 const MAX_CLUSTER_READS = 8
 
-/** Counters on an application thread's own connection. It calls only the servers that the thread has a permit for. */
+/** Counters on an application thread's own connection. It calls only the servers that the thread has a clearance for. */
 export class DirectStore {
   readonly #clock: Clock
   readonly #redis: RedisClient
   readonly #calls: RedisCalls
-  readonly #permit: () => Permit | undefined
+  readonly #clearance: () => Clearance | undefined
   readonly #patienceMs: number
   readonly #ask: Send
   readonly #readers = new Map<CounterKeys, Reader>()
@@ -32,12 +32,12 @@ export class DirectStore {
     { clock, timeoutMs }: { clock: Clock; timeoutMs: number },
     redis: RedisClient,
     space: Keyspace,
-    permit: () => Permit | undefined,
+    clearance: () => Clearance | undefined,
   ) {
     this.#clock = clock
     this.#redis = redis
     this.#calls = new RedisCalls(space, clock)
-    this.#permit = permit
+    this.#clearance = clearance
     this.#patienceMs = timeoutMs * PATIENCE
     const policy: Policy = { repeatable: true, patienceMs: this.#patienceMs, before: (node) => this.#admit(node) }
     this.#ask = (slot, request) => redis.send(slot, request, policy)
@@ -55,7 +55,7 @@ export class DirectStore {
     )
   }
 
-  /** Undefined unless a permitted server has the whole total in one key. */
+  /** Undefined unless a cleared server has the whole total in one key. */
   total(counter: CounterKeys, id: PlainId): Promise<number | undefined> | undefined {
     if (this.#redis.sharded && this.#reads >= MAX_CLUSTER_READS) return undefined
     if (!this.#readers.has(counter)) {
@@ -67,11 +67,11 @@ export class DirectStore {
   }
 
   async #read(counter: CounterKeys, slot: number, ids: PlainId[]): Promise<Reading | undefined> {
-    const [permit, keys] = [this.#permit(), ids.map((id) => counter.total(id, 0))]
+    const [clearance, keys] = [this.#clearance(), ids.map((id) => counter.total(id, 0))]
     try {
       const query = { writer: '', name: counter.definition.name, counter, ids, keys, slots: [] }
       const reading = await this.#calls.read(slot, query, this.#ask, true, false)
-      return permit === this.#permit() ? reading : undefined
+      return clearance === this.#clearance() ? reading : undefined
     } catch {
       // The service thread tries for longer, and says what is wrong.
       return undefined
@@ -83,7 +83,7 @@ export class DirectStore {
   /** It throws what no request policy takes for an outage, so that the call is not tried again. */
   #admit({ session }: Connection, mayLeave?: (serverId: string) => boolean): undefined {
     const { serverId } = session!
-    if (this.#permit()?.serverIds.includes(serverId) && (mayLeave?.(serverId) ?? true)) return undefined
+    if (this.#clearance()?.serverIds.includes(serverId) && (mayLeave?.(serverId) ?? true)) return undefined
     throw new HotlaneError('STORE_REJECTED', 'the service thread has yet to examine this server')
   }
 }
