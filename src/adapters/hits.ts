@@ -84,8 +84,9 @@ export class Hits {
     return this.#limiters.get(countsAll ? 'all' : 'hits', varies ? 'any' : windowMs, !countsAll)
   }
 
+  /** Without leases, whose unspent units would pass for denials. */
   #denials(): Limiter {
-    return this.#limiters.get('denials', 'any')
+    return this.#limiters.get('denials', 'any', false)
   }
 
   /** Those of all processes. Undefined while the store is away. */

@@ -77,7 +77,7 @@ inHost('express', (test, get, statuses) => {
     test(`under skipFailedRequests failures are free, and a denied client that keeps trying gains nothing: ${path}`, async () => {
       // The host takes a hit back after it has answered.
       const settlesAt = (hits) =>
-        eventually(async () => JSON.parse((await get(`${path}/hits`)).body).totalHits === hits)
+        eventually(async () => assert.equal(JSON.parse((await get(`${path}/hits`)).body).totalHits, hits))
       assert.deepEqual(await statuses(2, `${path}?fail=1`), [500, 500])
       await settlesAt(0)
       assert.deepEqual(await statuses(40, path), [...times(3, 200), ...times(37, 429)])
