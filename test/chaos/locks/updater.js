@@ -30,6 +30,7 @@ const figures = { updates: 0, fencedOff: 0, LOCK_BUSY: 0, LOCK_LOST: 0, NO_QUORU
 let pauseWanted = false
 let running = true
 let resume
+let toldAt = 0
 process.on('message', (message) => {
   if (message === 'pause') pauseWanted = true
   else if (message === 'resume') resume()
@@ -64,7 +65,9 @@ async function contend() {
       if (!EXPECTED.includes(error.code) || error.cause) throw error
       figures[error.code]++
     }
-    if (chance() < 0.02) process.send({ holds: (await engine.stats()).locks.acquired })
+    if (performance.now() - toldAt < 500) continue
+    toldAt = performance.now()
+    process.send({ holds: (await engine.stats()).locks.acquired })
   }
 }
 
