@@ -41,7 +41,7 @@ async function dump(client) {
   }
   const keys = {}
   for (const key of (await client.keys('*')).sort()) {
-    // These have fixtures of their own, in definitions.test.js, borrowing.test.js, all-time-board.slow.test.js
+    // These have fixtures of their own, in definitions.test.js, borrowing.slow.test.js, all-time-board.slow.test.js
     // and test/settled.
     if (/:(definitions|retentions|watermarks|all:state|all:stale)$/.test(key)) continue
     const type = await client.type(key)
