@@ -20,7 +20,6 @@ interface Board {
   steps: BoardSteps
   /** The server that had the board at the last look. */
   serverId?: string | undefined
-  busy: boolean
 }
 
 /** The totals that a batch or a request writes. */
@@ -44,6 +43,9 @@ export class AllTimeBoards {
   /** Those that this process has written or read, by name. */
   readonly #boards = new Map<string, Board>()
   readonly #sending = new WeakMap<Written, Map<CounterKeys, EndWrite>>()
+  /** Those that wait for a step. They take turns, since each step of a sweep holds a page of totals. */
+  readonly #queue = new Set<Board>()
+  #working = false
   #timer: Timer | undefined
   #closed = false
 
@@ -123,7 +125,7 @@ export class AllTimeBoards {
     if (!windows || !this.#sources) return undefined
     if (!this.#boards.has(name)) {
       const marks = new BoardMarks(counter, this.#sources.state, this.#outbox)
-      this.#boards.set(name, { counter, marks, steps: new BoardSteps(counter, this.#sources), busy: false })
+      this.#boards.set(name, { counter, marks, steps: new BoardSteps(counter, this.#sources) })
       this.#timer ??= this.#sources.clock.every(TICK_MS, () => this.#tick())
     }
     return this.#boards.get(name)
@@ -150,12 +152,24 @@ export class AllTimeBoards {
     if (this.#closed) return
     try {
       await this.#lookBack(board).marks.settle(TICK_MS)
-      if (board.busy) return
-      board.busy = true
-      await board.steps.work().finally(() => (board.busy = false))
+      this.#queue.add(board)
+      if (!this.#working) await this.#work()
     } catch (error) {
-      if (!this.#closed && isLasting(toHotlaneError(error))) this.#outbox.context.report(error)
+      this.#failed(error)
     }
+  }
+
+  async #work(): Promise<void> {
+    this.#working = true
+    for (const board of this.#queue) {
+      this.#queue.delete(board)
+      if (!this.#closed && (await board.steps.work().catch(this.#failed))) this.#queue.add(board)
+    }
+    this.#working = false
+  }
+
+  readonly #failed = (error: unknown): undefined => {
+    if (!this.#closed && isLasting(toHotlaneError(error))) this.#outbox.context.report(error)
   }
 }
 

@@ -69,9 +69,11 @@ export class BoardSteps {
     }
   })
 
-  /** Does all that there is to do, unless another process is at it. */
-  async work(): Promise<void> {
-    for (let step; (step = (await this.#claim('background', undefined)).step);) await this.#take(step, undefined)
+  /** Takes one step in the background. False if there is none, or another process is at it. */
+  async work(): Promise<boolean> {
+    const { step } = await this.#claim('background', undefined)
+    if (step) await this.#take(step, undefined)
+    return step !== undefined
   }
 
   async #claim(role: ClaimRequest['role'], lastTurn: number | undefined): Promise<Claim> {
