@@ -80,6 +80,8 @@ export class Lookout {
   /** Takes the first look, which must come before the first batch. */
   async start(node: Node): Promise<void> {
     if (this.#timer) return
+    // Two first looks may overlap, and the later one must not take the time before both for a gap.
+    if (!this.#layout) [this.#lookedAt, this.#lookedDate] = [this.#clock.now(), this.#clock.date()]
     await this.#look(node)
     this.#timer ??= this.#clock.every(this.#tickMs, () => this.#tick()).unref()
   }

@@ -40,6 +40,11 @@ const EFFECTS = [
   'OUTCOME_UNKNOWN',
 ]
 
+const RARE = { 'a jump of the date hides no loss': 2897, 'two first looks at a Cluster raise no alarm': 5730 }
+for (const [title, seed] of Object.entries(RARE)) {
+  test(title, async () => assert.equal((await simulate(seed)).failure, undefined))
+}
+
 test(`${SEEDS} seeds keep every promise, and between them meet every fault`, async () => {
   const met = new Set()
   for (let seed = 1; seed <= SEEDS; seed++) {

@@ -43,6 +43,8 @@ export class Receipt {
   dropped = { seq: 0, size: 0 }
   /** The date of the last request's first try. */
   sentAtMs = -Infinity
+  /** When this process last heard of a request, by `Clock.now`, which a change of the date leaves alone. */
+  usedAt = -Infinity
   /** The connection on which all this was last known to be right, and when. */
   session: Node['session']
   confirmedAt = -Infinity
@@ -110,9 +112,9 @@ export class Receipts {
    * Forgets the receipts that the store may have pruned. One that was never written stands in for those of each slot and
    * incarnation, so that the loss of the incarnation is still reported with their size.
    */
-  prune(dateMs: number, inUse: (receipt: Receipt) => boolean): void {
+  prune(now: number, inUse: (receipt: Receipt) => boolean): void {
     for (const [name, receipt] of this.all) {
-      const isOld = dateMs - receipt.sentAtMs > RECEIPT_LIFETIME_MS
+      const isOld = now - receipt.usedAt > RECEIPT_LIFETIME_MS
       if (!isOld || !receipt.sound || receipt.kept.length > 0 || inUse(receipt)) continue
       const { sender, slot, incarnation = '', session, dropped } = receipt
       if (sender.startsWith(RETIRED) && dropped.size > 0) continue

@@ -172,9 +172,11 @@ export class Restorer {
 
   /** Reports the `abandoned` requests, and those that the store lacks and that are no longer kept. */
   #reportLoss(receipt: Receipt, marker: Marker, abandoned: Kept[], anotherServer: boolean): void {
-    const { dropped, slot, sentAtMs } = receipt
+    const { dropped, slot, sentAtMs, usedAt } = receipt
     const commands = abandoned.flatMap(commandsOf)
-    const pruned = marker.seq === 0 && marker.incarnation === receipt.incarnation && this.#isOld(sentAtMs)
+    // Where a failover could explain the missing receipt too, a date that may have jumped is not enough.
+    const wasIdle = !anotherServer || this.#outbox.context.clock.now() - usedAt > RECEIPT_LIFETIME_MS / 2
+    const pruned = marker.seq === 0 && marker.incarnation === receipt.incarnation && this.#isOld(sentAtMs) && wasIdle
     const lacksDropped = marker.seq < dropped.seq && !pruned
     if (lacksDropped) receipt.dropped = { seq: marker.seq, size: marker.seq > 0 ? dropped.size : 0 }
     this.#reportOverwrites(abandoned.filter(({ reported }) => !reported).flatMap(commandsOf))

@@ -120,6 +120,7 @@ export class Writes implements LineOwner {
     if (slot < SLOT_PARTITIONS) this.outbox.countedApart += size
     if (node) this.#answeredAt.set(node, clock.now())
     ;[receipt.at, receipt.sentAtMs, receipt.confirmedAt] = [Math.max(receipt.at, seq), sentAtMs, clock.now()]
+    receipt.usedAt = clock.now()
     if (!this.store.forgetful) return
     if (effective.length > 0)
       this.receipts.keep({ receipt, seq, sentAtMs, serverId, era, acknowledgedAt: clock.now(), size, text, counterAt })
@@ -148,7 +149,7 @@ export class Writes implements LineOwner {
     this.#probedAt = clock.now()
     this.#doubtPooled(() => true, this.#probedAt - PROBE_MS)
     if (!this.store.outage()) this.receipts.trim(this.#probedAt - KEEP_MS)
-    this.receipts.prune(clock.date(), ({ slot }) => this.#lines.has(slot))
+    this.receipts.prune(clock.now(), ({ slot }) => this.#lines.has(slot))
   }
 
   /** Resolves once the store has every write made so far. Undefined if it has them already. */
@@ -373,7 +374,13 @@ export class Writes implements LineOwner {
     if (receipt.incarnation !== undefined) return receipt
     const current = this.store.nodeOf(slot)?.session
     const session = current?.serverId === serverId ? current : { serverId }
-    return Object.assign(receipt, { incarnation, at: after, session, sentAtMs })
+    return Object.assign(receipt, {
+      incarnation,
+      at: after,
+      session,
+      sentAtMs,
+      usedAt: this.outbox.context.clock.now(),
+    })
   }
 
   #lineOf(slot: number): WriteLine {
