@@ -13,13 +13,13 @@ const ADOPT = 'await connect(); await engine.flush(); await engine.close(); awai
 const append = (journal, ...entries) =>
   appendFileSync(join(journal, 'log'), frame(JSON.stringify([Date.now(), ...entries])))
 
-/** From now on, the service thread of a process with SABOTAGE set runs `deed` as it merges the id 'poison'. */
+/** From now on, the service thread of a process with SABOTAGE set runs `deed` as it merges the id 'poison', parked or not. */
 function sabotage(scene, deed) {
   const { host, port } = scene.server
   const module = writeModule(`
     const { set } = Map.prototype
     if (process.env.SABOTAGE) Map.prototype.set = function (key, value) {
-      if (key === '0 0 0 poison') { ${deed} }
+      if (typeof key === 'string' && /^0 [0-9]+ -?[0-9] poison$/.test(key)) { ${deed} }
       return set.call(this, key, value)
     }
     export default () => ({ options: ${JSON.stringify({ host, port })} })`)
