@@ -13,6 +13,19 @@ const CUTS = {
 }
 
 onEachServer('commits', (test, kind) => {
+  if (kind === 'postgres') {
+    test('a connection that is cut while a surprising try is undone is an outage, not a bug', async (scene) => {
+      const ids = await scene.posts(150)
+      const proxy = await scene.proxy()
+      const { engine, likes, settle } = await scene.engine({ sql: proxy.url })
+      const causes = []
+      engine.on('error', ({ cause }) => cause && causes.push(cause))
+      likes.incrMany([...ids, 404])
+      await Promise.all([proxy.cutRequest(/\bROLLBACK\b/i), settle()])
+      assert.deepEqual([new Set(await scene.totals()), causes], [new Set([1]), []])
+    })
+  }
+
   for (const [when, cut] of Object.entries(CUTS)) {
     test(`counts are exact when the connection is cut ${when} COMMIT`, async (scene) => {
       const ids = await scene.posts(3)

@@ -99,7 +99,10 @@ export class TableJob {
       } catch (error) {
         await this.#own.rollBack()
         this.#context.totals.rollbacks++
-        if (!this.#own.link.open || !this.#learn(error)) throw error
+        const { open, target } = this.#own.link
+        if (!open && error instanceof Surprise)
+          throw new HotlaneError('STORE_UNAVAILABLE', `the connection to ${target.place} was lost before the commit`)
+        if (!open || !this.#learn(error)) throw error
       }
     }
   }
